@@ -1,0 +1,1 @@
+"""What users pass, turned into a design, encoded labels and a schema."""

@@ -1,0 +1,120 @@
+"""The design matrix, as the kernels read it: users' own buffers, never a one-hot copy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlogit._typing import Floats, Indices, Reals, Terms
+
+
+class Sparse(NamedTuple):
+    """Contiguous CSR arrays. Indices may be unsorted or repeated; both index arrays share a dtype."""
+
+    values: Reals
+    indices: Indices
+    indptr: Indices
+
+
+class Column(NamedTuple):
+    """One numeric term: a contiguous float32 or float64 vector."""
+
+    term: int
+    values: Reals
+
+
+class Factor(NamedTuple):
+    """Terms `start` to `stop`, of which a row has at most one."""
+
+    start: int
+    stop: int
+    terms: Terms  # each row's term, counted in the whole design; -1 for none
+    values: Floats | None = None  # what that term holds; 1 if None
+    complete: bool = False  # every row holds a 1, so the terms add up to the intercept
+
+
+def _numbered(term: int) -> str:
+    return f"column {term}"
+
+
+class Design(NamedTuple):
+    """`n_rows` by `n_terms` numbers, without the intercept, in one of three forms.
+
+    - `matrix`: aligned, native float32 or float64, whose rows or columns are contiguous;
+    - `sparse`;
+    - `columns` and `factors`, which between them hold each term once.
+
+    Values are not scanned in advance: a NaN or an infinity shows in a kernel's sums, and only
+    then does `check_finite` look for it.
+    """
+
+    n_rows: int
+    n_terms: int
+    matrix: Reals | None = None
+    sparse: Sparse | None = None
+    columns: tuple[Column, ...] = ()
+    factors: tuple[Factor, ...] = ()
+    describe: Callable[[int], str] = _numbered  # a term's column, for errors; must pickle
+    first_row: int = 0  # of this batch or partition in the whole data, for errors
+
+    def dense(self, start: int, stop: int) -> Floats:
+        """Rows `start` to `stop` as a new float64 matrix."""
+        stop = min(stop, self.n_rows)
+        if self.matrix is not None:
+            return np.array(self.matrix[start:stop], dtype=np.float64)
+        out = np.zeros((stop - start, self.n_terms))
+        if self.sparse is not None:
+            values, indices, indptr = self.sparse
+            stored = slice(indptr[start], indptr[stop])
+            rows = np.repeat(np.arange(stop - start), np.diff(indptr[start : stop + 1]))
+            np.add.at(out, (rows, indices[stored]), values[stored])
+        for column in self.columns:
+            out[:, column.term] = column.values[start:stop]
+        for factor in self.factors:
+            rows = np.flatnonzero(factor.terms[start:stop] >= 0)
+            held = 1.0 if factor.values is None else factor.values[start + rows]
+            out[rows, factor.terms[start + rows]] = held
+        return out
+
+    def check_finite(self) -> None:
+        """Raise an error that names the first value that is NaN, infinite or too large to square."""
+        found = min(self._bad_values(), default=None)
+        if found is None:
+            return
+        row, term, value = found
+        place = f"row {self.first_row + row}, {self.describe(term)} (counting from 0)"
+        if np.isfinite(value):
+            raise ValueError(f"X holds {value:g} at {place}; the limit is {LARGEST_VALUE:g}.")
+        raise ValueError(f"X contains {'NaN' if np.isnan(value) else 'infinity'} at {place}.")
+
+    def _bad_values(self) -> list[tuple[int, int, float]]:
+        found = []
+        if self.matrix is not None and (at := _first_bad(self.matrix)):
+            found.append((at[0], at[1], float(self.matrix[at])))
+        if self.sparse is not None:
+            values, indices, indptr = self.sparse
+            if at := _first_bad(values[: indptr[-1]]):
+                row = int(np.searchsorted(indptr, at[0], side="right")) - 1
+                found.append((row, int(indices[at]), float(values[at])))
+        for column in self.columns:
+            if at := _first_bad(column.values):
+                found.append((at[0], column.term, float(column.values[at])))
+        for factor in self.factors:
+            if factor.values is not None and (at := _first_bad(factor.values)):
+                found.append((at[0], factor.start, float(factor.values[at])))
+        return found
+
+
+LARGEST_VALUE = 1e140  # sums of squares must stay finite
+
+
+def _first_bad(values: Reals) -> tuple[int, ...] | None:
+    step = max(1, 2**20 // max(1, values[:1].size))
+    for start in range(0, len(values), step):
+        bad = ~(np.abs(values[start : start + step]) <= np.float64(LARGEST_VALUE))
+        if bad.any():
+            first = np.unravel_index(bad.argmax(), bad.shape)
+            return (start + int(first[0]), *map(int, first[1:]))
+    return None

@@ -1,0 +1,1 @@
+"""Value, gradient and curvature, summed over rows wherever the rows are."""

@@ -1,0 +1,1 @@
+"""Optimisers. Each sees an Objective and nothing else."""
