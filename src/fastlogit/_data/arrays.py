@@ -1,0 +1,118 @@
+"""Dense arrays and SciPy's sparse matrices, checked and copied only if they must be."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from fastlogit._data.design import Design, Sparse
+from fastlogit._typing import Array, Reals
+
+REAL_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
+
+
+def as_array(values: Any) -> Array:
+    """An array in which masked entries are None, and numbers beside text stay numbers."""
+    if type(values) is np.ndarray:
+        return values
+    masked = sys.modules.get("numpy.ma")
+    if masked is not None and masked.is_masked(values):
+        return np.where(values.mask, None, np.asarray(values))  # type: ignore[call-overload,no-any-return]
+    array = np.asarray(values)
+    if array.dtype.kind in "US" and isinstance(values, list | tuple):
+        return np.array(values, dtype=object)
+    return array
+
+
+def as_reals(array: Array) -> Reals:
+    """Numbers as native float32 if they are float32, and otherwise as float64."""
+    if array.dtype in REAL_TYPES:
+        return array
+    if array.dtype.kind == "c":
+        raise ValueError("Complex data not supported.")
+    return array.astype(np.float32 if array.dtype.char == "f" else np.float64)
+
+
+def check_shape(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2:
+        raise ValueError(
+            f"X must have 2 dimensions, rows and columns, but its shape is {shape}. Reshape your "
+            "data: X.reshape(-1, 1) for one column, X.reshape(1, -1) for one row."
+        )
+    if not shape[1]:
+        raise ValueError(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
+
+
+def as_matrix(array: Array) -> Reals:
+    """Two-dimensional numbers in a layout that the kernels read."""
+    array = as_reals(array)
+    flags = array.flags
+    if flags.aligned and (flags.c_contiguous or flags.f_contiguous):
+        return array
+    size = array.itemsize
+    if flags.aligned and min(array.strides) == size and not max(array.strides) % size:
+        return array
+    return array.copy(order="K")
+
+
+def is_sparse(X: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(X))
+
+
+def sparse_design(X: Any) -> Design:
+    check_shape(X.shape)
+    n_rows, n_columns = map(int, X.shape)
+    # SciPy's conversions trust the indices too.
+    if X.format == "csc":
+        _check_compressed(X, n_columns, n_rows, "row")
+    elif X.format == "bsr":
+        _check_compressed(X, n_rows // X.blocksize[0], n_columns // X.blocksize[1], "block")
+    elif X.format == "coo":
+        _check_indices(X.row, n_rows, "row")
+        _check_indices(X.col, n_columns, "column")
+    X = X.tocsr()
+    _check_compressed(X, n_rows, n_columns, "column")
+    index_type = np.int32 if X.indices.dtype == X.indptr.dtype == np.int32 else np.int64
+    stored = X.indptr[-1]
+    sparse = Sparse(
+        contiguous(as_reals(X.data[:stored])),
+        contiguous(X.indices[:stored].astype(index_type, copy=False)),
+        contiguous(X.indptr.astype(index_type, copy=False)),
+    )
+    return Design(n_rows, n_columns, sparse=sparse)
+
+
+def contiguous(vector: Array) -> Array:
+    flags = vector.flags
+    return vector if flags.c_contiguous and flags.aligned else vector.copy()
+
+
+def _check_compressed(X: Any, n_major: int, n_minor: int, minor: str) -> None:
+    indptr = X.indptr
+    if (
+        indptr.shape != (n_major + 1,)
+        or indptr[0] != 0
+        or indptr[-1] > min(len(X.indices), len(X.data))
+        or (indptr[1:] < indptr[:-1]).any()
+    ):
+        raise ValueError(
+            f"The sparse X is malformed: its indptr must hold {n_major + 1} values that rise from "
+            "0 to the number of stored entries."
+        )
+    _check_indices(X.indices[: indptr[-1]], n_minor, minor)
+
+
+def _check_indices(indices: Array, size: int, axis: str) -> None:
+    if indices.dtype not in (np.int32, np.int64):
+        indices = indices.astype(np.int64)
+    unsigned = indices.view(f"u{indices.itemsize}")  # so one pass finds negative ones too
+    limit = min(size, 1 << (8 * indices.itemsize - 1))
+    if len(indices) and int(unsigned.max()) >= limit:
+        entry = int(unsigned.argmax())
+        raise ValueError(
+            f"The sparse X is malformed: stored entry {entry} has {axis} index {indices[entry]}, "
+            f"which is out of range for {size} {axis}s."
+        )

@@ -1,0 +1,261 @@
+"""One column from any library, read as numbers or as coded levels."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastlogit._data.arrays import as_array, as_reals
+from fastlogit._data.schema import Level
+from fastlogit._kernels.encode import factorize, recode, used_codes
+from fastlogit._typing import Array, Codes, Indices, Reals
+
+
+class Numbers(NamedTuple):
+    values: Reals  # NaN where missing
+    nullable: bool = False  # converted from a type that has nulls
+
+
+class Categories(NamedTuple):
+    codes: Array  # outside range(n_codes) for a null, which counts as code `n_codes`
+    n_codes: int
+    used: Indices  # the codes that occur
+    levels: list[Level | None]  # of those codes, None if missing; two may be equal
+    typed: bool = False  # the column's own type says that it is categorical
+    order: Callable[[], list[Any]] | None = None  # gives the levels that this type declares
+
+    def mapped(self, targets: list[int]) -> Codes:
+        """For each row, the target of its level."""
+        table = np.zeros(self.n_codes + 1, np.int32)
+        table[self.used] = targets
+        return recode(self.codes, table)
+
+    def first_row(self, level: Level | None) -> int:
+        return int(self.mapped([each == level for each in self.levels]).argmax())
+
+
+def unwrap(values: Any) -> Any:
+    """A NumPy array where that loses nothing, and otherwise the library's own column."""
+    library = _library(values)
+    if library == "pandas":
+        if isinstance(values.dtype, np.dtype):
+            return values.to_numpy()
+        return getattr(values, "array", values)
+    if library in ("polars", "pyarrow"):
+        series = _narwhals_series(values)
+        dtype = series.dtype
+        plain = dtype.is_float() or dtype.is_integer() or dtype.is_boolean()
+        return series.to_numpy() if plain and not series.null_count() else series.to_native()
+    return as_array(values)
+
+
+def read_column(values: Any, place: str, as_levels: bool = False) -> Numbers | Categories:
+    """Text and categorical types give levels; so do numbers, with `as_levels`."""
+    values = unwrap(values)
+    if isinstance(values, np.ndarray):
+        return _read_array(values, place, as_levels)
+    if _library(values) == "pandas":
+        return _read_pandas(values, place, as_levels)
+    series = _narwhals_series(values)
+    dtype = series.dtype
+    if dtype.is_temporal():
+        raise _time_error(place)
+    if (dtype.is_numeric() or dtype.is_boolean()) and not as_levels:
+        return Numbers(series.cast(sys.modules["narwhals"].Float64).to_numpy(), nullable=True)
+    if dtype.is_nested():
+        raise TypeError(f"{_sentence(place)} has type {dtype}, not numbers or text.")
+    return (_read_polars if _library(values) == "polars" else _read_arrow)(values, place)
+
+
+def read_levels(values: Any, place: str) -> Categories:
+    column = read_column(values, place, as_levels=True)
+    assert isinstance(column, Categories)
+    return column
+
+
+def read_numbers(values: Any, place: str, first_row: int = 0) -> Numbers:
+    column = read_column(values, place)
+    if isinstance(column, Numbers):
+        return column
+    if texts := [level for level in column.levels if isinstance(level, str)]:
+        text = next((text for text in texts if not _parses(text)), texts[0])
+        raise ValueError(
+            f"{_sentence(place)} must hold numbers, but has the text {text!r} at row "
+            f"{first_row + column.first_row(text)} (counting from 0)."
+        )
+    numbers = np.array(column.levels, dtype=np.float64)
+    return Numbers(numbers[column.mapped(list(range(len(numbers))))], nullable=True)
+
+
+def as_level(value: Any) -> Level | None:
+    """A value of a categorical type as plain data; an interval, for one, becomes its text."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if type(value) in (str, int, bool):
+        return value  # type: ignore[no-any-return]
+    if _is_missing(value):
+        return None
+    if isinstance(value, bytes):
+        return value.decode()
+    if isinstance(value, str):
+        return str.__str__(value)
+    if hasattr(value, "__float__"):
+        return int(value) if float(value).is_integer() else float(value)
+    return str(value)
+
+
+def _read_array(values: Array, place: str, as_levels: bool) -> Numbers | Categories:
+    if values.ndim != 1:
+        raise ValueError(f"{_sentence(place)} must be a vector, but its shape is {values.shape}.")
+    kind = values.dtype.kind
+    if kind in "mM":
+        raise _time_error(place)
+    if kind == "c" or (kind in "fiub" and not as_levels):
+        return Numbers(as_reals(values))
+    if kind in "TV":
+        values, kind = values.astype(object), "O"
+    if kind == "O" and not as_levels and not (len(values) and isinstance(values[0], str)):
+        types = set(map(type, values))
+        if not any(issubclass(each, str | bytes) for each in types):
+            if not types <= {float, int, bool, np.float64, type(None)}:
+                _check_objects(values, place)
+                values = np.array([None if _is_missing(value) else value for value in values])
+            return Numbers(values.astype(np.float64), nullable=True)
+    try:
+        codes, first_rows = factorize(values)
+    except TypeError:  # unhashable
+        _check_objects(values, place)
+        raise
+    distinct = values[first_rows].tolist()
+    if kind == "O" and not set(map(type, distinct)) <= {str, int, float, type(None)}:
+        _check_objects(values, place)
+    return Categories(codes, len(distinct), np.arange(len(distinct)), _as_levels(distinct))
+
+
+def _read_pandas(values: Any, place: str, as_levels: bool) -> Numbers | Categories:
+    dtype = values.dtype
+    if dtype.name == "category":
+        categories = dtype.categories
+        return _coded(
+            values.codes,
+            len(categories),
+            lambda used: categories.array.take(used).tolist(),
+            order=categories.tolist,
+        )
+    if dtype.kind in "fiub" and not as_levels:
+        return Numbers(values.to_numpy(dtype=np.float64, na_value=np.nan), nullable=True)
+    if dtype.kind in "mM" or dtype.name.startswith("period"):
+        raise _time_error(place)
+    if hasattr(dtype, "pyarrow_dtype") or getattr(dtype, "storage", None) == "pyarrow":
+        return read_column(values.__arrow_array__(), place, as_levels)
+    return _read_array(np.asarray(values, dtype=object), place, as_levels)
+
+
+def _read_polars(values: Any, place: str) -> Numbers | Categories:
+    polars = sys.modules["polars"]
+    dtype = values.dtype
+    if dtype == polars.Categorical:  # its codes may be shared with other columns
+        codes, first_rows = factorize(
+            values.to_physical().cast(polars.Int64).fill_null(-1).to_numpy()
+        )
+        levels = values.gather(first_rows).to_list()
+        return Categories(codes, len(levels), np.arange(len(levels)), levels, typed=True)
+    if dtype == polars.Enum:
+        categories, order = dtype.categories, dtype.categories.to_list
+    elif dtype == polars.String and len(values) > 1000:  # below that, Python is quicker
+        categories, order = values.unique(maintain_order=False).drop_nulls(), None
+        values = values.cast(polars.Enum(categories))
+    else:
+        return _read_array(np.array(values.to_list(), dtype=object), place, as_levels=True)
+    codes = values.to_physical().cast(polars.Int32).fill_null(-1).to_numpy()
+    column = _coded(codes, len(categories), lambda used: categories.gather(used).to_list(), order)
+    return column._replace(typed=order is not None)
+
+
+def _read_arrow(values: Any, place: str) -> Categories:
+    pyarrow = sys.modules["pyarrow"]
+    typed = pyarrow.types.is_dictionary(values.type)
+    coded = (values if typed else values.dictionary_encode()).combine_chunks()
+    categories, indices = coded.dictionary, coded.indices
+    if not pyarrow.types.is_signed_integer(indices.type):
+        indices = indices.cast(pyarrow.int64())
+    column = _coded(
+        (indices.fill_null(-1) if indices.null_count else indices).to_numpy(),
+        len(categories),
+        lambda used: (
+            categories if len(used) == len(categories) else categories.take(used)
+        ).tolist(),
+        order=categories.tolist if coded.type.ordered else None,
+    )
+    return column._replace(typed=typed)
+
+
+def _coded(
+    codes: Array,
+    n_codes: int,
+    take: Callable[[Indices], list[Any]],
+    order: Callable[[], list[Any]] | None,
+) -> Categories:
+    used = used_codes(codes, n_codes)
+    has_nulls = bool(len(used) and used[-1] == n_codes)
+    levels = _as_levels(take(used[:-1] if has_nulls else used)) + [None] * has_nulls
+    return Categories(codes, n_codes, used, levels, True, order)
+
+
+def _as_levels(values: list[Any]) -> list[Level | None]:
+    return values if set(map(type, values)) <= {str, int} else [as_level(each) for each in values]
+
+
+def _check_objects(values: Array, place: str) -> None:
+    for row, value in enumerate(values):
+        if isinstance(value, str | bytes) or _is_missing(value):
+            continue
+        if isinstance(value, np.datetime64 | np.timedelta64) or any(
+            each.__module__ == "datetime" for each in type(value).__mro__
+        ):
+            raise _time_error(place)
+        if isinstance(value, complex | np.ndarray) or not hasattr(value, "__float__"):
+            raise TypeError(
+                f"{_sentence(place)} holds a {type(value).__name__} at row {row} (counting from "
+                "0); each argument must be a string or a real number."
+            )
+
+
+def _is_missing(value: Any) -> bool:
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):
+        return True
+    return hasattr(value, "__float__") and not isinstance(value, np.ndarray) and value != value
+
+
+def _parses(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True
+
+
+def _library(values: Any) -> str:
+    return type(values).__module__.partition(".")[0]
+
+
+def _narwhals_series(values: Any) -> Any:
+    import narwhals
+
+    if _library(values) == "pyarrow" and not hasattr(values, "chunks"):
+        values = sys.modules["pyarrow"].chunked_array([values])
+    return narwhals.from_native(values, series_only=True)
+
+
+def _sentence(place: str) -> str:
+    return place.replace("column", "Column", 1) if place.startswith("column") else place
+
+
+def _time_error(place: str) -> TypeError:
+    return TypeError(
+        f"{_sentence(place)} holds dates, times or durations. Convert it to a number in the unit "
+        "that you want, such as days since a start, or to a level, such as the weekday."
+    )

@@ -1,0 +1,102 @@
+"""The target, as sorted classes and a code for each row."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import numpy as np
+
+from fastlogit._data.columns import Categories
+from fastlogit._data.survey import check_one_type
+from fastlogit._data.tables import preview
+from fastlogit._data.text import DOUBTFUL_WORDS, MISSING_WORDS, NUMBER, find_twins
+from fastlogit._data.vectors import as_vector, complete_levels
+from fastlogit._kernels.encode import two_labels
+from fastlogit._typing import Array, Codes
+
+MAX_CLASSES = 1000
+
+
+def encode_labels(y: Any, n_rows: int, first_row: int = 0) -> tuple[Array, Codes]:
+    """The sorted classes, of which there may be only one, and each row's position among them."""
+    y = _as_target(y, n_rows)
+    is_array = isinstance(y, np.ndarray)
+    if is_array and (found := two_labels(y)):
+        return found
+    if is_array and n_rows > 100 * MAX_CLASSES:  # refuse a continuous target before coding it all
+        encode_labels(y[: 2 * MAX_CLASSES], 2 * MAX_CLASSES, first_row)
+    column = complete_levels(y, "y", first_row)
+    _check_classes(column, first_row)
+    classes: list[Any] = sorted(set(column.levels))  # type: ignore[type-var]
+    positions = {label: position for position, label in enumerate(classes)}
+    codes = column.mapped([positions[label] for label in column.levels])
+    if is_array and y.dtype.kind != "O":
+        return np.array(
+            classes, dtype=y.dtype.newbyteorder("=") if y.dtype.kind != "T" else None
+        ), codes
+    return np.array(classes), codes
+
+
+def encode_known(y: Any, classes: Array, n_rows: int, first_row: int = 0) -> Codes:
+    """Each row's position among classes that are already settled."""
+    y = _as_target(y, n_rows)
+    known = classes.astype(str).tolist() if classes.dtype.kind == "S" else classes.tolist()
+    if isinstance(y, np.ndarray) and (found := two_labels(y)) and found[0].tolist() == known:
+        return found[1]
+    column = complete_levels(y, "y", first_row)
+    positions = {label: position for position, label in enumerate(known)}
+    for label in column.levels:
+        if label not in positions:
+            raise ValueError(
+                f"y has {_locate(column, label, first_row)}, which is not among the classes "
+                f"{preview(known)}."
+            )
+    return column.mapped([positions[label] for label in column.levels])
+
+
+def _as_target(y: Any, n_rows: int) -> Any:
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    return as_vector(y, n_rows, "y")
+
+
+def _check_classes(column: Categories, first_row: int) -> None:
+    labels: list[Any] = list(dict.fromkeys(column.levels))
+    check_one_type(labels, "Unknown label type: y")
+    for label in labels:
+        if isinstance(label, float):  # whole numbers have become int
+            cause = "infinity" if abs(label) == np.inf else "continuous values, not classes"
+            raise ValueError(f"y contains {cause}: {_locate(column, label, first_row)}.")
+    if len(labels) > MAX_CLASSES:
+        raise ValueError(
+            f"y has more classes than the limit of {MAX_CLASSES:,}, which it passes with "
+            f"{_locate(column, labels[MAX_CLASSES], first_row)}. Is it continuous?"
+        )
+    if len(labels) > 2 and isinstance(labels[0], str):
+        _check_spelling(column, labels, first_row)
+
+
+def _check_spelling(column: Categories, labels: list[str], first_row: int) -> None:
+    """A slip in a text target would silently add a class."""
+    words = [label for label in labels if not re.fullmatch(NUMBER, label[:64])]
+    # Beside numbers, or beside just two classes, "NA" is a gap rather than a class.
+    for label in words:
+        word = label.strip().lower()
+        if word in MISSING_WORDS or (
+            word in DOUBTFUL_WORDS and (len(words) == 1 or (len(labels) == 3 and word == "na"))
+        ):
+            raise ValueError(
+                f"y has {_locate(column, label, first_row)}, which looks like a missing value. "
+                "Drop such rows, or rename the class."
+            )
+    binary = len({label.strip().casefold() for label in labels}) == 2
+    if twins := find_twins(labels, lambda v: v.strip().casefold() if binary else v.strip()):
+        raise ValueError(
+            f"y has both {twins[0]!r} and {_locate(column, twins[1], first_row)}, which differ "
+            "only in spaces or case. Unify them."
+        )
+
+
+def _locate(column: Categories, label: Any, first_row: int) -> str:
+    return f"{label!r} at row {first_row + column.first_row(label)} (counting from 0)"

@@ -1,0 +1,195 @@
+"""What a schema needs to know about some rows. Surveys of batches merge into one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastlogit._data.columns import Categories, Numbers, as_level
+from fastlogit._data.schema import (
+    Feature,
+    Level,
+    Levels,
+    Schema,
+    describe_column,
+    lay_out,
+    numbered_names,
+)
+from fastlogit._data.tables import position_of, preview
+from fastlogit._data.text import check_text
+
+
+class TableOptions(NamedTuple):
+    categorical: Any = None  # labels or positions
+    interactions: Any = None  # pairs of them
+    missing: str = "error"
+    drop_reference: bool = False
+    reference: Mapping[Any, Any] | None = None
+
+
+class ColumnSurvey(NamedTuple):
+    n_present: int  # rows with a value
+    total: float = 0.0  # of a number, if missing values are allowed
+    levels: frozenset[Level] | None = None  # None for a number
+    order: tuple[Level | None, ...] | None = None  # as the column's type declares it
+    declared: bool = False  # categorical by its type or by the option, not by a guess
+
+
+class Survey(NamedTuple):
+    n_rows: int
+    n_features: int
+    labels: tuple[Any, ...] | None = None
+    columns: tuple[ColumnSurvey, ...] = ()  # may be empty if all are numbers, with none missing
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        return None if self.labels is None else tuple(map(str, self.labels))
+
+    def all_columns(self) -> tuple[ColumnSurvey, ...]:
+        return self.columns or (ColumnSurvey(self.n_rows),) * self.n_features
+
+
+def survey_column(column: Numbers | Categories, listed: bool, missing: str) -> ColumnSurvey:
+    if isinstance(column, Numbers):
+        if missing == "error":
+            return ColumnSurvey(len(column.values))
+        present = ~np.isnan(column.values)
+        with np.errstate(all="ignore"):  # an infinity is reported later, with its row
+            total = float(column.values.sum(dtype=np.float64, where=present))
+        return ColumnSurvey(int(np.count_nonzero(present)), total)
+    n_present = len(column.codes)
+    if None in column.levels:
+        n_present -= int(column.mapped([level is None for level in column.levels]).sum())
+    levels = frozenset(level for level in column.levels if level is not None)
+    order = None if column.order is None else tuple(map(as_level, column.order()))
+    return ColumnSurvey(n_present, 0.0, levels, order, listed or column.typed)
+
+
+def merge_surveys(surveys: Iterable[Survey]) -> Survey:
+    """The survey of all the batches' rows. The first batch with rows orders the columns."""
+    merged = None
+    for each in surveys:
+        if merged is None or not merged.n_rows:
+            merged = each
+        elif each.n_rows:
+            merged = _merge(merged, each)
+    if merged is None:
+        raise ValueError("The data has no batches.")
+    return merged
+
+
+def _merge(first: Survey, second: Survey) -> Survey:
+    names, others = first.names, second.names
+    if first.n_features != second.n_features or set(names or ()) != set(others or ()):
+        before, after = (preview(s.labels) if s.labels else s.n_features for s in (first, second))
+        raise ValueError(
+            f"The batch at row {first.n_rows} has other columns ({after}) than the rows before it "
+            f"({before})."
+        )
+    merged = first._replace(n_rows=first.n_rows + second.n_rows)
+    if not first.columns and not second.columns:
+        return merged
+    added = second.all_columns()
+    if names and others and names != others:
+        by_name = dict(zip(others, added, strict=True))
+        added = tuple(by_name[name] for name in names)
+    columns = []
+    for position, (old, new) in enumerate(zip(first.all_columns(), added, strict=True)):
+        if not old.n_present or not new.n_present:  # a column without values has no real type
+            columns.append(old if old.n_present else new)
+            continue
+        if (old.levels is None) != (new.levels is None):
+            raise ValueError(
+                f"X's {describe_column(names, position)} changes between numbers and levels in the "
+                f"batch at row {first.n_rows}."
+            )
+        columns.append(
+            ColumnSurvey(
+                old.n_present + new.n_present,
+                old.total + new.total,
+                old.levels and new.levels and old.levels | new.levels,
+                old.order if old.order == new.order else None,
+                old.declared or new.declared,
+            )
+        )
+    return merged._replace(columns=tuple(columns))
+
+
+def schema_from_survey(survey: Survey, options: TableOptions) -> Schema:
+    if not survey.n_rows:
+        raise ValueError(
+            f"X has 0 sample(s) (shape={(0, survey.n_features)}) while a minimum of 1 is required."
+        )
+    names = survey.names
+    pairs = _pairs(survey, options.interactions)
+    if not survey.columns and not pairs and not options.reference:
+        return Schema(survey.n_features, names, survey.n_features)
+    references = {
+        position_of(key, survey.labels, survey.n_features, "reference"): as_level(level)
+        for key, level in (options.reference or {}).items()
+    }
+    features = []
+    columns = zip(names or numbered_names(survey.n_features), survey.all_columns(), strict=True)
+    for position, (name, column) in enumerate(columns):
+        place = describe_column(names, position)
+        has_missing = column.n_present < survey.n_rows
+        if column.levels is None:
+            if position in references:
+                raise ValueError(f"reference= names {place}, which is not categorical.")
+            # The mean, since with 0 a penalty on the indicator would bend the slope of a year.
+            mean = column.total / max(column.n_present, 1)
+            fill = mean if abs(mean) < np.inf else 0.0
+            features.append(Feature(name, has_missing=has_missing, fill=fill))
+            continue
+        levels = _ordered_levels(column, place, name if names else position)
+        reference = None
+        if options.drop_reference and levels:
+            chosen = references.get(position, levels[0])
+            if chosen not in column.levels:
+                raise ValueError(
+                    f"reference= gives {chosen!r} for {place}, whose levels are {preview(levels)}."
+                )
+            reference = levels.pop(levels.index(chosen))
+        features.append(Feature(name, Levels(levels), reference, has_missing))
+    for first, second in pairs:
+        if first == second and features[first].levels is not None:
+            raise ValueError(f"interactions= crosses {describe_column(names, first)} with itself.")
+    return lay_out(features, pairs, names is not None, options.missing, options.drop_reference)
+
+
+def _ordered_levels(column: ColumnSurvey, place: str, key: str | int) -> list[Any]:
+    levels = column.levels or frozenset()
+    check_one_type(levels, f"X's {place}")
+    if column.order is not None:
+        return [level for level in dict.fromkeys(column.order) if level in levels]
+    ordered: list[Any] = sorted(levels)
+    if ordered and not column.declared:
+        check_text(ordered, column.n_present, place, key)
+    return ordered
+
+
+def check_one_type(levels: Iterable[Any], subject: str) -> None:
+    types = set(map(type, levels))
+    if str in types and len(types) > 1:
+        texts = sorted(level for level in levels if isinstance(level, str))
+        number = min(level for level in levels if not isinstance(level, str))
+        raise ValueError(
+            f"{subject} mixes numbers, such as {number!r}, with text ({preview(texts, 3)}). "
+            "Convert it to one or the other."
+        )
+
+
+def _pairs(survey: Survey, interactions: Sequence[Any] | None) -> list[tuple[int, int]]:
+    pairs: dict[frozenset[int], tuple[int, int]] = {}
+    for pair in () if interactions is None else interactions:
+        if isinstance(pair, str) or not hasattr(pair, "__len__") or len(pair) != 2:
+            raise ValueError(
+                f"interactions= takes pairs of columns, such as [('a', 'b')], but got {pair!r}."
+            )
+        first, second = (
+            position_of(key, survey.labels, survey.n_features, "interactions") for key in pair
+        )
+        pairs.setdefault(frozenset((first, second)), (first, second))
+    return list(pairs.values())

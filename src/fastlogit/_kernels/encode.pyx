@@ -1,0 +1,231 @@
+"""Values to integer codes, in one pass and without sorting the rows."""
+
+cimport numpy as cnp
+from cpython.dict cimport PyDict_GetItemWithError
+from cpython.object cimport PyObject
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcmp, memcpy
+
+import numpy as np
+
+cnp.import_array()
+
+ctypedef fused label_t:
+    uint8_t
+    int8_t
+    int32_t
+    int64_t
+    float
+    double
+
+ctypedef fused code_t:
+    int8_t
+    int16_t
+    int32_t
+    int64_t
+
+cdef uint64_t GOLDEN = 0x9E3779B97F4A7C15
+
+
+cdef inline cnp.ndarray _empty(cnp.npy_intp size, int type_number):
+    return cnp.PyArray_EMPTY(1, &size, type_number, 0)
+
+
+cdef object _split(const label_t* labels, Py_ssize_t size, int type_number):
+    cdef Py_ssize_t row = 1
+    while row < size and labels[row] == labels[0]:
+        row += 1
+    if row >= size:
+        return None
+    cdef label_t low = min(labels[0], labels[row]), high = max(labels[0], labels[row])
+    if label_t is float or label_t is double:
+        if not (-1e15 < low < high < 1e15 and low == <int64_t>low and high == <int64_t>high):
+            return None
+    cdef cnp.ndarray codes = _empty(size, cnp.NPY_INT32), classes = _empty(2, type_number)
+    cdef int32_t* out = <int32_t*>cnp.PyArray_DATA(codes)
+    cdef int32_t matched, is_high
+    cdef Py_ssize_t start = 0, stop
+    while start < size:  # in blocks, so that a third label is met early
+        stop = min(start + 4096, size)
+        matched = 0
+        for row in range(start, stop):
+            is_high = labels[row] == high
+            out[row] = is_high
+            matched += is_high + (labels[row] == low)
+        if matched != stop - start:
+            return None
+        start = stop
+    (<label_t*>cnp.PyArray_DATA(classes))[0] = low
+    (<label_t*>cnp.PyArray_DATA(classes))[1] = high
+    return classes, codes
+
+
+def two_labels(cnp.ndarray labels not None):
+    """The sorted classes and the codes of a plain vector of two whole numbers, or else None."""
+    if cnp.PyArray_NDIM(labels) != 1 or not cnp.PyArray_ISCARRAY_RO(labels):
+        return None
+    cdef void* data = cnp.PyArray_DATA(labels)
+    cdef Py_ssize_t size = cnp.PyArray_DIM(labels, 0), width = cnp.PyArray_ITEMSIZE(labels)
+    cdef int kind = cnp.PyArray_TYPE(labels)
+    if kind == cnp.NPY_BOOL or kind == cnp.NPY_UINT8:
+        return _split(<uint8_t*>data, size, kind)
+    if kind == cnp.NPY_FLOAT64:
+        return _split(<double*>data, size, kind)
+    if kind == cnp.NPY_FLOAT32:
+        return _split(<float*>data, size, kind)
+    if cnp.PyArray_ISSIGNED(labels):
+        if width == 8:
+            return _split(<int64_t*>data, size, kind)
+        if width == 4:
+            return _split(<int32_t*>data, size, kind)
+        if width == 1:
+            return _split(<int8_t*>data, size, kind)
+    return None
+
+
+cdef inline uint64_t _key(const char* item, Py_ssize_t width) noexcept nogil:
+    """The item itself up to 8 bytes; beyond that, a hash of it."""
+    cdef uint64_t key = 0, word
+    cdef uint32_t half
+    while width >= 8:
+        memcpy(&word, item, 8)
+        key = (key ^ (key >> 29)) * GOLDEN + word
+        item += 8
+        width -= 8
+    if width >= 4:
+        memcpy(&half, item, 4)
+        key = (key ^ (key >> 29)) * GOLDEN + half
+        item += 4
+        width -= 4
+    while width:
+        width -= 1
+        key = key * 257 + <uint8_t>item[width]
+    return key
+
+
+cdef struct Slot:
+    uint64_t key
+    int64_t code  # counted from 1, so that 0 is an empty slot
+
+
+cdef inline uint64_t _home(uint64_t key, int bits) noexcept nogil:
+    return ((key ^ (key >> 32)) * GOLDEN) >> (64 - bits)
+
+
+cdef tuple _factorize_bytes(cnp.ndarray values, cnp.ndarray codes):
+    cdef const char* data = <char*>cnp.PyArray_DATA(values)
+    cdef Py_ssize_t stride = cnp.PyArray_STRIDE(values, 0), width = cnp.PyArray_ITEMSIZE(values)
+    cdef Py_ssize_t size = cnp.PyArray_DIM(values, 0), row = 0, count = 0, code
+    cdef int32_t* out = <int32_t*>cnp.PyArray_DATA(codes)
+    cdef int bits = 8 if size < 10000 else 12
+    cdef uint64_t key, at, mask
+    cdef cnp.ndarray table, first_rows = _empty(0, cnp.NPY_INT64)
+    cdef Slot* slots
+    cdef int64_t* first
+    while row < size:  # each turn fills a quarter of a table, then moves to a larger one
+        if bits > 32:
+            raise ValueError("A column has too many distinct values.")
+        mask = (<uint64_t>1 << bits) - 1
+        table = np.zeros(2 * (mask + 1), np.int64)
+        first_rows = np.concatenate((first_rows, _empty((mask + 1) // 4 - count, cnp.NPY_INT64)))
+        slots, first = <Slot*>cnp.PyArray_DATA(table), <int64_t*>cnp.PyArray_DATA(first_rows)
+        for code in range(count):
+            key = _key(data + first[code] * stride, width)
+            at = _home(key, bits)
+            while slots[at].code:
+                at = (at + 1) & mask
+            slots[at] = Slot(key, code + 1)
+        while row < size and <uint64_t>count <= mask // 4:
+            key = _key(data + row * stride, 8) if width == 8 else _key(data + row * stride, width)
+            at = _home(key, bits)
+            while slots[at].code and (
+                slots[at].key != key
+                or width > 8
+                and memcmp(data + row * stride, data + first[slots[at].code - 1] * stride, width)
+            ):
+                at = (at + 1) & mask
+            if not slots[at].code:
+                first[count] = row
+                count += 1
+                slots[at] = Slot(key, count)
+            out[row] = <int32_t>(slots[at].code - 1)
+            row += 1
+        bits += 2
+    return codes, first_rows[:count]
+
+
+cdef tuple _factorize_objects(cnp.ndarray values, cnp.ndarray codes):
+    cdef int32_t* out = <int32_t*>cnp.PyArray_DATA(codes)
+    cdef dict seen = {}
+    cdef list first_rows = []
+    cdef Py_ssize_t row
+    cdef PyObject* found
+    for row in range(cnp.PyArray_DIM(values, 0)):
+        value = cnp.PyArray_GETITEM(values, <char*>cnp.PyArray_GETPTR1(values, row))
+        found = PyDict_GetItemWithError(seen, value)
+        if found:
+            out[row] = <object>found
+        else:
+            out[row] = <int32_t>len(first_rows)
+            seen[value] = len(first_rows)
+            first_rows.append(row)
+    return codes, np.array(first_rows, np.int64)
+
+
+def factorize(cnp.ndarray values not None):
+    """Codes in order of first appearance, and the row at which each first appears.
+
+    Objects are compared by equality and all else by its bytes, so 0.0 and -0.0 get two codes.
+    """
+    if cnp.PyArray_NDIM(values) != 1:
+        raise ValueError("Expected a vector.")
+    codes = _empty(cnp.PyArray_DIM(values, 0), cnp.NPY_INT32)
+    if cnp.PyArray_TYPE(values) == cnp.NPY_OBJECT:
+        return _factorize_objects(values, codes)
+    return _factorize_bytes(values, codes)
+
+
+cdef void _look_up(
+    const code_t* codes, Py_ssize_t size, int32_t* table, uint64_t last, int32_t* out
+) noexcept nogil:
+    """Read `table` at each code into `out`; without `out`, mark those entries instead."""
+    cdef Py_ssize_t row
+    if out:
+        for row in range(size):
+            out[row] = table[min(<uint64_t>codes[row], last)]
+    else:
+        for row in range(size):
+            table[min(<uint64_t>codes[row], last)] = 1
+
+
+cdef int _visit(object given, cnp.ndarray table, int32_t* out) except -1:
+    cdef cnp.ndarray codes = cnp.PyArray_FROM_OF(given, cnp.NPY_ARRAY_CARRAY_RO)
+    cdef Py_ssize_t size = cnp.PyArray_SIZE(codes), width = cnp.PyArray_ITEMSIZE(codes)
+    if not cnp.PyArray_ISSIGNED(codes) or not cnp.PyArray_SIZE(table):
+        raise ValueError("Expected signed codes and a table with an entry.")
+    cdef void* data = cnp.PyArray_DATA(codes)
+    cdef int32_t* entries = <int32_t*>cnp.PyArray_DATA(table)
+    cdef uint64_t last = cnp.PyArray_SIZE(table) - 1
+    if width == 1:
+        _look_up(<int8_t*>data, size, entries, last, out)
+    elif width == 2:
+        _look_up(<int16_t*>data, size, entries, last, out)
+    elif width == 4:
+        _look_up(<int32_t*>data, size, entries, last, out)
+    else:
+        _look_up(<int64_t*>data, size, entries, last, out)
+    return 0
+
+
+def used_codes(cnp.ndarray codes not None, Py_ssize_t n_codes):
+    """The codes that occur, ascending. Any outside range(n_codes) counts as `n_codes`."""
+    table = np.zeros(n_codes + 1, np.int32)
+    _visit(codes, table, NULL)
+    return table.nonzero()[0]
+
+
+def recode(cnp.ndarray codes not None, table):
+    """`table[codes]` as a new int32 vector. A code out of range takes the last entry."""
+    cdef cnp.ndarray out = _empty(cnp.PyArray_SIZE(codes), cnp.NPY_INT32)
+    _visit(codes, np.ascontiguousarray(table, np.int32), <int32_t*>cnp.PyArray_DATA(out))
+    return out
