@@ -1,0 +1,167 @@
+"""Single passes over the data, prediction, and the import."""
+
+import os
+import subprocess
+import sys
+from functools import partial
+
+import numpy as np
+import problems
+import reference
+from race import Calls, Check, Entry, Race
+
+
+def some_coef(problem):
+    return np.linspace(-0.5, 0.5, problem.X.shape[1])
+
+
+def gradient(problem):
+    from fastlogit import log_likelihood_and_gradient
+
+    return partial(log_likelihood_and_gradient, problem.X, problem.y, some_coef(problem), 0.1)
+
+
+def numpy_gradient(problem):
+    function = reference.log_likelihood_and_gradient
+    return partial(function, problem.X, problem.y, some_coef(problem), 0.1)
+
+
+def read(problem):
+    """The fastest way that NumPy has to touch every value on one thread."""
+    return problem.X.view(np.uint64).ravel().max
+
+
+def on_one_core(problem, prepare):
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])  # fastlogit's threads follow it
+    return prepare(problem)
+
+
+def gradient_error(problem, answer, _):
+    exact = np.hstack(numpy_gradient(problem)())
+    return np.abs(np.hstack([np.ravel(part) for part in answer]) / exact - 1).max()
+
+
+def fitted(problem):
+    from fastlogit import LogisticRegression
+
+    return LogisticRegression().fit(problem.X[:5000], problem.y[:5000])
+
+
+def scikit_learn_fitted(problem):
+    from sklearn.linear_model import LogisticRegression
+
+    return LogisticRegression().fit(problem.X[:5000], problem.y[:5000])
+
+
+def predict(problem, fit):
+    return partial(fit(problem).predict_proba, problem.X)
+
+
+def predict_rows(problem, fit):
+    return Calls(fit(problem).predict_proba, list(problem.X[:200, None]))
+
+
+def numpy_predict(problem):
+    return partial(reference.predict_proba, problem.X, some_coef(problem), 0.1)
+
+
+def some_logits():
+    return np.random.default_rng(0).normal(scale=3, size=100_000)
+
+
+def sigmoid(z):
+    import fastlogit
+
+    return partial(fastlogit.sigmoid, z)
+
+
+def numpy_sigmoid(z):
+    return partial(reference.sigmoid, z)
+
+
+def scipy_sigmoid(z):
+    from scipy.special import expit
+
+    return partial(expit, z)
+
+
+def sigmoid_error(z, answer, _):
+    return np.abs(answer / reference.sigmoid(z) - 1).max()
+
+
+def import_share(_):
+    script = (
+        "from time import perf_counter as now; a = now(); import numpy; b = now();"
+        "from fastlogit import LogisticRegression; print(100 * (now() - b) / (b - a))"
+    )
+    return np.median(
+        [float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(9)]
+    )
+
+
+NUMPY_GRADIENT = Entry("NumPy", numpy_gradient, "numpy")
+cached = partial(problems.dense, 8192, 32)
+
+RACES = [
+    Race(
+        "gradient",
+        "ℓ and its gradient, 1M × 32",
+        problems.tall,
+        gradient,
+        [NUMPY_GRADIENT],
+        {"NumPy": 5},
+        gradient_error,
+    ),
+    Race(
+        "gradient-one-core",
+        "the same on one core, within 1.4× of only reading X",
+        problems.tall,
+        partial(on_one_core, prepare=gradient),
+        [Entry("reading X", read, "numpy")],
+        {"reading X": 1 / 1.4},
+    ),
+    Race(
+        "predict",
+        "predict_proba, 1M × 32 (NumPy gives one column, unchecked)",
+        problems.tall,
+        partial(predict, fit=fitted),
+        [
+            Entry("scikit-learn", partial(predict, fit=scikit_learn_fitted), "scikit-learn"),
+            Entry("NumPy", numpy_predict, "numpy"),
+        ],
+        {"scikit-learn": 3, "NumPy": 1},
+    ),
+    Race(
+        "gradient-cached",
+        "ℓ and its gradient, 8,192 × 32",
+        cached,
+        gradient,
+        [NUMPY_GRADIENT],
+        {"NumPy": 3},
+        gradient_error,
+    ),
+    Race(
+        "predict-row",
+        "predict_proba, one row of 32",
+        cached,
+        partial(predict_rows, fit=fitted),
+        [Entry("scikit-learn", partial(predict_rows, fit=scikit_learn_fitted), "scikit-learn")],
+        {"scikit-learn": 30},
+    ),
+    Race(
+        "sigmoid",
+        "100k values",
+        some_logits,
+        sigmoid,
+        [Entry("NumPy", numpy_sigmoid, "numpy"), Entry("SciPy", scipy_sigmoid, "scipy")],
+        {"NumPy": 2},
+        sigmoid_error,
+    ),
+    Check(
+        "import",
+        "what importing fastlogit adds to importing NumPy, in percent",
+        tuple,
+        import_share,
+        15,
+    ),
+]

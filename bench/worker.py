@@ -1,0 +1,166 @@
+"""The process in which one contestant is timed. Jobs come pickled; records leave as JSON lines."""
+
+import copy
+import faulthandler
+import functools
+import json
+import os
+import pickle
+import signal
+import sys
+import time
+import warnings
+from collections import deque
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from race import GAP, Calls
+
+SETUP_LIMIT = 180  # seconds for all that is not timed: imports, compilation, checks
+
+
+class TimedOut(BaseException):
+    """Not an Exception, so that no contestant catches it."""
+
+
+def interrupt(*_):
+    raise TimedOut
+
+
+@contextmanager
+def time_limit(seconds):
+    """Interrupt Python code after `seconds`; soon after, end a process stuck in compiled code."""
+    faulthandler.dump_traceback_later(seconds + 0.5, exit=True)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        faulthandler.cancel_dump_traceback_later()
+
+
+def resident_bytes(field="VmRSS"):
+    return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) * 1024
+
+
+def observe(call):
+    """One call's (answer, seconds, peak extra resident bytes)."""
+    Path("/proc/self/clear_refs").write_text("5")  # resets this process's high-water mark
+    before, start = resident_bytes(), time.perf_counter()
+    answer = call()
+    seconds = time.perf_counter() - start
+    return answer, seconds, max(resident_bytes("VmHWM") - before, 0)
+
+
+def median_time(call, first, budget):
+    """The median over about `budget` seconds of calls. A slow call's `first` time counts too."""
+    times, end = [], time.perf_counter() + budget
+    if first > budget / 3:
+        times, end = [first], end - first
+    while (start := time.perf_counter()) < end or (len(times) < 3 and first < budget):
+        call()
+        times.append(time.perf_counter() - start)
+    return {"seconds": float(np.median(times)), "repeats": len(times)}
+
+
+def latencies(calls, budget):
+    """The time a call in a tight loop, and percentiles of single calls less the clock's cost."""
+    function, rows, clock = (
+        calls.function,
+        list(zip(*calls.columns, strict=True)),
+        time.perf_counter_ns,
+    )
+    record = median_time(lambda: deque(map(function, *calls.columns), 0), 0, budget / 2)
+    times, end = [], time.perf_counter() + budget / 2
+    while time.perf_counter() < end or len(times) < 1000:
+        for row in rows:
+            start = clock()
+            function(*row)
+            times.append(clock() - start)
+    overhead = np.median([-clock() + clock() for _ in range(1000)])
+    percentiles = (np.percentile(times, [50, 99, 99.9]) - overhead) / 1e9
+    return record | {"seconds": record["seconds"] / len(rows), "percentiles": list(percentiles)}
+
+
+def time_entry(data, emit, entry, limit, budget, judge=None, optimum=None, tolerance=None):
+    """Time an entry. The search for a tolerance starts at the one that an earlier run left."""
+    emit(limit=limit)
+    with time_limit(SETUP_LIMIT):
+        call = entry.prepare(data)
+        if isinstance(call, Calls):
+            return latencies(call, budget)
+    peaks = []
+
+    def attempt(*arguments):
+        bound = functools.partial(call, *arguments)
+        with time_limit(limit):
+            answer, seconds, peak = observe(bound)
+        peaks.append(peak)
+        record = {"memory": max(peaks), "converged": getattr(answer, "converged", None)}
+        if judge:
+            record["gap"] = float(judge(data, answer, optimum))
+        return bound, seconds, record
+
+    def reaching(tolerance):
+        emit(tolerance=tolerance)
+        found = attempt(tolerance)
+        emit(gap=found[2]["gap"])
+        return found if found[2]["gap"] <= GAP else None
+
+    if entry.tolerances:
+        start = tolerance or entry.tolerances[0]
+        remembered = tolerance is not None
+        for tolerance in [start, *(tighter for tighter in entry.tolerances if tighter < start)]:
+            if found := reaching(tolerance):
+                break
+        else:
+            return {"status": "missed the gap"}
+        if tolerance != start or not remembered:  # loosen it for as long as the gap holds
+            while tolerance < 1e5 and (looser := reaching(3 * tolerance)):
+                tolerance, found = 3 * tolerance, looser
+        emit(tolerance=tolerance)
+        bound, first, record = found
+    else:
+        bound, first, record = attempt()
+    with time_limit(SETUP_LIMIT + 3 * limit):
+        return record | median_time(bound, first, budget)
+
+
+def measure(data, emit, function, limit=SETUP_LIMIT):
+    emit(limit=limit)
+    with time_limit(limit):
+        return {"value": float(function(data))}
+
+
+@functools.lru_cache(maxsize=1)
+def load(path):
+    with open(path, "rb") as file:
+        return copy.deepcopy(pickle.load(file))  # so that NumPy allocates arrays, as it does users'
+
+
+def serve():
+    channel = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # what contestants print goes to the log
+    signal.signal(signal.SIGALRM, interrupt)
+
+    def emit(**record):
+        print(json.dumps(record), file=channel, flush=True)
+
+    while sys.stdin.buffer.peek(1):
+        job, path, options = pickle.load(sys.stdin.buffer)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("default")
+            try:
+                record = {"time": time_entry, "measure": measure}[job](load(path), emit, **options)
+            except TimedOut:
+                record = {"status": "timed out"}
+            except Exception as error:
+                record = {
+                    "status": f"failed: {type(error).__name__}: {' '.join(str(error).split())}"
+                }
+        emit(**{"status": "ok"} | record, warnings=sorted({w.category.__name__ for w in caught}))
+
+
+if __name__ == "__main__":
+    serve()
