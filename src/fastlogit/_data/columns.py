@@ -48,7 +48,9 @@ def unwrap(values: Any) -> Any:
         series = _narwhals_series(values)
         dtype = series.dtype
         plain = dtype.is_float() or dtype.is_integer() or dtype.is_boolean()
-        return series.to_numpy() if plain and not series.null_count() else series.to_native()
+        if (plain and not series.null_count()) or dtype.is_temporal():
+            return series.to_numpy()
+        return series.to_native()
     return as_array(values)
 
 
@@ -61,8 +63,6 @@ def read_column(values: Any, place: str, as_levels: bool = False) -> Numbers | C
         return _read_pandas(values, place, as_levels)
     series = _narwhals_series(values)
     dtype = series.dtype
-    if dtype.is_temporal():
-        raise _time_error(place)
     if (dtype.is_numeric() or dtype.is_boolean()) and not as_levels:
         return Numbers(series.cast(sys.modules["narwhals"].Float64).to_numpy(), nullable=True)
     if dtype.is_nested():
@@ -154,30 +154,34 @@ def _read_pandas(values: Any, place: str, as_levels: bool) -> Numbers | Categori
     return _read_array(np.asarray(values, dtype=object), place, as_levels)
 
 
-def _read_polars(values: Any, place: str) -> Numbers | Categories:
+def _read_polars(values: Any, place: str) -> Categories:
     polars = sys.modules["polars"]
     dtype = values.dtype
-    if dtype == polars.Categorical:  # its codes may be shared with other columns
-        codes, first_rows = factorize(
-            values.to_physical().cast(polars.Int64).fill_null(-1).to_numpy()
-        )
-        levels = values.gather(first_rows).to_list()
-        return Categories(codes, len(levels), np.arange(len(levels)), levels, typed=True)
     if dtype == polars.Enum:
-        categories, order = dtype.categories, dtype.categories.to_list
-    elif dtype == polars.String and len(values) > 1000:  # below that, Python is quicker
-        categories, order = values.unique(maintain_order=False).drop_nulls(), None
-        values = values.cast(polars.Enum(categories))
-    else:
-        return _read_array(np.array(values.to_list(), dtype=object), place, as_levels=True)
-    codes = values.to_physical().cast(polars.Int32).fill_null(-1).to_numpy()
-    column = _coded(codes, len(categories), lambda used: categories.gather(used).to_list(), order)
-    return column._replace(typed=order is not None)
+        names = dtype.categories
+        codes = values.to_physical().cast(polars.Int32).fill_null(-1).to_numpy()
+        return _coded(codes, len(names), lambda used: names.gather(used).to_list(), names.to_list)
+    typed = dtype == polars.Categorical
+    if len(values) < 500 or not (typed or dtype == polars.String):  # Python starts sooner
+        return _read_objects(values.to_list(), place)._replace(typed=typed)
+    # Polars shares its codes among columns, so they are numbered afresh.
+    shared = (values if typed else values.cast(polars.Categorical)).to_physical()
+    if shared.null_count():
+        shared = shared.cast(polars.Int64).fill_null(-1)
+    codes, first_rows = factorize(shared.to_numpy())
+    levels = values.gather(first_rows).to_list()
+    return Categories(codes, len(levels), np.arange(len(levels)), levels, typed)
+
+
+def _read_objects(values: list[Any], place: str) -> Categories:
+    return read_levels(np.array(values, dtype=object), place)
 
 
 def _read_arrow(values: Any, place: str) -> Categories:
     pyarrow = sys.modules["pyarrow"]
     typed = pyarrow.types.is_dictionary(values.type)
+    if (len(values) < 100 and not typed) or values.null_count == len(values):
+        return _read_objects(values.to_pylist(), place)
     coded = (values if typed else values.dictionary_encode()).combine_chunks()
     categories, indices = coded.dictionary, coded.indices
     if not pyarrow.types.is_signed_integer(indices.type):

@@ -28,14 +28,11 @@ def encode_labels(y: Any, n_rows: int, first_row: int = 0) -> tuple[Array, Codes
         encode_labels(y[: 2 * MAX_CLASSES], 2 * MAX_CLASSES, first_row)
     column = complete_levels(y, "y", first_row)
     _check_classes(column, first_row)
-    classes: list[Any] = sorted(set(column.levels))  # type: ignore[type-var]
+    classes: list[Any] = sorted(set(column.levels))
     positions = {label: position for position, label in enumerate(classes)}
     codes = column.mapped([positions[label] for label in column.levels])
-    if is_array and y.dtype.kind != "O":
-        return np.array(
-            classes, dtype=y.dtype.newbyteorder("=") if y.dtype.kind != "T" else None
-        ), codes
-    return np.array(classes), codes
+    keeps_type = is_array and y.dtype.kind not in "OT"
+    return np.array(classes, dtype=y.dtype.newbyteorder("=") if keeps_type else None), codes
 
 
 def encode_known(y: Any, classes: Array, n_rows: int, first_row: int = 0) -> Codes:

@@ -136,7 +136,7 @@ class Schema(NamedTuple):
             feature = features[position]
             if feature.levels is not None:
                 added = (level for level in levels if level not in (None, feature.reference))
-                merged = Levels(dict.fromkeys((*feature.levels, *added)))  # type: ignore[arg-type]
+                merged = Levels(dict.fromkeys((*feature.levels, *added)))
                 feature = feature._replace(levels=merged)
             features[position] = feature._replace(has_missing=feature.has_missing or None in levels)
         pairs = [(pair.first, pair.second) for pair in self.interactions]

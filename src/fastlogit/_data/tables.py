@@ -58,7 +58,10 @@ def open_frame(X: Any) -> Table | None:
         whole = X._mgr.is_single_block and isinstance(X._mgr.blocks[0].dtype, np.dtype)
         block = X.to_numpy() if whole and X._mgr.blocks[0].dtype.kind in "fiub" else None
         return _named(len(X), labels, X._get_column_array, block)
-    if not hasattr(X, "columns"):
+    pyarrow = sys.modules.get("pyarrow")
+    if pyarrow is not None and isinstance(X, pyarrow.RecordBatch):
+        X = pyarrow.Table.from_batches([X])
+    if not hasattr(type(X), "columns"):
         return None
     import narwhals
 

@@ -136,7 +136,12 @@ cdef tuple _factorize_bytes(cnp.ndarray values, cnp.ndarray codes):
                 at = (at + 1) & mask
             slots[at] = Slot(key, code + 1)
         while row < size and <uint64_t>count <= mask // 4:
-            key = _key(data + row * stride, 8) if width == 8 else _key(data + row * stride, width)
+            if width == 8:  # a constant width compiles to one load
+                key = _key(data + row * stride, 8)
+            elif width == 4:
+                key = _key(data + row * stride, 4)
+            else:
+                key = _key(data + row * stride, width)
             at = _home(key, bits)
             while slots[at].code and (
                 slots[at].key != key

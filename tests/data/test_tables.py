@@ -1,0 +1,308 @@
+import datetime
+import decimal
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+from fastlogit._data.inputs import (
+    TableOptions,
+    extend_schema,
+    learn_design,
+    make_design,
+    merge_surveys,
+    schema_from_survey,
+    survey,
+)
+from fastlogit._warnings import UnseenLevelWarning
+
+PLAIN = TableOptions()
+INDICATOR = TableOptions(missing="indicator")
+
+
+def retyped(dtype):
+    def build(data):
+        texts = [name for name in data if any(isinstance(value, str) for value in data[name])]
+        return pd.DataFrame(data).astype(dict.fromkeys(texts, dtype))
+
+    return build
+
+
+def chunked(data):
+    def encoded(values):
+        part = pa.array(values, pa.array(whole).type)
+        return part.dictionary_encode() if part.type == pa.string() else part
+
+    columns = {}
+    for name, whole in data.items():
+        columns[name] = pa.chunked_array([encoded(whole[:2]), encoded(whole[2:])])
+    return pa.table(columns)
+
+
+MAKERS = {
+    "dict": dict,
+    "arrays": lambda data: {name: np.array(values) for name, values in data.items()},
+    "pandas": pd.DataFrame,
+    "object": lambda data: pd.DataFrame(data, dtype=object),
+    "python text": retyped("string[python]"),
+    "nullable": lambda data: pd.DataFrame(data).convert_dtypes(),
+    "pandas arrow": lambda data: pa.table(data).to_pandas(types_mapper=pd.ArrowDtype),
+    "category": retyped("category"),
+    "polars": pl.DataFrame,
+    "polars category": lambda data: pl.DataFrame(data).cast({pl.String: pl.Categorical}),
+    "arrow": pa.table,
+    "arrow views": lambda data: pa.table(pl.DataFrame(data)),
+    "arrow batch": pa.record_batch,
+    "arrow chunks": chunked,
+}
+DATA = {
+    "gold": [1.5, 2.0, 4.0, 8.0, 3.0],
+    "region": ["west", "east", "north", "east", "west"],
+    "paid": [True, False, True, True, False],
+    "item": [11, 7, 7, 11, 11],
+}
+
+
+@pytest.fixture(params=MAKERS)
+def make(request):
+    return MAKERS[request.param]
+
+
+def by_name(schema, design):
+    return dict(zip(schema.term_names(), design.dense(0, design.n_rows).T.tolist(), strict=True))
+
+
+@pytest.mark.parametrize("copies", [1, 300])
+def test_terms(make, copies):
+    data = {name: values * copies for name, values in DATA.items()}
+    schema, design = learn_design(make(data), TableOptions(categorical=["item"]))
+    expected = {
+        "gold": DATA["gold"],
+        "region[east]": [0, 1, 0, 1, 0],
+        "region[north]": [0, 0, 1, 0, 0],
+        "region[west]": [1, 0, 0, 0, 1],
+        "paid": [1, 0, 1, 1, 0],
+        "item[7]": [0, 1, 1, 0, 0],
+        "item[11]": [1, 0, 0, 1, 1],
+    }
+    expected = {name: values * copies for name, values in expected.items()}
+    assert list(by_name(schema, design).items()) == list(expected.items())
+    assert all(factor.complete for factor in design.factors)
+    shuffled = make({"extra": [datetime.date.today()] * 5 * copies} | dict(reversed(data.items())))
+    assert by_name(schema, make_design(shuffled, pickle.loads(pickle.dumps(schema)))) == expected
+
+
+@pytest.mark.parametrize("name", DATA)
+@pytest.mark.parametrize("listed", [False, True])
+def test_missing_values(make, name, listed):
+    data = DATA | {name: [*DATA[name][:3], None, DATA[name][4]]}
+    categorical = [name] if listed else None
+    schema = learn_design(make(DATA), TableOptions(categorical))[0]
+    with pytest.raises(ValueError, match=f"row 3, column '{name}'"):
+        learn_design(make(data), TableOptions(categorical))[1].check_finite()
+    with pytest.raises(ValueError, match=f"row 13, column '{name}'"):
+        make_design(make(data), schema, first_row=10).check_finite()
+    terms = by_name(*learn_design(make(data), TableOptions(categorical, missing="indicator")))
+    assert terms[f"{name}[<missing>]"] == [0, 0, 0, 1, 0]
+    if name in terms:
+        assert terms[name][3] == np.mean([value for value in data[name] if value is not None])
+
+
+def test_missing_value_first_met_at_predict(make):
+    new = make(DATA | {"gold": [None, 1.0, 1.0, 1.0, 1.0], "region": [None] * 5})
+    schema = learn_design(make(DATA), INDICATOR)[0]
+    with pytest.warns(UnseenLevelWarning, match="missing value in column 'gold'.*'region'"):
+        assert make_design(new, schema).dense(0, 1)[0, :4].tolist() == [3.7, 0, 0, 0]
+    schema = learn_design(make(DATA), INDICATOR._replace(drop_reference=True))[0]
+    with pytest.raises(ValueError, match="missing value at row 0, column 'gold'"):
+        make_design(new, schema)
+
+
+def test_unseen_levels_and_changed_types(make):
+    schema = learn_design(make(DATA), TableOptions(["item"]))[0]
+    new = make(DATA | {"region": ["west", "south", "south", "east", "west"]})
+    with pytest.warns(UnseenLevelWarning, match="'south' in column 'region'") as caught:
+        factor = make_design(new, schema).factors[0]
+    assert len(caught) == 1 and factor.terms.tolist() == [3, -1, -1, 1, 3] and not factor.complete
+    with pytest.raises(ValueError, match="'south' at row 1, column 'region'"):
+        make_design(new, learn_design(make(DATA), TableOptions(drop_reference=True))[0])
+    for name, values in {"item": ["11"] * 5, "region": [1] * 5, "gold": ["1"] * 5}.items():
+        with pytest.raises(ValueError, match=f"olumn '{name}'.* text"):
+            make_design(make(DATA | {name: values}), schema)
+    floats = make_design(make(DATA | {"item": [11.0] * 5}), schema)
+    assert by_name(schema, floats)["item[11]"] == [1] * 5
+    with pytest.raises(ValueError, match="lacks the column 'paid'"):
+        make_design(make({name: DATA[name] for name in DATA if name != "paid"}), schema)
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        (["1,5", "2,25"], "numbers as text"),
+        (["12", "n/a"], "numbers as text .'n/a'"),
+        (["$1,200.50", "15 %", "−3"], "numbers as text"),
+        ([f"{size} kg" for size in range(30)] * 2, "numbers as text"),
+        (["2024-01-02", "2024-01-03 10:00"], "dates"),
+        ([f"player-{number}" for number in range(40)], "identifier"),
+        (["east", "East "], "spaces or case"),
+    ],
+)
+def test_text_that_is_no_category(values, cause):
+    with pytest.raises(ValueError, match=f"column 'a'.*{cause}"):
+        learn_design({"a": values}, PLAIN)
+    assert learn_design({"a": values}, TableOptions("a"))[0].n_terms == len(set(values))
+
+
+@pytest.mark.parametrize("values", [["1st", "2nd"], ["4", "f", "r"], ["18-24", "25-34", "65+"]])
+def test_levels_with_digits(values):
+    assert learn_design({"a": values}, PLAIN)[0].features[0].levels == tuple(values)
+
+
+@pytest.mark.parametrize("value", [datetime.datetime(2024, 1, 2), datetime.timedelta(1)])
+def test_dates_are_refused(make, value):
+    with pytest.raises(TypeError, match="Column 'when' holds dates"):
+        learn_design(make({"when": [value] * 3}), PLAIN)
+
+
+@pytest.mark.parametrize("kind", ["dict", "pandas", "pandas arrow", "polars", "arrow"])
+def test_decimals_are_numbers(kind):
+    data = MAKERS[kind]({"price": [decimal.Decimal("1.5")] * 3})
+    assert by_name(*learn_design(data, PLAIN)) == {"price": [1.5] * 3}
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        pd.DataFrame({"a": pd.Categorical(["low", "high"], ["none", "low", "high"])}),
+        pl.DataFrame({"a": pl.Series(["low", "high"], dtype=pl.Enum(["none", "low", "high"]))}),
+        pa.table({"a": pa.DictionaryArray.from_arrays([1, 2], ["x", "low", "high"], ordered=True)}),
+    ],
+)
+def test_declared_order_and_reference(frame):
+    options = TableOptions(drop_reference=True)
+    schema, design = learn_design(frame, options)
+    assert schema.reference_levels() == {"a": "low"} and not design.factors[0].complete
+    assert by_name(schema, design) == {"a[high]": [0, 1]}
+    chosen = learn_design(frame, options._replace(reference={"a": "high"}))
+    assert by_name(*chosen) == {"a[low]": [1, 0]}
+    with pytest.raises(ValueError, match="reference= gives 'none'"):
+        learn_design(frame, options._replace(reference={"a": "none"}))
+
+
+def test_intervals_are_named_levels():
+    frame = pd.DataFrame({"age": pd.cut([5, 50, 15], [0, 9, 18, 99])})
+    assert learn_design(frame, PLAIN)[0].features[0].levels == ("(0, 9]", "(9, 18]", "(18, 99]")
+
+
+PAIRS = [("region", "item"), ("gold", "region"), ("item", "paid"), ("gold", "gold")]
+
+
+@pytest.mark.parametrize("drop", [False, True])
+def test_interactions_are_products(drop):
+    data = DATA | {"gold": [None, 2.0, 4.0, 8.0, 3.0], "item": [11, 7, None, 11, 11]}
+    schema, design = learn_design(data, TableOptions(["item"], PAIRS, "indicator", drop))
+    terms = by_name(schema, design)
+    crossed = [name for name in terms if ":" in name]
+    assert len(crossed) == (4 + 2 + 2 + 1 if drop else 9 + 3 + 3 + 1)
+    for name in crossed:
+        assert terms[name] == np.prod([terms[part] for part in name.split(":")], axis=0).tolist()
+    for factor in design.factors:
+        ones = design.dense(0, 5)[:, factor.start : factor.stop].sum(axis=1) == 1
+        assert not factor.complete or ones.all()
+    assert [each.parents for each in schema.attributes()[4:]] == [(1, 3), (0, 1), (3, 2), (0, 0)]
+
+
+def test_too_many_terms():
+    ids = np.arange(3000)
+    with pytest.raises(ValueError, match=r"9,000,000 of them from 'a:b'; the limit"):
+        learn_design({"a": ids, "b": ids}, TableOptions(["a", "b"], [("a", "b")]))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (TableOptions(["nope"]), "categorical= names 'nope'"),
+        (TableOptions([True, False]), "categorical= names True"),
+        (TableOptions(interactions=("gold", "paid")), "pairs of columns"),
+        (TableOptions(interactions=[("region", "region")]), "with itself"),
+        (TableOptions(missing="drop"), "missing= must be"),
+        (TableOptions(reference={"gold": 1}), "not categorical"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(ValueError, match=message):
+        learn_design(DATA, options)
+
+
+def test_bad_tables():
+    for table, message in [
+        ({"a": [1, 2], "b": [1]}, "'b' has 1 rows"),
+        ({"a": [1, "x"]}, "'a' mixes numbers"),
+        (pd.DataFrame([[1, 2]], columns=["a", "a"]), "more than one column named 'a'"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            learn_design(table, PLAIN)
+
+
+@pytest.mark.parametrize("dtype", [object, str, np.dtypes.StringDType()])
+def test_arrays_with_options(dtype):
+    X = np.array([[1.5, "u"], [2, "v"]], dtype=dtype)
+    schema, design = learn_design(X, TableOptions([1], [(0, -1)]))
+    expected = {"x0": [1.5, 2], "x1[u]": [1, 0], "x1[v]": [0, 1]}
+    expected |= {"x0:x1[u]": [1.5, 0], "x0:x1[v]": [0, 2]}
+    assert by_name(schema, design) == by_name(schema, make_design(X, schema)) == expected
+
+
+def test_float_columns_are_not_copied():
+    X = np.asfortranarray(np.random.default_rng(0).normal(size=(9, 3)))
+    frame = pd.DataFrame(X, columns=list("abc"), copy=False)
+    schema, design = learn_design(frame, PLAIN)
+    assert np.shares_memory(design.matrix, X)
+    assert pickle.loads(pickle.dumps(design.describe))(1) == "column 'b'"
+    np.testing.assert_array_equal(make_design(X, schema).dense(0, 9), X)
+    np.testing.assert_array_equal(make_design(frame[list("cab")], schema).dense(0, 9), X)
+    np.testing.assert_array_equal(make_design(frame[list("cab")].copy(), schema).dense(0, 9), X)
+    columns = {"a": X[:, 0], "b": X[:, 1].astype("f4")}
+    for table in (columns, pd.DataFrame(columns), pl.DataFrame(columns), pa.table(columns)):
+        for name, column in zip("ab", learn_design(table, PLAIN)[1].columns, strict=True):
+            assert np.shares_memory(column.values, np.asarray(table[name]))
+
+
+def test_surveys_merge_to_the_whole(make):
+    data = DATA | {"gold": [1.0, 2.0, None, None, 6.0], "region": ["w", "e", None, None, "n"]}
+    options = TableOptions(["item"], PAIRS, "indicator")
+    parts = [
+        {name: values[start:stop] for name, values in data.items()}
+        for start, stop in [(0, 0), (0, 2), (2, 4), (4, 5)]
+    ]
+    parts[-1] = dict(reversed(parts[-1].items()))
+    surveys = [pickle.loads(pickle.dumps(survey(make(part), options))) for part in parts]
+    schema = schema_from_survey(merge_surveys(surveys), options)
+    whole, design = learn_design(data, options)
+    assert schema == whole
+    stacked = np.vstack([make_design(make(part), schema).dense(0, 5) for part in parts])
+    np.testing.assert_array_equal(stacked, design.dense(0, 5))
+
+
+def test_batches_that_disagree():
+    first = survey({"a": [1.0]}, PLAIN)
+    for batch, message in [({"b": [1.0]}, "other columns"), ({"a": ["u"]}, "'a' changes")]:
+        with pytest.raises(ValueError, match=message):
+            merge_surveys([first, survey(batch, PLAIN)])
+
+
+def test_a_stream_extends_its_schema():
+    data = DATA | {"region": ["west", None, "north", "east", "west"]}
+    schema, design = learn_design(data, TableOptions(["item"], PAIRS, "indicator"))
+    assert extend_schema(data, schema)[:2] == (schema, None)
+    new = {"gold": [None], "region": ["south"], "paid": [True], "item": [3]}
+    larger, moved, added = extend_schema(new, schema)
+    assert np.array(larger.term_names())[moved].tolist() == schema.term_names()
+    np.testing.assert_array_equal(
+        make_design(data, larger).dense(0, 5)[:, moved], design.dense(0, 5)
+    )
+    terms = by_name(larger, added)
+    assert terms["region[south]:item[3]"] == terms["gold[<missing>]"] == [1]
