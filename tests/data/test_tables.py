@@ -147,7 +147,10 @@ def test_unseen_levels_and_changed_types(make):
         ([f"{size} kg" for size in range(30)] * 2, "numbers as text"),
         (["2024-01-02", "2024-01-03 10:00"], "dates"),
         ([f"player-{number}" for number in range(40)], "identifier"),
-        (["east", "East "], "spaces or case"),
+        (["east", "East "], "spelt two ways"),
+        (["caf\u00e9", "cafe\u0301"], "spelt two ways"),
+        (["EWR", "ＥＷＲ"], "spelt two ways"),
+        (["EWR", "<b>EWR</b>&nbsp;"], "spelt two ways"),
     ],
 )
 def test_text_that_is_no_category(values, cause):

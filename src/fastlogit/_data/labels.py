@@ -10,7 +10,7 @@ import numpy as np
 from fastlogit._data.columns import Categories
 from fastlogit._data.survey import check_one_type
 from fastlogit._data.tables import preview
-from fastlogit._data.text import DOUBTFUL_WORDS, MISSING_WORDS, NUMBER, find_twins
+from fastlogit._data.text import DOUBTFUL_WORDS, MISSING_WORDS, NUMBER, TWINS, find_twins, tidy
 from fastlogit._data.vectors import as_vector, complete_levels
 from fastlogit._kernels.encode import two_labels
 from fastlogit._typing import Array, Codes
@@ -70,7 +70,7 @@ def _check_classes(column: Categories, first_row: int) -> None:
             f"y has more classes than the limit of {MAX_CLASSES:,}, which it passes with "
             f"{_locate(column, labels[MAX_CLASSES], first_row)}. Is it continuous?"
         )
-    if len(labels) > 2 and isinstance(labels[0], str):
+    if len(labels) > 2 and isinstance(labels[0], str) and not column.typed:
         _check_spelling(column, labels, first_row)
 
 
@@ -87,11 +87,18 @@ def _check_spelling(column: Categories, labels: list[str], first_row: int) -> No
                 f"y has {_locate(column, label, first_row)}, which looks like a missing value. "
                 "Drop such rows, or rename the class."
             )
-    binary = len({label.strip().casefold() for label in labels}) == 2
-    if twins := find_twins(labels, lambda v: v.strip().casefold() if binary else v.strip()):
+    if words and 2 * len(words) < len(labels):
+        strays = set(words)
+        rows = column.mapped([label in strays for label in column.levels])
+        if rows.sum() <= 1 + len(rows) // 100:
+            raise ValueError(
+                f"y holds numbers as text, and a stray {_locate(column, words[0], first_row)}. "
+                "Correct it or, if it is a class, give y a categorical type."
+            )
+    binary = len({tidy(label).casefold() for label in labels}) == 2  # else "a" and "A" may differ
+    if twins := find_twins(labels, lambda label: tidy(label).casefold() if binary else tidy(label)):
         raise ValueError(
-            f"y has both {twins[0]!r} and {_locate(column, twins[1], first_row)}, which differ "
-            "only in spaces or case. Unify them."
+            f"y has {twins[0]!r} and {_locate(column, twins[1], first_row)}, which {TWINS}."
         )
 
 

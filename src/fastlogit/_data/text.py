@@ -30,6 +30,9 @@ _DATE = (
     r"\s*(?:\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}:\d\d"
     r"|\d{1,2}[- ][A-Za-z]{3,9}[- ,]+\d{2,4}|[A-Za-z]{3,9} \d{1,2}, \d{4})(?:[T :].*)?"
 )
+# Terminal colours, invisible characters, HTML and Markdown emphasis
+_DECORATION = r"\x1b\[[\d;]{0,12}m|[\x00\u00ad\u200b\ufeff]|</?[a-z]{1,6}>|&nbsp;|^\*\*\b|\b\*\*$"
+TWINS = "look like one value spelt two ways (spaces, case, Unicode form or markup). Unify them"
 _SAMPLE = 200  # levels; enough to tell what a column holds
 
 
@@ -62,9 +65,19 @@ def _cause(levels: Sequence[str], n_present: int) -> str | None:
             f"has {len(levels):,} distinct texts in {n_present:,} rows, like an identifier, which "
             "cannot predict new rows. Drop it"
         )
-    if twins := find_twins(levels, lambda level: " ".join(level.split()).casefold()):
-        return f"has {twins[0]!r} and {twins[1]!r}, which differ only in spaces or case. Unify them"
+    if twins := find_twins(levels, lambda level: tidy(level).casefold()):
+        return f"has {twins[0]!a} and {twins[1]!a}, which {TWINS}"
     return None
+
+
+def tidy(text: str) -> str:
+    """Without what typing, pasting and encodings add."""
+    if text.isascii() and text.isalnum():
+        return text
+    import unicodedata
+
+    text = re.sub(_DECORATION, "", unicodedata.normalize("NFKC", text))
+    return " ".join(text.split()).removesuffix(".")
 
 
 def find_twins(levels: Sequence[str], fold: Callable[[str], str]) -> tuple[str, str] | None:
