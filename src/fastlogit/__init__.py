@@ -1,0 +1,65 @@
+"""Logistic regression that is right on raw data, fits at the speed of memory and scores in 100 ns."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from fastlogit._config import show_config
+from fastlogit._warnings import (
+    CollinearityWarning,
+    ConvergenceWarning,
+    SeparationWarning,
+    UnseenLevelWarning,
+)
+
+if TYPE_CHECKING:
+    from fastlogit._estimators.logistic_regression import LogisticRegression
+    from fastlogit._estimators.protocol import NotFittedError
+    from fastlogit._functions import (
+        cross_entropy,
+        log_likelihood,
+        log_likelihood_and_gradient,
+        logit,
+        sigmoid,
+        sigmoid_derivative,
+    )
+
+__version__ = "0.1.0"
+
+# Each loads on first use, so that a server that only scores never pays for inference.
+_HOMES = {
+    "LogisticRegression": "_estimators.logistic_regression",
+    "NotFittedError": "_estimators.protocol",
+    "cross_entropy": "_functions",
+    "log_likelihood": "_functions",
+    "log_likelihood_and_gradient": "_functions",
+    "logit": "_functions",
+    "sigmoid": "_functions",
+    "sigmoid_derivative": "_functions",
+}
+
+__all__ = [
+    "CollinearityWarning",
+    "ConvergenceWarning",
+    "LogisticRegression",
+    "NotFittedError",
+    "SeparationWarning",
+    "UnseenLevelWarning",
+    "cross_entropy",
+    "log_likelihood",
+    "log_likelihood_and_gradient",
+    "logit",
+    "show_config",
+    "sigmoid",
+    "sigmoid_derivative",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'fastlogit' has no attribute {name!r}")
+        globals()[name] = found = getattr(import_module(f"fastlogit.{_HOMES[name]}"), name)
+        return found
+
+    def __dir__():
+        return [*__all__, "__version__"]

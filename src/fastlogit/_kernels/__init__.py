@@ -1,0 +1,17 @@
+"""Cython kernels. `passes` and `sgd` are built once per instruction set; one is picked here."""
+
+import os
+from importlib import import_module
+from types import ModuleType
+
+from fastlogit._kernels.cpu import instruction_sets
+
+AVAILABLE = instruction_sets()
+CHOSEN = os.environ.get("FASTLOGIT_SIMD") or AVAILABLE[-1]
+if CHOSEN not in AVAILABLE:
+    raise ImportError(f"FASTLOGIT_SIMD is {CHOSEN!r}, but this CPU runs {', '.join(AVAILABLE)}.")
+
+
+def load(name: str, instruction_set: str = CHOSEN) -> ModuleType:
+    """One build of a vectorised module."""
+    return import_module(f"{__name__}.{name}_{instruction_set}")

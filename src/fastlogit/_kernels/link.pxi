@@ -1,0 +1,174 @@
+# From logits to probabilities, loss, residuals and curvature, a vector of rows at a time.
+# Each probability comes with its complement, so that neither is found by subtracting from 1.
+
+# A row predicted hopelessly wrong keeps this much curvature, so that Newton steps stay finite.
+cdef double LEAST_CURVATURE = 1e-12
+
+
+cdef struct Sigmoid:
+    vec probability
+    vec complement
+
+
+cdef inline vec decay_of(vec logit) noexcept nogil:
+    """e^-|z|, which cannot overflow."""
+    return v_exp(v_sub(v_zero(), v_abs(logit)))
+
+
+cdef inline Sigmoid sigmoid_from(vec logit, vec decay) noexcept nogil:
+    cdef vec larger = v_div(v_set(1), v_add(v_set(1), decay))
+    cdef vec smaller = v_mul(decay, larger)
+    return Sigmoid(
+        v_if_less(logit, v_zero(), smaller, larger), v_if_less(logit, v_zero(), larger, smaller)
+    )
+
+
+cdef struct Link:
+    # A tile's values, one line of `stride` per output.
+    Py_ssize_t stride
+    double* logits
+    double* target
+    double* weight
+    double* residual
+    double* curvature
+    double* probability  # softmax only
+
+
+cdef inline vec curvature_of(vec probability, vec complement, vec residual) noexcept nogil:
+    return v_max(v_mul(v_abs(residual), v_set(LEAST_CURVATURE)), v_mul(probability, complement))
+
+
+cdef double binary_loss(const Link* link, Py_ssize_t count, bint curved) noexcept nogil:
+    """The tile's loss, which is not finite if any logit is not."""
+    cdef Py_ssize_t at
+    cdef Sigmoid sigmoid
+    cdef vec logit, target, miss, weight, residual, loss, total = v_zero()
+    # Three loops, each short enough for the processor to overlap its iterations.
+    for at from 0 <= at < count by LANES:
+        v_store(link.curvature + at, decay_of(v_load(link.logits + at)))
+    for at from 0 <= at < count by LANES:
+        logit, target = v_load(link.logits + at), v_load(link.target + at)
+        miss = v_if_less(logit, v_zero(), target, v_sub(v_set(1), target))
+        loss = v_fma(miss, v_abs(logit), v_log1p(v_load(link.curvature + at)))
+        total = v_fma(v_load(link.weight + at), loss, total)
+    for at from 0 <= at < count by LANES:
+        target, weight = v_load(link.target + at), v_load(link.weight + at)
+        sigmoid = sigmoid_from(v_load(link.logits + at), v_load(link.curvature + at))
+        residual = v_sub(
+            v_mul(v_sub(v_set(1), target), sigmoid.probability), v_mul(target, sigmoid.complement)
+        )
+        v_store(link.residual + at, v_mul(weight, residual))
+        if curved:
+            v_store(
+                link.curvature + at,
+                v_mul(weight, curvature_of(sigmoid.probability, sigmoid.complement, residual)),
+            )
+    return v_sum(total)
+
+
+cdef inline vec shift_and_exponentiate(
+    const Link* link, Py_ssize_t n_classes, Py_ssize_t at
+) noexcept nogil:
+    """Shift the logits so that the largest is 0, and put their exponentials in `probability`.
+
+    Returns the sum of those without the 1 of the largest.
+    """
+    cdef Py_ssize_t k, place
+    cdef vec shifted, power, largest = v_load(link.logits + at), rest = v_zero(), ties = v_set(-1)
+    for k in range(1, n_classes):
+        largest = v_max(largest, v_load(link.logits + k * link.stride + at))
+    for k in range(n_classes):
+        place = k * link.stride + at
+        shifted = v_sub(v_load(link.logits + place), largest)
+        power = v_exp(shifted)
+        v_store(link.logits + place, shifted)
+        v_store(link.probability + place, power)
+        rest = v_add(rest, v_if_less(shifted, v_zero(), power, v_zero()))
+        ties = v_add(ties, v_if_less(shifted, v_zero(), v_zero(), power))
+    return v_add(rest, ties)
+
+
+cdef double softmax_loss(
+    const Link* link, Py_ssize_t n_classes, Py_ssize_t count, bint curved
+) noexcept nogil:
+    """As `binary_loss`, where the target is a class's number."""
+    cdef Py_ssize_t at, k, place
+    cdef vec rest, whole, share, loss, weight, shifted, probability, complement, gap, residual
+    cdef vec half = v_set(0.5), total = v_zero()
+    for at from 0 <= at < count by LANES:
+        rest = shift_and_exponentiate(link, n_classes, at)
+        whole = v_add(rest, v_set(1))
+        share = v_div(v_set(1), whole)
+        loss = v_log1p(rest)
+        weight = v_load(link.weight + at)
+        for k in range(n_classes):
+            place = k * link.stride + at
+            shifted, probability = v_load(link.logits + place), v_load(link.probability + place)
+            complement = v_mul(share, v_if_less(shifted, v_zero(), v_sub(whole, probability), rest))
+            probability = v_mul(share, probability)
+            gap = v_abs(v_sub(v_load(link.target + at), v_set(k)))
+            loss = v_fma(v_if_less(gap, half, v_set(-1), v_zero()), shifted, loss)
+            residual = v_if_less(gap, half, v_sub(v_zero(), complement), probability)
+            v_store(link.residual + place, v_mul(weight, residual))
+            if curved:
+                v_store(link.probability + place, probability)
+                v_store(
+                    link.curvature + place,
+                    v_mul(weight, curvature_of(probability, complement, residual)),
+                )
+        total = v_fma(weight, loss, total)
+    return v_sum(total)
+
+
+cdef enum Elementwise:
+    SIGMOID
+    SIGMOID_DERIVATIVE
+    EXP
+    LOG1P
+
+cdef dict ELEMENTWISE = {
+    "sigmoid": SIGMOID, "sigmoid_derivative": SIGMOID_DERIVATIVE, "exp": EXP, "log1p": LOG1P
+}
+
+
+cdef inline vec function_of(Elementwise function, vec x) noexcept nogil:
+    cdef Sigmoid sigmoid
+    if function == EXP:
+        return v_exp(x)
+    if function == LOG1P:
+        return v_log1p(x)
+    sigmoid = sigmoid_from(x, decay_of(x))
+    if function == SIGMOID:
+        return sigmoid.probability
+    return v_mul(sigmoid.probability, sigmoid.complement)
+
+
+cdef void apply_all(Elementwise function, const real* x, real* out, Py_ssize_t count) noexcept nogil:
+    cdef double[LANES] results
+    cdef Py_ssize_t lane, at = 0
+    while at + LANES <= count:
+        v_store(results, function_of(function, v_read(x + at)))
+        for lane in range(LANES):
+            out[at + lane] = <real>results[lane]
+        at += LANES
+    if at < count:
+        v_store(results, function_of(function, v_read_part(x + at, count - at)))
+        for lane in range(count - at):
+            out[at + lane] = <real>results[lane]
+
+
+def elementwise(str name, cnp.ndarray values not None):
+    """The named function of each value of a C-contiguous float32 or float64 array."""
+    cdef Elementwise function = ELEMENTWISE[name]
+    cdef cnp.ndarray result = cnp.PyArray_EMPTY(values.ndim, values.shape, cnp.PyArray_TYPE(values), 0)
+    cdef Py_ssize_t count = cnp.PyArray_SIZE(values)
+    cdef bint single = cnp.PyArray_TYPE(values) == cnp.NPY_FLOAT and cnp.PyArray_ISCARRAY_RO(values)
+    cdef void* x = cnp.PyArray_DATA(values) if single else <void*>doubles(values, count)
+    cdef void* out = cnp.PyArray_DATA(result)
+    cdef PyThreadState* state = release_gil(8.0 * count)
+    if single:
+        apply_all(function, <const float*>x, <float*>out, count)
+    else:
+        apply_all(function, <const double*>x, <double*>out, count)
+    regain_gil(state)
+    return result

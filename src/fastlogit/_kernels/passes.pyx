@@ -1,0 +1,35 @@
+"""The vectorised kernels of batch fits and prediction, built once per instruction set.
+
+A pass takes a tile of rows at a time, small enough to stay in cache from its logits, through
+the link, to its share of the gradient and the curvature: X is read from memory once.
+"""
+
+cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport NAN, fabs, isfinite, sqrt
+from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy, memset
+
+from fastlogit._kernels.rows cimport (
+    Column, Factor, Layout, Rows, read_entries, read_index, read_real,
+)
+from fastlogit._kernels.simd cimport *
+
+import numpy as np
+
+cnp.import_array()
+
+instruction_set = INSTRUCTION_SET.decode()
+
+include "runtime.pxi"
+include "products.pxi"
+include "algebra.pxi"
+include "link.pxi"
+include "tiles.pxi"
+include "one_output.pxi"
+include "linear.pxi"
+include "curvature.pxi"
+include "response.pxi"
+include "sweep.pxi"
+include "predict.pxi"

@@ -1,0 +1,138 @@
+# Logits, probabilities or classes for each row.
+
+cdef enum Output:
+    LOGITS
+    PROBABILITIES
+    LOG_PROBABILITIES
+    CLASSES
+
+cdef dict OUTPUTS = {
+    "logits": LOGITS,
+    "probabilities": PROBABILITIES,
+    "log_probabilities": LOG_PROBABILITIES,
+    "classes": CLASSES,
+}
+
+
+cdef void binary_outputs(const Link* link, Py_ssize_t count, bint logarithms) noexcept nogil:
+    """Leave the first class's values in `residual` and the second's in `probability`."""
+    cdef Py_ssize_t at
+    cdef vec logit, negated, shared
+    cdef Sigmoid sigmoid
+    for at from 0 <= at < count by LANES:
+        logit = v_load(link.logits + at)
+        if logarithms:
+            negated = v_sub(v_zero(), logit)
+            shared = v_sub(v_zero(), v_log1p(decay_of(logit)))
+            sigmoid = Sigmoid(
+                v_sub(shared, v_max(v_zero(), negated)), v_sub(shared, v_max(v_zero(), logit))
+            )
+        else:
+            sigmoid = sigmoid_from(logit, decay_of(logit))
+        v_store(link.residual + at, sigmoid.complement)
+        v_store(link.probability + at, sigmoid.probability)
+
+
+cdef void softmax_outputs(
+    const Link* link, Py_ssize_t n_classes, Py_ssize_t count, bint logarithms
+) noexcept nogil:
+    """Leave the classes' values in `probability`."""
+    cdef Py_ssize_t at, k, place
+    cdef vec rest, shared
+    for at from 0 <= at < count by LANES:
+        rest = shift_and_exponentiate(link, n_classes, at)
+        shared = v_log1p(rest) if logarithms else v_div(v_set(1), v_add(rest, v_set(1)))
+        for k in range(n_classes):
+            place = k * link.stride + at
+            if logarithms:
+                v_store(link.probability + place, v_sub(v_load(link.logits + place), shared))
+            else:
+                v_store(link.probability + place, v_mul(v_load(link.probability + place), shared))
+
+
+cdef void likeliest(
+    const Link* link, Py_ssize_t n_outputs, Py_ssize_t count, cnp.npy_intp* out
+) noexcept nogil:
+    cdef Py_ssize_t at, k
+    cdef vec best, chosen, logit
+    for at from 0 <= at < count by LANES:
+        best = v_load(link.logits + at)
+        chosen = v_if_less(v_zero(), best, v_set(n_outputs == 1), v_zero())
+        for k in range(1, n_outputs):
+            logit = v_load(link.logits + k * link.stride + at)
+            chosen = v_if_less(best, logit, v_set(k), chosen)
+            best = v_max(best, logit)
+        v_store(link.target + at, chosen)
+    for at in range(count):
+        out[at] = <cnp.npy_intp>link.target[at]
+
+
+cdef class Prediction(Linear):
+    """Threads `run` ranges of rows to fill `result`, which has one line a row.
+
+    `output` is "logits", "probabilities", "log_probabilities" or "classes" (their numbers).
+    """
+
+    cdef Output output
+    cdef void* out
+    cdef readonly cnp.ndarray result
+
+    def __init__(
+        self, Rows rows not None, cnp.ndarray center, cnp.ndarray theta not None, str output,
+        offset=None,
+    ):
+        cdef cnp.npy_intp n_rows = rows.n_rows
+        cdef Py_ssize_t n_outputs = cnp.PyArray_SIZE(theta) // (rows.n_terms + 1)
+        self.prepare(rows, center, theta, n_outputs, offset)
+        self.output = OUTPUTS[output]
+        if self.output == CLASSES:
+            self.result = cnp.PyArray_EMPTY(1, &n_rows, cnp.NPY_INTP, 0)
+        elif self.output == LOGITS and n_outputs == 1:
+            self.result = new_array(1, n_rows)
+        else:
+            self.result = new_array(2, n_rows, max(2, n_outputs))
+        self.out = cnp.PyArray_DATA(self.result)
+
+    def run(self, Py_ssize_t start, Py_ssize_t stop):
+        """Returns whether every logit was finite."""
+        cdef Arena arena = Arena(NULL, NULL, 0)
+        cdef Workspace work
+        cdef PyThreadState* state
+        cdef Py_ssize_t k
+        cdef bint finite = True
+        if not 0 <= start <= stop <= self.rows.n_rows:
+            raise IndexError("Rows out of range.")
+        lay_out(&self.model, &work, &arena)
+        reserve(&arena)
+        lay_out(&self.model, &work, &arena)
+        state = release_gil((stop - start) * self.row_cost)
+        while start < stop:
+            choose_rows(&work.tile, NULL, start, min(self.model.tile_rows, stop - start), stop)
+            self.logits(&work, True)
+            for k in range(self.model.n_outputs):
+                finite &= all_finite(work.link.logits + k * work.link.stride, work.tile.size) != 0
+            if finite:
+                self.write(&work.link, start, work.tile.count)
+            start += work.tile.count
+        regain_gil(state)
+        free(arena.memory)
+        return finite
+
+    cdef void write(self, const Link* link, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+        cdef Py_ssize_t at, n_outputs = self.model.n_outputs
+        cdef bint logarithms = self.output == LOG_PROBABILITIES
+        cdef double* out = <double*>self.out
+        if self.output == CLASSES:
+            likeliest(link, n_outputs, count, <cnp.npy_intp*>self.out + start)
+        elif self.output == LOGITS:
+            transpose(link.logits, link.stride, out + start * n_outputs, n_outputs, n_outputs, count)
+        elif n_outputs == 1:
+            binary_outputs(link, count, logarithms)
+            out += 2 * start
+            for at in range(count):
+                out[2 * at], out[2 * at + 1] = link.residual[at], link.probability[at]
+        else:
+            softmax_outputs(link, n_outputs, count, logarithms)
+            transpose(
+                link.probability, link.stride, out + start * n_outputs, n_outputs, n_outputs, count
+            )

@@ -1,0 +1,138 @@
+# One register-blocked matrix product. Gram matrices, softmax logits and Cholesky all use it.
+
+# Pointer types whose size carries a compile-time count, so that the loops below unroll.
+cdef struct One:
+    char[1] size
+cdef struct Two:
+    char[2] size
+cdef struct Three:
+    char[3] size
+cdef struct Four:
+    char[4] size
+cdef struct Eight:
+    char[8] size
+
+ctypedef fused Height:
+    One
+    Two
+    Four
+    Eight
+
+ctypedef fused Width:
+    One
+    Two
+    Three
+
+cdef enum:
+    DEPTH = 128  # at a time, so that a strip of `right` stays in the first-level cache
+
+
+cdef struct Product:
+    # out[i, j] += sum over p < depth of left[i, p] * right[p, j]. Strides count doubles.
+    double* out
+    Py_ssize_t out_stride
+    const double* left
+    Py_ssize_t left_stride
+    Py_ssize_t left_step  # along p
+    const double* right
+    Py_ssize_t right_stride
+    Py_ssize_t depth
+
+
+cdef inline void product_block(
+    const Product* product, Py_ssize_t row, Py_ssize_t column, Height* _height, Width* _width
+) noexcept nogil:
+    cdef vec[8][3] sums
+    cdef vec[3] strip
+    cdef vec factor
+    cdef size_t i, j
+    cdef Py_ssize_t _, left_stride = product.left_stride, out_stride = product.out_stride
+    cdef const double* left = product.left + row * left_stride
+    cdef const double* right = product.right + column
+    cdef double* out = product.out + row * out_stride + column
+    for i in range(sizeof(Height)):
+        for j in range(sizeof(Width)):
+            sums[i][j] = v_zero()
+    for _ in range(product.depth):
+        for j in range(sizeof(Width)):
+            strip[j] = v_load(right + j * LANES)
+        for i in range(sizeof(Height)):
+            factor = v_set(left[i * left_stride])
+            for j in range(sizeof(Width)):
+                sums[i][j] = v_fma(factor, strip[j], sums[i][j])
+        left += product.left_step
+        right += product.right_stride
+    for i in range(sizeof(Height)):
+        for j in range(sizeof(Width)):
+            v_store(out + j * LANES, v_add(v_load(out + j * LANES), sums[i][j]))
+        out += out_stride
+
+
+cdef void product_strip(
+    const Product* product, Py_ssize_t row, Py_ssize_t stop, Py_ssize_t column, Width* width
+) noexcept nogil:
+    if REGISTERS == 32 or Width is One:
+        while stop - row >= 8:
+            product_block(product, row, column, <Eight*>NULL, width)
+            row += 8
+    while stop - row >= 4:
+        product_block(product, row, column, <Four*>NULL, width)
+        row += 4
+    if stop - row >= 2:
+        product_block(product, row, column, <Two*>NULL, width)
+        row += 2
+    if row < stop:
+        product_block(product, row, column, <One*>NULL, width)
+
+
+cdef void multiply_add(
+    Product product, Py_ssize_t n_rows, Py_ssize_t n_columns, bint lower=False
+) noexcept nogil:
+    """Columns go in whole vectors. With `lower`, only the lower triangle is sure to be done."""
+    cdef Py_ssize_t column, first, left_over, remaining = product.depth
+    while remaining > 0:
+        product.depth = min(remaining, <Py_ssize_t>DEPTH)
+        column = 0
+        while column < n_columns:
+            first = column if lower else 0
+            left_over = n_columns - column
+            if left_over <= LANES:
+                product_strip(&product, first, n_rows, column, <One*>NULL)
+                column += LANES
+            elif left_over <= 2 * LANES or 3 * LANES < left_over <= 4 * LANES:
+                product_strip(&product, first, n_rows, column, <Two*>NULL)
+                column += 2 * LANES
+            else:
+                product_strip(&product, first, n_rows, column, <Three*>NULL)
+                column += 3 * LANES
+        product.left += product.depth * product.left_step
+        product.right += product.depth * product.right_stride
+        remaining -= product.depth
+
+
+cdef inline void add_vectors(
+    double* out, double factor, const double* values, Py_ssize_t count
+) noexcept nogil:
+    """out += factor * values, in whole vectors."""
+    cdef Py_ssize_t at = 0
+    cdef vec scale = v_set(factor)
+    while at < count:
+        v_store(out + at, v_fma(scale, v_load(values + at), v_load(out + at)))
+        at += LANES
+
+
+cdef inline double inner(const double* a, const double* b, Py_ssize_t count) noexcept nogil:
+    cdef vec[4] sums
+    cdef Py_ssize_t part, at = 0
+    for part in range(4):
+        sums[part] = v_zero()
+    while at + 4 * LANES <= count:
+        for part in range(4):
+            sums[part] = v_fma(v_load(a + at), v_load(b + at), sums[part])
+            at += LANES
+    while at + LANES <= count:
+        sums[0] = v_fma(v_load(a + at), v_load(b + at), sums[0])
+        at += LANES
+    if at < count:
+        sums[1] = v_fma(v_load_part(a + at, count - at), v_load_part(b + at, count - at), sums[1])
+    return v_sum(v_add(v_add(sums[0], sums[1]), v_add(sums[2], sums[3])))

@@ -1,0 +1,111 @@
+# The target, weights and offset beside a design, and subsamples of them.
+
+cdef class Response:
+    """What is known of each row besides X, and the `subset` of rows to visit if not all.
+
+    `target` holds class numbers (int32) or, for two classes, shares of successes (float64).
+    `weights` has one value for each visited row.
+    """
+
+    cdef const int32_t[::1] classes
+    cdef const double[::1] shares
+    cdef const double[::1] weights
+    cdef const int64_t[::1] subset
+    cdef object offset
+    cdef Py_ssize_t n_outputs, n_rows
+    cdef readonly Py_ssize_t n_visited
+
+    def __init__(self, target, Py_ssize_t n_outputs, weights=None, offset=None, subset=None):
+        self.classes = target if target.itemsize == 4 else None
+        self.shares = None if target.itemsize == 4 else target
+        self.n_outputs, self.n_rows = n_outputs, len(target)
+        self.weights, self.offset, self.subset = weights, offset, subset
+        self.n_visited = self.n_rows if subset is None else len(subset)
+        if weights is not None and len(weights) != self.n_visited:
+            raise ValueError("There must be one weight a row.")
+        check_range(self.subset, self.n_rows)
+
+    cdef void read(self, const Tile* tile, Py_ssize_t start, const Link* link) noexcept nogil:
+        cdef Py_ssize_t at, size = tile.size, first = tile.rows[0]
+        if self.classes is None:
+            gather(tile, &self.shares[0], 0, link.target, 1)
+        elif tile.consecutive:
+            for at in range(size):
+                link.target[at] = (&self.classes[first])[at]
+        else:
+            for at in range(size):
+                link.target[at] = self.classes[tile.rows[at]]
+        if self.weights is None:
+            for at from 0 <= at < size by LANES:
+                v_store(link.weight + at, v_set(1))
+        else:
+            memcpy(link.weight, &self.weights[start], tile.count * sizeof(double))
+        for at in range(tile.count, size):
+            link.weight[at] = 0
+
+    def class_weights(self):
+        """The total weight of each class."""
+        cdef Py_ssize_t at, row, n_classes = max(2, self.n_outputs), ones = 0
+        cdef cnp.ndarray totals = new_array(1, n_classes)
+        cdef double* out = doubles(totals, n_classes)
+        cdef double weight, share, failures = 0, successes = 0
+        cdef bint plain = self.shares is None and self.weights is None and self.subset is None
+        clear(out, n_classes)
+        if n_classes == 2 and plain:
+            for row in range(self.n_rows):
+                ones += self.classes[row]
+            out[0], out[1] = self.n_rows - ones, ones
+            return totals
+        for at in range(self.n_visited):
+            row = at if self.subset is None else self.subset[at]
+            weight = 1 if self.weights is None else self.weights[at]
+            if n_classes == 2:
+                share = self.shares[row] if self.classes is None else self.classes[row]
+                failures += weight * (1 - share)
+                successes += weight * share
+            else:
+                out[self.classes[row]] += weight
+        out[0] += failures
+        out[1] += successes
+        return totals
+
+    def sample(self, const double[::1] rates, uint64_t seed):
+        """Draw each row with the chance weight × its class's rate; return rows and new weights.
+
+        Neighbours share a draw, so that a column's cache line is used whole.
+        """
+        cdef Py_ssize_t first, at, row, count = 0, room = 0
+        cdef double draw, weight, rate, highest = max(rates)
+        cdef uint64_t bits
+        cdef int64_t[::1] rows = np.empty(0, np.int64)
+        cdef double[::1] weights = np.empty(0)
+        for first from 0 <= first < self.n_visited by GROUP:
+            # SplitMix64 of the position
+            bits = (seed + first + 1) * 0x9E3779B97F4A7C15ULL
+            bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9ULL
+            bits = (bits ^ bits >> 27) * 0x94D049BB133111EBULL
+            draw = <int64_t>(bits >> 11) * (1 / 9007199254740992.0)
+            if self.weights is None and draw >= highest:
+                continue
+            if count + GROUP > room:
+                room = 2 * room + self.n_visited // 24 + GROUP
+                rows = np.concatenate([rows[:count], np.empty(room - count, np.int64)])
+                weights = np.concatenate([weights[:count], np.empty(room - count)])
+            for at in range(first, min(first + GROUP, self.n_visited)):
+                row = at if self.subset is None else self.subset[at]
+                weight = 1 if self.weights is None else self.weights[at]
+                if self.classes is None:
+                    rate = rates[0] + (rates[1] - rates[0]) * self.shares[row]
+                else:
+                    rate = rates[self.classes[row]]
+                if draw < weight * rate:
+                    rows[count], weights[count] = row, max(weight, 1 / rate)
+                    count += 1
+        return np.asarray(rows)[:count], np.asarray(weights)[:count]
+
+
+cdef check_range(const int64_t[::1] values, Py_ssize_t stop):
+    cdef Py_ssize_t at
+    for at in range(0 if values is None else values.shape[0]):
+        if not 0 <= values[at] < stop:
+            raise IndexError(f"{values[at]} is not below {stop}.")

@@ -1,0 +1,227 @@
+"""A Design's buffers as pointers, which every instruction set's kernels read without the GIL."""
+
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.stdint cimport int32_t, int64_t
+from libc.stdlib cimport calloc, free
+
+import numpy as np
+
+
+cdef const char* real_vector(values, Py_ssize_t length, bint* single) except? NULL:
+    cdef const float[::1] singles
+    cdef const double[::1] doubles
+    if len(values) < length:
+        raise ValueError("A design's vector is too short.")
+    single[0] = values.itemsize == 4
+    if length == 0:
+        return NULL
+    if single[0]:
+        singles = values
+        return <const char*>&singles[0]
+    doubles = values
+    return <const char*>&doubles[0]
+
+
+cdef const char* index_vector(values, Py_ssize_t length, bint wide) except? NULL:
+    cdef const int32_t[::1] narrow_view
+    cdef const int64_t[::1] wide_view
+    if len(values) < length:
+        raise ValueError("A design's indices are too short.")
+    if length == 0:
+        return NULL
+    if wide:
+        wide_view = values
+        return <const char*>&wide_view[0]
+    narrow_view = values
+    return <const char*>&narrow_view[0]
+
+
+cdef void* allocate(size_t size) except NULL:
+    cdef void* memory = PyMem_Malloc(size)
+    if memory == NULL:
+        raise MemoryError
+    return memory
+
+
+cdef class Rows:
+    """The rows of a Design, whose indices the data layer has checked."""
+
+    def __init__(self, design):
+        self.design = design
+        self.n_rows = self.layout.n_rows = design.n_rows
+        self.n_terms = self.layout.n_terms = design.n_terms
+        if self.n_rows == 0 or self.n_terms == 0:
+            return
+        if design.matrix is not None:
+            self.take_matrix(design.matrix)
+        elif design.sparse is not None:
+            self.take_sparse(design.sparse)
+        else:
+            self.take_table(design.columns, design.factors)
+
+    def __dealloc__(self):
+        PyMem_Free(self.layout.columns)
+        PyMem_Free(self.layout.factors)
+
+    cdef take_matrix(self, matrix):
+        cdef const float[:, :] singles
+        cdef const double[:, :] doubles
+        cdef const char* first
+        cdef Py_ssize_t row_stride, column_stride, term, size = matrix.itemsize
+        if matrix.shape != (self.n_rows, self.n_terms):
+            raise ValueError("A design's matrix has the wrong shape.")
+        if size == 4:
+            singles = matrix
+            first = <const char*>&singles[0, 0]
+        else:
+            doubles = matrix
+            first = <const char*>&doubles[0, 0]
+        row_stride, column_stride = matrix.strides
+        self.layout.single = size == 4
+        self.n_dense = self.n_terms
+        if column_stride == size and self.n_terms > 1 or self.n_terms == 1 and row_stride != size:
+            self.layout.matrix, self.layout.row_stride = first, row_stride
+        elif row_stride == size or self.n_rows == 1:
+            self.layout.columns = <Column*>allocate(self.n_terms * sizeof(Column))
+            self.layout.n_columns = self.n_terms
+            for term in range(self.n_terms):
+                self.layout.columns[term] = Column(first + term * column_stride, term, size == 4)
+        else:
+            raise ValueError("A design's matrix needs contiguous rows or columns.")
+
+    cdef take_sparse(self, sparse):
+        cdef Layout* layout = &self.layout
+        cdef bint wide = sparse.indptr.itemsize == 8
+        cdef Py_ssize_t row, length, stored
+        layout.wide_indices = wide
+        layout.indptr = index_vector(sparse.indptr, self.n_rows + 1, wide)
+        stored = read_index(layout.indptr, wide, self.n_rows)
+        layout.indices = index_vector(sparse.indices, stored, wide)
+        layout.values = real_vector(sparse.values, stored, &layout.single)
+        for row in range(self.n_rows):
+            length = read_index(layout.indptr, wide, row + 1) - read_index(layout.indptr, wide, row)
+            layout.most_entries = max(layout.most_entries, length)
+        self.entries_per_row = <double>stored / self.n_rows
+
+    cdef take_table(self, columns, factors):
+        cdef Layout* layout = &self.layout
+        cdef Column* column
+        cdef Factor* factor
+        cdef const double[::1] multipliers
+        cdef Py_ssize_t at
+        self.n_dense = layout.n_columns = len(columns)
+        layout.most_entries = layout.n_factors = len(factors)
+        self.entries_per_row = layout.n_factors
+        layout.columns = <Column*>allocate(layout.n_columns * sizeof(Column))
+        layout.factors = <Factor*>allocate(layout.n_factors * sizeof(Factor))
+        for at, given in enumerate(columns):
+            column = &layout.columns[at]
+            column.term = given.term
+            column.values = real_vector(given.values, self.n_rows, &column.single)
+        for at, given in enumerate(factors):
+            factor = &layout.factors[at]
+            factor.terms = <const int32_t*>index_vector(given.terms, self.n_rows, False)
+            factor.values = NULL
+            if given.values is not None:
+                multipliers = given.values
+                factor.values = &multipliers[0]
+
+    def center(self, const double[::1] weights=None):
+        """A typical value of each term: its median over a few evenly spread rows that have weight.
+
+        Any value near the bulk keeps the sums accurate. Unlike a mean, a median costs no pass,
+        ignores outliers, and leaves a constant column exactly zero. Sparse terms get one only
+        where they fill all those rows; categorical terms get none.
+        """
+        cdef Py_ssize_t[PROBES] probes
+        cdef Py_ssize_t count = spread_rows(self.n_rows, weights, probes)
+        center = np.zeros(self.n_terms)
+        cdef double[::1] out = center
+        if count == 0 or self.n_terms == 0:
+            return center
+        if self.layout.indptr != NULL:
+            center_sparse(&self.layout, probes, count, &out[0])
+        else:
+            center_dense(&self.layout, self.n_dense, probes, count, &out[0])
+        return center
+
+
+cdef enum:
+    PROBES = 9
+
+
+cdef Py_ssize_t spread_rows(
+    Py_ssize_t n_rows, const double[::1] weights, Py_ssize_t* probes
+) noexcept:
+    """The rows at evenly spaced quantiles of the weight."""
+    cdef Py_ssize_t row, count = 0
+    cdef double total = 0, running = 0
+    if weights is None:
+        for row in range(PROBES):
+            probes[row] = (2 * row + 1) * n_rows // (2 * PROBES)
+        return PROBES if n_rows else 0
+    for row in range(n_rows):
+        total += weights[row]
+    for row in range(n_rows):
+        running += weights[row]
+        while count < PROBES and running > (count + 0.5) / PROBES * total:
+            probes[count] = row
+            count += 1
+    return count
+
+
+cdef double median(const double* values, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t at, other, below, up_to
+    for at in range(count):
+        below = up_to = 0
+        for other in range(count):
+            below += values[other] < values[at]
+            up_to += values[other] <= values[at]
+        if below <= count // 2 < up_to:
+            return values[at]
+    return 0
+
+
+cdef void center_dense(
+    const Layout* layout, Py_ssize_t n_dense, const Py_ssize_t* probes, Py_ssize_t count,
+    double* out,
+) noexcept nogil:
+    cdef double[PROBES] seen
+    cdef const Column* column
+    cdef Py_ssize_t slot, at
+    for slot in range(n_dense):
+        if layout.matrix != NULL:
+            for at in range(count):
+                seen[at] = read_real(
+                    layout.matrix + probes[at] * layout.row_stride, layout.single, slot
+                )
+            out[slot] = median(seen, count)
+        else:
+            column = &layout.columns[slot]
+            for at in range(count):
+                seen[at] = read_real(column.values, column.single, probes[at])
+            out[column.term] = median(seen, count)
+
+
+cdef int center_sparse(
+    const Layout* layout, const Py_ssize_t* probes, Py_ssize_t count, double* out
+) except -1:
+    cdef Py_ssize_t[::1] terms = np.empty(layout.most_entries + 1, np.intp)
+    cdef double[::1] values = np.empty(layout.most_entries + 1)
+    cdef Py_ssize_t at, entry, term, length = 0
+    cdef double* seen = <double*>calloc(layout.n_terms * PROBES, sizeof(double))
+    if seen == NULL:
+        raise MemoryError
+    for at in range(count):
+        length = read_entries(layout, probes[at], &terms[0], &values[0])
+        for entry in range(length):
+            seen[terms[entry] * PROBES + at] += values[entry]
+    # Only the last row's terms can be in every row.
+    for entry in range(length):
+        term = terms[entry]
+        out[term] = median(seen + term * PROBES, count)
+        for at in range(count):
+            if seen[term * PROBES + at] == 0:
+                out[term] = 0
+    free(seen)
+    return 0

@@ -1,0 +1,160 @@
+# One fused pass: the loss, its gradient and, if asked, its curvature.
+
+cpdef double row_cost(
+    double n_dense, double entries, Py_ssize_t n_outputs, curvature=None, double share=1
+):
+    """Roughly the time that a row takes, in units of one dense value in a plain pass (0.1 ns).
+
+    `share` is the part of the terms that the curvature covers.
+    """
+    cdef Kind kind = KINDS[curvature]
+    cdef double width = 1 if n_outputs == 1 else 1 + (n_outputs + 7) // 8
+    cdef double cost = (n_dense + 6 * entries) * width + 20 * n_outputs
+    if kind == FLAT:
+        return cost
+    if kind == DIAGONAL:
+        return 2 * cost
+    n_dense, entries = n_dense * share + 12, entries * share
+    return 1.5 * cost + count_matrices(kind, n_outputs) * (
+        n_dense * n_dense / 14 + entries * (4 * entries + n_dense + 10)
+    )
+
+
+cdef class Sweep(Linear):
+    """A pass at one θ. Threads `run` ranges of rows into accumulators, whose sum goes to `finish`.
+
+    `curvature` is None, "diagonal", "blocks" or "full"; it covers the intercept and `terms`,
+    which are sorted and distinct, or all of them.
+    """
+
+    cdef Response response
+    cdef Gram gram
+    cdef Arena slots
+    cdef Py_ssize_t curvature_at
+    cdef readonly Py_ssize_t size  # of an accumulator
+
+    def __init__(
+        self, Rows rows not None, Response response not None, cnp.ndarray center,
+        cnp.ndarray theta, curvature=None, terms=None,
+    ):
+        cdef const int64_t[::1] chosen = terms
+        cdef Py_ssize_t n_terms = rows.n_terms if terms is None else chosen.shape[0]
+        cdef Model* model = &self.model
+        if response.n_rows != rows.n_rows or n_terms > rows.n_terms:
+            raise ValueError("The response or the terms do not match the design.")
+        check_range(chosen, rows.n_terms)
+        self.prepare(rows, center, theta, response.n_outputs, response.offset)
+        self.response = response
+        self.gram.kind = KINDS[curvature]
+        # An accumulator holds the loss, the gradient and the curvature, each on its own lines.
+        self.curvature_at = (
+            LINE + lead_in(model) + (intercept_at(model) + model.width + LINE - 1) // LINE * LINE
+        )
+        self.size = self.curvature_at
+        if self.gram.kind == FLAT:
+            return
+        assign_slots(
+            &self.gram, model, &chosen[0] if terms is not None and n_terms else NULL, n_terms,
+            <Py_ssize_t*>reserve_zeros(&self.slots, 3 * rows.n_terms + 1),
+        )
+        self.size += count_matrices(self.gram.kind, model.n_outputs) * matrix_size(&self.gram)
+        self.row_cost = row_cost(
+            rows.n_dense, rows.entries_per_row, model.n_outputs, curvature,
+            (n_terms + 1.0) / (rows.n_terms + 1),
+        )
+        if self.gram.kind != DIAGONAL:
+            # Each tile reads and writes the whole matrix, so it must bring enough rows.
+            model.tile_rows = max(32, min(<Py_ssize_t>DEPTH, 2 * self.gram.packed_stride))
+
+    def __dealloc__(self):
+        free(self.slots.memory)
+
+    def accumulator(self):
+        """Zeros to `run` into, aligned."""
+        cdef cnp.npy_intp size = self.size + LINE
+        cdef cnp.ndarray zeros = cnp.PyArray_ZEROS(1, &size, cnp.NPY_DOUBLE, 0)
+        cdef Py_ssize_t skip = (-<size_t>cnp.PyArray_DATA(zeros) & 63) // sizeof(double)
+        return zeros[skip:skip + self.size]
+
+    cdef void lay_out(self, Workspace* work, GramSpace* space, Arena* arena) noexcept:
+        cdef Py_ssize_t rows = self.model.tile_rows
+        lay_out(&self.model, work, arena)
+        space.packed = take(arena, rows * self.gram.packed_stride)
+        space.weighted = take(arena, rows * self.gram.packed_stride)
+        space.weights = take(arena, rows)
+
+    def run(self, Py_ssize_t start, Py_ssize_t stop, cnp.ndarray accumulator):
+        """Add the visited rows from `start` to `stop`."""
+        cdef double* out = doubles(accumulator, self.size)
+        cdef Arena arena = Arena(NULL, NULL, 0)
+        cdef Workspace work
+        cdef GramSpace space
+        cdef PyThreadState* state
+        if not 0 <= start <= stop <= self.response.n_visited:
+            raise IndexError("Rows out of range.")
+        self.lay_out(&work, &space, &arena)
+        reserve(&arena)
+        self.lay_out(&work, &space, &arena)
+        clear(space.packed, self.model.tile_rows * self.gram.packed_stride)
+        state = release_gil((stop - start) * self.row_cost)
+        self.add_rows(start, stop, &work, &space, out)
+        regain_gil(state)
+        free(arena.memory)
+
+    cdef void add_rows(
+        self, Py_ssize_t start, Py_ssize_t stop, Workspace* work, GramSpace* space, double* out
+    ) noexcept nogil:
+        cdef const Model* model = &self.model
+        cdef const int64_t* subset = NULL
+        cdef bint curved = self.gram.kind != FLAT
+        while start < stop:
+            if self.response.subset is not None:
+                subset = &self.response.subset[0]
+            choose_rows(&work.tile, subset, start, min(model.tile_rows, stop - start), stop)
+            self.response.read(&work.tile, start, &work.link)
+            self.logits(work, False)
+            if model.n_outputs == 1:
+                out[0] += binary_loss(&work.link, work.tile.size, curved)
+            else:
+                out[0] += softmax_loss(&work.link, model.n_outputs, work.tile.size, curved)
+            backward(model, work, out + LINE + lead_in(model))
+            if curved:
+                add_curvature(&self.gram, model, work, space, out + self.curvature_at)
+            start += work.tile.count
+
+    def finish(self, cnp.ndarray accumulator):
+        """The loss, NaN if any sum overflowed; the gradient, flat; and the curvature or None.
+
+        Diagonals come as (2, outputs, terms): Σ h x, then Σ h x². Matrices come as the blocks
+        along the Hessian's diagonal: one an output, or a single one for "full".
+        """
+        cdef const Model* model = &self.model
+        cdef const double* sums = doubles(accumulator, self.size)
+        cdef const double* by_term = sums + LINE + lead_in(model)
+        cdef Py_ssize_t k, term, n_terms = model.layout.n_terms
+        cdef cnp.ndarray gradient = new_array(1, model.n_outputs * (n_terms + 1))
+        cdef double* out = <double*>cnp.PyArray_DATA(gradient)
+        cdef double loss = sums[0]
+        transpose(by_term, model.width, out + 1, n_terms + 1, n_terms, model.n_outputs)
+        for k in range(model.n_outputs):
+            out[0] = by_term[intercept_at(model) + k]
+            for term in range(n_terms if model.layout.indptr != NULL else 0):
+                out[1 + term] -= model.center[term] * out[0]
+            out += n_terms + 1
+        if not all_finite(sums, self.size):
+            loss = NAN
+        sums += self.curvature_at
+        if self.gram.kind == FLAT:
+            return loss, gradient, None
+        if self.gram.kind == DIAGONAL:
+            return loss, gradient, unpack_diagonals(&self.gram, model.n_outputs, sums)
+        return loss, gradient, unpack_grams(&self.gram, model.n_outputs, sums)
+
+
+cdef inline bint all_finite(const double* values, Py_ssize_t count) noexcept nogil:
+    """Reads whole vectors."""
+    cdef Py_ssize_t at
+    cdef vec zeros = v_zero()
+    for at from 0 <= at < count by LANES:
+        zeros = v_add(zeros, v_mul(v_load(values + at), v_zero()))
+    return isfinite(v_sum(zeros))

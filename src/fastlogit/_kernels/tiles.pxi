@@ -1,0 +1,90 @@
+# A tile of rows, and its dense terms copied out, centred, as float64.
+
+cdef enum:
+    GROUP = 8  # rows that share one walk along the coefficients; tiles are padded to it
+
+
+cdef struct Tile:
+    Py_ssize_t count
+    Py_ssize_t size  # `count` in whole groups; the last row fills the rest
+    Py_ssize_t* rows  # then, up to `2 * size`, the rows of the next tile, to prefetch
+    bint consecutive  # rows[i] == rows[0] + i up to `size`
+
+
+cdef void choose_rows(
+    Tile* tile, const int64_t* subset, Py_ssize_t start, Py_ssize_t count, Py_ssize_t stop
+) noexcept nogil:
+    cdef Py_ssize_t at, last = stop - 1
+    cdef Py_ssize_t* rows = tile.rows
+    tile.count = count
+    tile.size = (count + GROUP - 1) // GROUP * GROUP
+    tile.consecutive = subset == NULL and count == tile.size
+    for at in range(2 * tile.size):
+        rows[at] = min(start + at, last)
+    if subset != NULL:
+        for at in range(2 * tile.size):
+            rows[at] = subset[rows[at]]
+
+
+cdef inline void gather(
+    const Tile* tile, const real* values, double center, double* out, Py_ssize_t step
+) noexcept nogil:
+    cdef Py_ssize_t at, size = tile.size
+    cdef const Py_ssize_t* rows = tile.rows
+    if tile.consecutive and step == 1:
+        values += rows[0]
+        for at from 0 <= at < size by LANES:
+            v_store(out + at, v_sub(v_read(values + at), v_set(center)))
+    else:
+        for at in range(size):
+            out[at * step] = values[rows[at]] - center
+
+
+cdef inline void gather_column(
+    const Tile* tile, const Column* column, double center, double* out, Py_ssize_t step
+) noexcept nogil:
+    cdef Py_ssize_t at, width = 4 if column.single else 8
+    for at from tile.size <= at < 2 * tile.size by GROUP:
+        prefetch(column.values + tile.rows[at] * width)
+    if column.single:
+        gather(tile, <const float*>column.values, center, out, step)
+    else:
+        gather(tile, <const double*>column.values, center, out, step)
+
+
+cdef void pack_rows_as(
+    const Layout* layout, const Tile* tile, const double* center, const Py_ssize_t* terms,
+    Py_ssize_t count, double* out, Py_ssize_t stride, real* _type,
+) noexcept nogil:
+    cdef Py_ssize_t at, slot, whole = count - count % LANES
+    cdef const real* row
+    cdef const real* ahead
+    for at in range(tile.size):
+        row = <const real*>(layout.matrix + tile.rows[at] * layout.row_stride)
+        if count < layout.n_terms:
+            ahead = <const real*>(layout.matrix + tile.rows[at + 4] * layout.row_stride)
+            for slot in range(count):
+                prefetch(ahead + terms[slot])
+                out[slot] = row[terms[slot]] - center[terms[slot]]
+        else:
+            ahead = <const real*>(layout.matrix + tile.rows[at + GROUP] * layout.row_stride)
+            for slot from 0 <= slot < whole by LANES:
+                prefetch(ahead + slot)
+                v_store(out + slot, v_sub(v_read(row + slot), v_load(center + slot)))
+            if whole < count:
+                v_store(
+                    out + whole,
+                    v_sub(v_read_part(row + whole, count - whole), v_load(center + whole)),
+                )
+        out += stride
+
+
+cdef void pack_rows(
+    const Layout* layout, const Tile* tile, const double* center, const Py_ssize_t* terms,
+    Py_ssize_t count, double* out, Py_ssize_t stride,
+) noexcept nogil:
+    """Copy `count` terms of a matrix's rows. `terms` is read only if that is not all of them."""
+    if layout.single:
+        pack_rows_as(layout, tile, center, terms, count, out, stride, <float*>NULL)
+    else:
+        pack_rows_as(layout, tile, center, terms, count, out, stride, <double*>NULL)

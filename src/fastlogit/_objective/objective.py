@@ -1,0 +1,132 @@
+"""The penalised negative log-likelihood, as solvers see it.
+
+θ is flat, with a stretch for each output: the intercept, then the coefficients. The intercept
+is the logit at `center`, where it is well conditioned; `coefficients` moves it back to zero.
+"""
+
+from __future__ import annotations
+
+from math import log
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlogit._kernels.passes import dot
+from fastlogit._objective.source import Curvature, Source
+from fastlogit._typing import Floats, Indices, Mask
+
+
+class Point(NamedTuple):
+    """The smooth part of the objective at θ: all but the L1 penalty."""
+
+    theta: Floats
+    value: float
+    gradient: Floats
+    kind: Curvature | None
+    curvature: Floats | None  # of the loss alone, as `Sweep.finish` gives it
+
+
+class Objective:
+    """-ℓ + l1 ‖w‖₁ + l2 ‖w‖² / 2. Parameters marked in `fixed` stay where they start."""
+
+    def __init__(
+        self,
+        source: Source,
+        l2: float = 0.0,
+        l1: float = 0.0,
+        fit_intercept: bool = True,
+        fixed: Mask | None = None,
+        center: Floats | None = None,
+    ) -> None:
+        outline = source.outline
+        self.source, self.l2, self.l1, self.fit_intercept = source, l2, l1, fit_intercept
+        self.shape = n_outputs, width = outline.n_outputs, outline.n_terms + 1
+        self.size = n_outputs * width
+        self.center = outline.center if center is None else center
+        self.fixed = fixed
+        if not fit_intercept:
+            self.center = np.zeros(outline.n_terms)
+            self.fixed = np.zeros(self.size, bool) if fixed is None else fixed.copy()
+            self.fixed[::width] = True
+        self.ridge = self.per_coefficient(l2)
+        # Softmax ignores a shift common to all classes; a smooth fit settles it at zero.
+        self.symmetric = n_outputs > 1 and not l1
+        if self.symmetric and fixed is not None:
+            self.symmetric = bool((fixed.reshape(self.shape) == fixed[:width]).all())
+
+    def per_coefficient(self, value: float) -> Floats:
+        """`value` at each coefficient's place in θ, and 0 at the intercepts'."""
+        values = np.empty(self.size)
+        values.fill(value)
+        values[:: self.shape[1]] = 0
+        return values
+
+    def evaluate(
+        self, theta: Floats, kind: Curvature | None = None, terms: Indices | None = None
+    ) -> Point:
+        """One pass over the rows. The value is NaN if θ is so large that the sums overflow."""
+        value, gradient, curvature = self.source.sums(self.center, theta, kind, terms)
+        if self.l2:
+            pull = self.ridge * theta
+            gradient += pull
+            value += 0.5 * dot(pull, theta)
+        if self.fixed is not None:
+            gradient[self.fixed] = 0
+        return Point(theta, value, gradient, kind, curvature)
+
+    def start(self) -> Floats:
+        """The optimum without any term, offset aside."""
+        theta = np.zeros(self.size)
+        weights = self.source.outline.class_weights
+        if self.fit_intercept and self.shape[0] == 1:
+            theta[0] = log(weights[1]) - log(weights[0])
+        elif self.fit_intercept:
+            logits = np.log(weights)
+            theta[:: self.shape[1]] = logits - (logits.mean() if self.symmetric else logits[0])
+        return theta
+
+    def null_value(self) -> float:
+        """The value at `start`, for a model with an intercept and no offset."""
+        weights = self.source.outline.class_weights.tolist()
+        total = sum(weights)
+        return float(sum([weight * log(total / weight) for weight in weights]))
+
+    def cost(self, kind: Curvature | None, n_terms: int | None = None) -> float:
+        """Of getting this curvature over so many terms and factorising it, in plain passes."""
+        n_outputs, all_terms = self.shape
+        width = all_terms if n_terms is None else n_terms + 1
+        cost = self.source.cost(kind, width / all_terms)
+        if kind == "full" or kind == "blocks":
+            count, side = (1, n_outputs * width) if kind == "full" else (n_outputs, width)
+            cost += count * side * side * (side / 8 + 80)
+        # A quasi-Newton step also goes over θ some dozens of times.
+        return cost / (self.source.cost() + 100 * self.size)
+
+    def sampled(self, n_rows: int) -> Objective | None:
+        """An estimate from about `n_rows` rows, of which rare classes get more than their share."""
+        weights = self.source.outline.class_weights
+        shares = np.maximum(weights / weights.sum(), 0.5 / len(weights))
+        source = self.source.sample(n_rows * shares / weights)
+        if source is None or not source.outline.class_weights.all():
+            return None
+        return Objective(source, self.l2, self.l1, self.fit_intercept, self.fixed, self.center)
+
+    def coefficients(self, theta: Floats) -> tuple[Floats, Floats]:
+        """θ as (coef, intercept) on the columns as given."""
+        lines = theta.reshape(self.shape)
+        coef = lines[:, 1:].copy()
+        intercept = np.empty(len(coef))
+        for output in range(len(coef)):
+            intercept[output] = lines[output, 0] - dot(coef[output], self.center)
+        if len(coef) > 1 and (self.symmetric or self.l1):
+            intercept -= intercept.mean()
+        return coef, intercept
+
+
+def to_theta(coef: Floats, intercept: Floats, center: Floats) -> Floats:
+    """The inverse of `Objective.coefficients`."""
+    lines = np.empty((len(coef), len(center) + 1))
+    lines[:, 1:] = coef
+    for output in range(len(coef)):
+        lines[output, 0] = intercept[output] + dot(lines[output, 1:], center)
+    return lines.ravel()

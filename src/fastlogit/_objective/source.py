@@ -1,0 +1,162 @@
+"""Where the rows are. A source adds up what its blocks give, and tells nothing else."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from operator import iadd
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from fastlogit._data.design import Design
+from fastlogit._kernels.passes import Response, Sweep, row_cost
+from fastlogit._kernels.rows import Rows
+from fastlogit._objective.threads import LEAST_LANE_COST, spread
+from fastlogit._typing import Array, Floats, Indices
+
+Curvature: TypeAlias = Literal["diagonal", "blocks", "full"]
+Sums: TypeAlias = "tuple[float, Floats, Floats | None]"
+Totals = TypeVar("Totals", bound=tuple[Any, ...])
+
+
+class Outline(NamedTuple):
+    """What a solver must know of the rows before its first pass."""
+
+    n_rows: int
+    n_terms: int
+    n_outputs: int  # 1 for two classes, else the number of classes
+    class_weights: Floats
+    center: Floats  # see `Rows.center`
+    n_dense: int
+    entries_per_row: float
+    complete_groups: tuple[tuple[int, int], ...]  # ranges of terms that add up to 1 in each row
+    has_offset: bool
+
+
+class Source:
+    """Rows in one or more blocks. A subclass says how to reach the blocks."""
+
+    outline: Outline
+    pass_overhead = 1.5e5  # of any pass, in the units of `row_cost`
+
+    def total(self, task: Callable[[Block], Totals]) -> Totals:
+        """Run a picklable `task` on each block, and add the tuples up in a fixed order."""
+        raise NotImplementedError
+
+    def map(self, change: Callable[[Block], Block]) -> Source:
+        """These rows, with a picklable `change` made to each block's weights, offset or subset."""
+        raise NotImplementedError
+
+    def sample(self, rates: Floats) -> Source | None:
+        """A reweighted subsample (see `Response.sample`), if passes over one are cheap."""
+        return None
+
+    def sums(
+        self,
+        center: Floats,
+        theta: Floats,
+        curvature: Curvature | None = None,
+        terms: Indices | None = None,
+    ) -> Sums:
+        """The loss -ℓ, its gradient and its curvature, as `Sweep.finish` gives them."""
+        return self.total(
+            partial(Block.sums, center=center, theta=theta, curvature=curvature, terms=terms)
+        )
+
+    def cost(self, curvature: Curvature | None = None, share: float = 1.0) -> float:
+        """Of a pass whose curvature covers this share of the terms."""
+        outline = self.outline
+        each = row_cost(
+            outline.n_dense, outline.entries_per_row, outline.n_outputs, curvature, share
+        )
+        return outline.n_rows * each + self.pass_overhead
+
+
+class Block(Source):
+    """Rows in memory. The arguments are those of `Response`."""
+
+    def __init__(
+        self,
+        design: Design,
+        target: Array,
+        n_outputs: int,
+        weights: Floats | None = None,
+        offset: Floats | None = None,
+        subset: Indices | None = None,
+        n_threads: int | None = None,
+    ) -> None:
+        self.design, self.target, self.n_outputs = design, target, n_outputs
+        self.weights, self.offset, self.subset = weights, offset, subset
+        self.n_threads = n_threads
+        self.rows = rows = Rows(design)
+        self.response = Response(target, n_outputs, weights, offset, subset)
+        self.outline = Outline(
+            self.response.n_visited,
+            design.n_terms,
+            n_outputs,
+            self.response.class_weights(),
+            rows.center(weights if subset is None else None),
+            rows.n_dense,
+            rows.entries_per_row,
+            tuple([(each.start, each.stop) for each in design.factors if each.complete]),
+            offset is not None,
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The kernels' objects belong to one instruction set, so they are rebuilt on arrival.
+        return Block, (
+            *(self.design, self.target, self.n_outputs),
+            *(self.weights, self.offset, self.subset, self.n_threads),
+        )
+
+    def reweighted(self, weights: Floats | None, subset: Indices | None = None) -> Block:
+        """The same rows, or a `subset` of them, with one of these weights for each."""
+        return Block(
+            self.design, self.target, self.n_outputs, weights, self.offset, subset, self.n_threads
+        )
+
+    def total(self, task: Callable[[Block], Totals]) -> Totals:
+        return task(self)
+
+    def map(self, change: Callable[[Block], Block]) -> Block:
+        return change(self)
+
+    def sample(self, rates: Floats) -> Block:
+        subset, weights = self.response.sample(rates, self.design.first_row)
+        return self.reweighted(weights, subset)
+
+    def sums(
+        self,
+        center: Floats,
+        theta: Floats,
+        curvature: Curvature | None = None,
+        terms: Indices | None = None,
+    ) -> Sums:
+        sweep = Sweep(self.rows, self.response, center, theta, curvature, terms)
+        n_rows = self.outline.n_rows
+        if n_rows * sweep.row_cost < LEAST_LANE_COST:
+            total = sweep.accumulator()
+            sweep.run(0, n_rows, total)
+        else:
+            run_lane = partial(_accumulate, sweep)
+            total = spread(run_lane, iadd, n_rows, sweep.row_cost, sweep.size, self.n_threads)
+        sums = sweep.finish(total)
+        if sums[0] != sums[0]:
+            self.design.check_finite()
+        return sums
+
+
+def _accumulate(sweep: Sweep, chunks: Iterator[tuple[int, int]]) -> Floats:
+    total = sweep.accumulator()
+    for start, stop in chunks:
+        sweep.run(start, stop, total)
+    return total
+
+
+def weigh_classes(block: Block, factors: Floats) -> Block:
+    """Multiply each row's weight by its class's factor."""
+    weights = np.take(factors, block.target)
+    if block.weights is not None:
+        weights *= block.weights
+    return block.reweighted(weights)

@@ -1,0 +1,156 @@
+"""The default method: L-BFGS on the best curvature that is worth its cost.
+
+It starts from a fit to a subsample, and that fit's Hessian. The subsample only ever saves time:
+steps and the verdict use the gradient of all rows, and slow progress buys their full Hessian.
+"""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from math import inf, log
+
+from fastlogit._kernels.passes import dot
+from fastlogit._objective.objective import Objective, Point
+from fastlogit._objective.source import Curvature
+from fastlogit._solvers.descent import Method, descend
+from fastlogit._solvers.lbfgs import Memory
+from fastlogit._solvers.newton import Newton
+from fastlogit._solvers.preconditioner import LARGEST_MATRIX, Diagonal, Factored, precondition
+from fastlogit._solvers.progress import Goal, Solution
+from fastlogit._typing import Floats
+
+# Costs, in plain passes.
+NEWTON_COST = 1.7  # a Hessian this cheap is taken at each step
+FIRST_COST = 12.0  # the most to pay for curvature before seeing the need
+
+# While each step cuts the decrement by this factor, the Hessian in use is close to the true
+# one, and its decrement is trusted to within a factor of `MARGIN`.
+QUICK = 0.25
+MARGIN = 8.0
+
+
+class Adaptive(Method):
+    def __init__(self, objective: Objective, goal: Goal, curved: Point | None) -> None:
+        super().__init__(objective, goal)
+        self.full_cost = objective.cost("full") if objective.size <= LARGEST_MATRIX else inf
+        self.memory = Memory(objective.size)
+        self.previous: Point | None = None
+        self.n_steps = 0
+        if curved is not None:
+            self._adopt(curved)
+        # Curvature from elsewhere must at least cover every direction.
+        if curved is None or (isinstance(self.inverse, Factored) and self.inverse.is_singular()):
+            self.kind = "full" if goal.with_hessian else _affordable(objective, FIRST_COST)
+
+    def _adopt(self, point: Point) -> None:
+        self.curved: Point = point
+        self.inverse: Diagonal | Factored = precondition(self.objective, point)
+        self.diagonal = self.inverse if isinstance(self.inverse, Diagonal) else None
+        self.decrements: list[float] = []
+
+    def restart(self) -> None:
+        self.memory.pairs.clear()
+        self.previous = None
+        self.kind = "full" if self.full_cost < 10 * FIRST_COST else self.curved.kind
+
+    def step(self, point: Point) -> Floats:
+        self.memory.remember(point, self.previous)
+        self.previous = point
+        self.n_steps += 1
+        if point.kind is not None:
+            self._adopt(point)
+        if point.kind == "full":
+            self.memory.pairs.clear()
+        step = self.memory.solve(point.gradient, self.inverse.solve)
+        self.decrements.append(max(dot(point.gradient, step), 1e-300))
+        self.kind = self._next_curvature(self.goal.tolerance(point.value))
+        return step
+
+    def _next_curvature(self, tolerance: float) -> Curvature | None:
+        age, kind = len(self.decrements), self.curved.kind
+        recent = self.decrements[-8:]
+        if age == 1:
+            return "full" if kind == "full" and self.full_cost <= NEWTON_COST else None
+        gain = log(recent[0] / recent[-1]) / (len(recent) - 1)
+        needed = log(recent[-1] / tolerance * (MARGIN if self._is_quick() else 1e3))
+        remaining = needed / gain if gain > 0 else inf
+        if self.goal.with_hessian and remaining < 1:
+            return "full"
+        # Rent or buy: first spend a part of the price, as progress often picks up.
+        waited = age if kind == "full" else self.n_steps
+        if 3 * waited >= self.full_cost and remaining > self.full_cost + 2:
+            return "full"
+        if kind != "full" and 2 * age >= self.n_steps and remaining > 6:
+            better = "blocks" if self.objective.shape[0] > 1 else "diagonal"
+            for choice in (better, kind):
+                if self.objective.cost(choice) <= min(age, remaining / 3):
+                    return choice
+        return None
+
+    def _is_quick(self) -> bool:
+        recent = self.decrements[-3:]
+        return (
+            self.curved.kind == "full"
+            and len(recent) > 1
+            and all(after <= QUICK * before for before, after in pairwise(recent))
+        )
+
+    def bound(self, point: Point, decrement: float, tolerance: float) -> float:
+        if decrement > tolerance:
+            return inf
+        if self._is_quick():
+            return MARGIN * decrement
+        self.diagonal = self.diagonal or Diagonal(self.objective, self.curved)
+        return self.diagonal.pessimistic_decrement(point.gradient)
+
+
+def _affordable(objective: Objective, budget: float) -> Curvature:
+    if objective.size <= LARGEST_MATRIX and objective.cost("full") <= budget:
+        return "full"
+    if objective.size <= 10 * LARGEST_MATRIX and objective.cost("blocks") <= budget:
+        return "blocks"
+    return "diagonal"
+
+
+def minimize_adaptively(
+    objective: Objective, goal: Goal, start: Floats | None, curved: Point | None
+) -> Solution:
+    cold = start is None
+    theta = objective.start() if start is None else start
+    if objective.size <= 300 and objective.cost("full") <= NEWTON_COST:
+        return descend(Newton(objective, goal), objective.evaluate(theta, "full"), cold)
+    if cold and (pilot := _fit_sample(objective)):
+        method = Adaptive(objective, goal, pilot.curved)
+        point = objective.evaluate(pilot.theta, method.kind)
+        outline = objective.source.outline
+        if point.value <= objective.null_value() or outline.has_offset:
+            return descend(method, point)
+    method = Adaptive(objective, goal, curved)
+    return descend(method, objective.evaluate(theta, method.kind), cold)
+
+
+def _fit_sample(objective: Objective) -> Solution | None:
+    n_rows = objective.source.outline.n_rows
+    wanted = max(n_rows // 32, 20 * objective.size, 2000)
+    if 3 * wanted > n_rows:
+        return None
+    kind = _affordable(objective, FIRST_COST * n_rows / wanted)
+    sample = None if kind == "diagonal" else objective.sampled(wanted)
+    if sample is None:
+        return None
+    # The sample's optimum is itself about this far from the true one.
+    goal = Goal(relative=objective.size / wanted, absolute=inf, max_iter=12)
+    method = _Pilot(sample, goal)
+    method.kind = kind
+    return descend(method, sample.evaluate(sample.start(), kind), cold=True)
+
+
+class _Pilot(Method):
+    """Newton's method with any kind of curvature, for a rough answer."""
+
+    def step(self, point: Point) -> Floats:
+        self.curved = point
+        return precondition(self.objective, point).solve(point.gradient)
+
+    def bound(self, point: Point, decrement: float, tolerance: float) -> float:
+        return decrement

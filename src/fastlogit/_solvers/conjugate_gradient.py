@@ -1,0 +1,29 @@
+"""Nonlinear conjugate gradient: Polak-Ribière+, preconditioned (Nocedal and Wright, section 5.2)."""
+
+from __future__ import annotations
+
+from fastlogit._kernels.passes import dot
+from fastlogit._objective.objective import Point
+from fastlogit._solvers.first_order import FirstOrder
+from fastlogit._typing import Floats
+
+
+class ConjugateGradient(FirstOrder):
+    flatness = 0.1  # directions stay conjugate only if each line is searched well
+
+    def advance(self, point: Point, previous: Point | None) -> Floats:
+        direction = steepest = self.diagonal.solve(point.gradient)
+        size = dot(point.gradient, steepest)
+        length = 1.0
+        if previous is not None and size > 0:
+            if point.kind is None:  # a new preconditioner starts the directions afresh
+                beta = max(0.0, (size - dot(previous.gradient, steepest)) / self.size)
+                direction = steepest + beta * self.direction
+            if dot(point.gradient, direction) <= 0:
+                direction = steepest
+            # Expect the length that the last line ended with.
+            moved = dot(previous.gradient, previous.theta - point.theta)
+            length = moved / dot(previous.gradient, self.direction)
+        self.direction: Floats = direction
+        self.size: float = size
+        return length * direction

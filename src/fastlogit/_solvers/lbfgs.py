@@ -1,0 +1,54 @@
+"""Limited-memory BFGS (Nocedal and Wright, section 7.2), on top of any preconditioner."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from fastlogit._kernels.passes import add_scaled, dot
+from fastlogit._objective.objective import Point
+from fastlogit._solvers.first_order import FirstOrder
+from fastlogit._typing import Floats
+
+
+class Memory:
+    """The latest moves, each with the change of gradient that came with it."""
+
+    def __init__(self, size: int, pairs: Iterable[tuple[Floats, Floats]] = ()) -> None:
+        self.length = 10 if size > 5000 else 30  # short vectors cost little beside a pass
+        self.pairs: list[tuple[Floats, Floats, float]] = []
+        for move, change in pairs:
+            self.add(move, change)
+
+    def add(self, move: Floats, change: Floats) -> None:
+        curvature = dot(move, change)
+        if curvature > 0:
+            self.pairs.append((move, change, curvature))
+            del self.pairs[: -self.length]
+
+    def remember(self, point: Point, previous: Point | None) -> None:
+        if previous is not None:
+            self.add(point.theta - previous.theta, point.gradient - previous.gradient)
+
+    def solve(self, gradient: Floats, precondition: Callable[[Floats], Floats]) -> Floats:
+        """The two-loop recursion."""
+        if not self.pairs:
+            return precondition(gradient)
+        rest = gradient.copy()
+        shares = []
+        for move, change, curvature in reversed(self.pairs):
+            shares.append(dot(move, rest) / curvature)
+            add_scaled(rest, -shares[-1], change)
+        step = precondition(rest)
+        _, change, curvature = self.pairs[-1]
+        step *= curvature / (dot(change, precondition(change)) or curvature)
+        for move, change, curvature in self.pairs:
+            add_scaled(step, shares.pop() - dot(change, step) / curvature, move)
+        return step
+
+
+class Lbfgs(FirstOrder):
+    def advance(self, point: Point, previous: Point | None) -> Floats:
+        if previous is None:
+            self.memory = Memory(self.objective.size)
+        self.memory.remember(point, previous)
+        return self.memory.solve(point.gradient, self.diagonal.solve)

@@ -1,0 +1,79 @@
+"""L-BFGS within an orthant, for an L1 penalty with many non-zeros (Andrew and Gao, 2007).
+
+Each step works on the parameters that are non-zero or about to be, and holds at zero those that
+would change sign.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from fastlogit._kernels.passes import dot
+from fastlogit._objective.objective import Objective, Point
+from fastlogit._solvers.l1 import L1
+from fastlogit._solvers.lbfgs import Memory
+from fastlogit._solvers.preconditioner import Diagonal
+from fastlogit._typing import Floats
+
+
+class OrthantWise:
+    def __init__(self, objective: Objective, penalty: L1, diagonal: Diagonal) -> None:
+        self.objective, self.penalty, self.diagonal = objective, penalty, diagonal
+        self.memory = Memory(objective.size)
+        self.n_steps = 0
+
+    def is_optimal(self, subgradient: Floats, tolerance: float) -> bool:
+        rough = dot(subgradient, subgradient * self.diagonal.scales.ravel())
+        return rough <= tolerance and self.diagonal.pessimistic_decrement(subgradient) <= tolerance
+
+    def advance(self, point: Point, subgradient: Floats) -> Point | None:
+        """A lower point, if there is one."""
+        self.n_steps += 1
+        refresh = self.n_steps in (2, 5, 10) or self.n_steps % 20 == 0
+        evaluate = partial(self.objective.evaluate, kind="diagonal" if refresh else None)
+        found = self.penalty.backtrack(point, self._path(point, subgradient), evaluate)
+        if found is None and self.memory.pairs:
+            self.memory.pairs.clear()
+            return self.advance(point, subgradient)
+        if found is not None:
+            self.memory.remember(found, point)
+            if refresh:
+                self.diagonal = Diagonal(self.objective, found)
+        return found
+
+    def _path(self, point: Point, subgradient: Floats) -> Callable[[float], Floats]:
+        width = self.objective.shape[1]
+        moving = np.flatnonzero(
+            (point.theta != 0) | (subgradient != 0) | (self.penalty.weights == 0)
+        )
+        values, pull = point.theta[moving], subgradient[moving]
+        scales, means = self.diagonal.scales.ravel()[moving], self.diagonal.means.ravel()[moving]
+        outputs, intercepts = moving // width, np.flatnonzero(moving % width == 0)
+
+        def follow(step: Floats) -> Floats:
+            """How far each intercept must move to keep the mean logit as it is."""
+            return np.add.reduceat(step * means, intercepts)
+
+        def precondition(vector: Floats) -> Floats:
+            step = scales * (vector - means * vector[intercepts][outputs])
+            step[intercepts] -= follow(step)
+            return step
+
+        pairs = ((move[moving], change[moving]) for move, change, _ in self.memory.pairs)
+        step = Memory(self.objective.size, pairs).solve(pull, precondition)
+        signs = np.sign(np.where(values == 0, -pull, values))
+        signs[intercepts] = 0
+
+        def path(length: float) -> Floats:
+            reached = values - length * step
+            overshoot = reached * (reached * signs < 0)
+            reached -= overshoot
+            reached[intercepts] += follow(overshoot)
+            theta = point.theta.copy()
+            theta[moving] = reached
+            return theta
+
+        return path

@@ -1,0 +1,121 @@
+"""Proximal Newton steps over a working set, for the L1 penalty (Lee, Sun and Saunders, 2014).
+
+Each pass gives the gradient of every term, but the Hessian of only those that are non-zero or
+most want to be. A set too large for its Hessian goes to the orthant-wise method instead.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from fastlogit._objective.objective import Objective, Point
+from fastlogit._solvers.l1 import L1
+from fastlogit._solvers.lasso_subproblem import solve_lasso
+from fastlogit._solvers.orthant_wise import OrthantWise
+from fastlogit._solvers.preconditioner import LARGEST_MATRIX, Diagonal
+from fastlogit._solvers.progress import Goal, Solution
+from fastlogit._typing import Floats, Indices, Mask
+
+MOST_COST = 25.0  # of a working set's Hessian, in plain passes
+
+
+def minimize_with_l1(objective: Objective, goal: Goal, start: Floats | None) -> Solution:
+    penalty = L1(objective)
+    point = objective.evaluate(objective.start() if start is None else start, "diagonal")
+    diagonal = Diagonal(objective, point)
+    history = [penalty.value(point)]
+    terms: Indices = np.empty(0, np.int64)
+    fallback = OrthantWise(objective, penalty, diagonal)
+    last_gain, converged = 0.0, False
+    while len(history) <= goal.max_iter:
+        tolerance = goal.tolerance(history[-1])
+        subgradient = penalty.subgradient(point)
+        scores = (subgradient.reshape(objective.shape) ** 2 * diagonal.scales).sum(axis=0)[1:]
+        wanted = _working_set(objective, point, scores)
+        found = None
+        # The longer the fallback has taken, the more a Hessian is worth.
+        if _can_afford(objective, len(wanted), MOST_COST + fallback.n_steps / 4):
+            scores[terms] = 0
+            left_out = scores.sum()
+            if point.kind != "full" or left_out > last_gain / 100:
+                terms = wanted
+                point = objective.evaluate(point.theta, "full", terms)
+                scores[terms] = 0
+            target, exact = _newton_target(objective, penalty, point, terms, tolerance)
+            last_gain = penalty.decrease(point, target)
+            if exact and last_gain <= tolerance:
+                if scores.sum() <= 1e-6 * tolerance:
+                    return Solution(target, point, True, history)
+                last_gain = 0.0
+            # Terms that are zero, and far from leaving it, need not be in the next Hessian.
+            terms = _keep(objective, point, target, terms)
+            found = penalty.backtrack(
+                point,
+                partial(_between, point.theta, target),
+                partial(objective.evaluate, kind="full", terms=terms),
+            )
+        elif fallback.is_optimal(subgradient, tolerance):
+            converged = True
+            break
+        found = found or fallback.advance(point, subgradient)
+        if found is None:
+            break
+        point = found
+        history.append(penalty.value(point))
+        if goal.report:
+            goal.report(history[-1])
+    return Solution(point.theta, point, converged, history)
+
+
+def _can_afford(objective: Objective, n_terms: int, budget: float) -> bool:
+    side = objective.shape[0] * (n_terms + 1)
+    return side <= LARGEST_MATRIX / 2 and objective.cost("full", n_terms) <= budget
+
+
+def _between(start: Floats, target: Floats, length: float) -> Floats:
+    return target if length == 1 else start + length * (target - start)
+
+
+def _nonzero_terms(objective: Objective, theta: Floats | Mask) -> Mask:
+    mask: Mask = theta.reshape(objective.shape)[:, 1:].any(axis=0)
+    return mask
+
+
+def _working_set(objective: Objective, point: Point, scores: Floats) -> Indices:
+    """The non-zero terms, and as many again of those whose gradients most exceed the penalty."""
+    chosen = _nonzero_terms(objective, point.theta)
+    waiting = np.flatnonzero((scores > 0) & ~chosen)
+    # Up to this many, a Hessian costs little more than the pass that carries it.
+    room = max(int(chosen.sum()), 10 + int(3 * len(scores) ** 0.5 / objective.shape[0]))
+    if len(waiting) > room:
+        waiting = waiting[np.argpartition(-scores[waiting], room)[:room]]
+    chosen[waiting] = True
+    return np.flatnonzero(chosen)
+
+
+def _keep(objective: Objective, point: Point, target: Floats, terms: Indices) -> Indices:
+    near = np.abs(point.gradient) > 0.8 * objective.l1
+    used = _nonzero_terms(objective, near | (point.theta != 0) | (target != 0))
+    return terms if len(terms) <= 30 else terms[used[terms]]
+
+
+def _newton_target(
+    objective: Objective, penalty: L1, point: Point, terms: Indices, tolerance: float
+) -> tuple[Floats, bool]:
+    assert point.curvature is not None
+    n_outputs, width = objective.shape
+    places = (width * np.arange(n_outputs)[:, None] + np.append(0, terms + 1)).ravel()
+    hessian = point.curvature[0].copy()
+    diagonal = hessian.ravel()[:: len(places) + 1]
+    diagonal += objective.ridge[places]
+    if objective.fixed is not None:
+        diagonal[objective.fixed[places]] = 0
+    if n_outputs > 1:
+        diagonal[0] = 0  # hold one intercept, as shifting them all changes nothing
+    target = point.theta.copy()
+    target[places], exact = solve_lasso(
+        hessian, point.gradient[places], target[places], penalty.weights[places], tolerance / 100
+    )
+    return target, exact
