@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from fastlogit._estimators.parameters import check_count, check_number
+from fastlogit._estimators.training import Training
 from fastlogit._objective.objective import Objective
 from fastlogit._solvers.minimize import minimize
 from fastlogit._solvers.progress import Goal, Solution
@@ -36,6 +39,24 @@ def solve(
             bar.update()
 
         return minimize(objective, goal._replace(report=report), solver, start)
+
+
+def fitted_state(training: Training, objective: Objective, solution: Solution) -> dict[str, Any]:
+    """The attributes that every batch fit sets."""
+    coef, intercept = objective.coefficients(solution.theta)
+    return {
+        "coef_": coef,
+        "intercept_": intercept,
+        "classes_": training.classes,
+        "n_iter_": len(solution.history) - 1,
+        "converged_": solution.converged,
+        "history_": np.array(solution.history),
+        "_schema": training.schema,
+        "_center": objective.center,
+        # Each term's scale and the evidence behind it, for a stream that goes on from here.
+        "_curvature": objective.moments(solution.curved),
+        "_class_weights": objective.source.outline.class_weights,
+    }
 
 
 def warn_unless_converged(solution: Solution, goal: Goal, solver: str) -> None:

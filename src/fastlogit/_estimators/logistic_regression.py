@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastlogit._estimators.base import LinearClassifier
-from fastlogit._estimators.fitting import make_goal, solve, warn_unless_converged
+from fastlogit._estimators.fitting import fitted_state, make_goal, solve, warn_unless_converged
 from fastlogit._estimators.parameters import check_choice, check_flag, check_number, check_threads
 from fastlogit._estimators.training import Training, read_training, with_class_weight
 from fastlogit._objective.objective import Objective, to_theta
@@ -86,22 +86,12 @@ class LogisticRegression(LinearClassifier):
         solver = check_choice("solver", self.solver, SOLVERS)
         fit_intercept = check_flag("fit_intercept", self.fit_intercept)
         goal = make_goal(self.tol, self.max_iter)
-        schema, classes, source = with_class_weight(training, self.class_weight)
+        source = with_class_weight(training, self.class_weight).source
         objective = Objective(source, alpha * (1 - l1_ratio), alpha * l1_ratio, fit_intercept)
         start = self._last_fit(training, objective) if self.warm_start else None
         solution = solve(objective, goal, solver, start, self.verbose)
         warn_unless_converged(solution, goal, solver)
-        coef, intercept = objective.coefficients(solution.theta)
-        vars(self).update(
-            coef_=coef,
-            intercept_=intercept,
-            classes_=classes,
-            n_iter_=len(solution.history) - 1,
-            converged_=solution.converged,
-            history_=np.array(solution.history),
-            _schema=schema,
-            _center=objective.center,
-        )
+        vars(self).update(fitted_state(training, objective, solution))
         return self
 
     def _last_fit(self, training: Training, objective: Objective) -> Floats | None:

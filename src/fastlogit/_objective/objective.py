@@ -111,6 +111,16 @@ class Objective:
             return None
         return Objective(source, self.l2, self.l1, self.fit_intercept, self.fixed, self.center)
 
+    def moments(self, point: Point) -> Floats:
+        """Σ h x and Σ h x², shaped (2, outputs, 1 + terms), from any kind of curvature."""
+        curvature = point.curvature
+        assert curvature is not None
+        if point.kind == "diagonal":
+            return curvature
+        if len(curvature) < self.shape[0]:
+            curvature = np.einsum("kikj->kij", curvature.reshape(2 * self.shape))
+        return np.array((curvature[:, 0], curvature.diagonal(0, 1, 2)))
+
     def coefficients(self, theta: Floats) -> tuple[Floats, Floats]:
         """θ as (coef, intercept) on the columns as given."""
         lines = theta.reshape(self.shape)

@@ -43,7 +43,7 @@ class Adaptive(Method):
             self.kind = "full" if goal.with_hessian else _affordable(objective, FIRST_COST)
 
     def _adopt(self, point: Point) -> None:
-        self.curved: Point = point
+        self.curved = point
         self.inverse: Diagonal | Factored = precondition(self.objective, point)
         self.diagonal = self.inverse if isinstance(self.inverse, Diagonal) else None
         self.decrements: list[float] = []

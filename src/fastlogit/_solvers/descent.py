@@ -17,7 +17,7 @@ class Method:
 
     kind: Curvature | None = None  # to evaluate at the next point
     flatness = 0.9  # see `search_line`
-    curved: Point | None = None  # whose curvature the steps rest on
+    curved: Point  # whose curvature the steps rest on
 
     def __init__(self, objective: Objective, goal: Goal) -> None:
         self.objective, self.goal = objective, goal
@@ -73,7 +73,7 @@ def descend(method: Method, point: Point, cold: bool = False) -> Solution:
         point = found
     if goal.with_hessian and point.kind != "full":
         point = objective.evaluate(point.theta, "full")
-    return Solution(point.theta, point, False, history, method.curved)
+    return Solution(point.theta, point, False, history, point if point.kind else method.curved)
 
 
 def _fisher_length(objective: Objective, decrement: float) -> float:

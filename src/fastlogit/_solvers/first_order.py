@@ -32,7 +32,7 @@ class FirstOrder(Method):
         if point.kind == "full":
             return Factored(self.objective, point).solve(point.gradient)
         if point.kind == "diagonal":
-            self.diagonal = Diagonal(self.objective, point)
+            self.curved, self.diagonal = point, Diagonal(self.objective, point)
         self.n_steps += 1
         # The curvature changes fast at first, and then less and less.
         self.kind = "diagonal" if self.n_steps in (2, 6, 16) or self.n_steps % 50 == 0 else None

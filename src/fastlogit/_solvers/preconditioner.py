@@ -19,8 +19,8 @@ class Diagonal:
     """The Hessian's diagonal, once each term is centred on its curvature-weighted mean."""
 
     def __init__(self, objective: Objective, point: Point) -> None:
-        self.objective = objective
-        sums, squares = _moments(objective, point)
+        self.objective, self.point = objective, point
+        sums, squares = objective.moments(point)
         fixed = objective.fixed
         free = np.ones(objective.shape, bool) if fixed is None else ~fixed.reshape(objective.shape)
         self.means = sums * _reciprocal(sums[:, :1], free[:, :1])
@@ -103,17 +103,6 @@ def check_matrix_size(objective: Objective, user: str) -> None:
             f"{user} needs a {objective.size:,} × {objective.size:,} matrix, and the limit is "
             f"{LARGEST_MATRIX:,} a side. LogisticRegression with solver='auto' or 'lbfgs' needs none."
         )
-
-
-def _moments(objective: Objective, point: Point) -> tuple[Floats, Floats]:
-    """Each output's Σ h x and Σ h x², from any kind of curvature."""
-    curvature = point.curvature
-    assert curvature is not None
-    if point.kind == "diagonal":
-        return curvature[0], curvature[1]
-    if point.kind == "full":
-        curvature = np.einsum("kikj->kij", curvature.reshape(2 * objective.shape))
-    return curvature[:, 0], np.einsum("kii->ki", curvature)
 
 
 def _reciprocal(values: Floats, wanted: Mask) -> Floats:

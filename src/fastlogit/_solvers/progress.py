@@ -35,4 +35,4 @@ class Solution(NamedTuple):
     point: Point  # the last one evaluated
     converged: bool
     history: list[float]  # the objective at the start and after each iteration
-    curved: Point | None = None  # whose curvature a nearby problem can start from
+    curved: Point  # the last with curvature over all terms; a nearby problem can start from it

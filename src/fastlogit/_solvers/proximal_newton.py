@@ -47,7 +47,7 @@ def minimize_with_l1(objective: Objective, goal: Goal, start: Floats | None) -> 
             last_gain = penalty.decrease(point, target)
             if exact and last_gain <= tolerance:
                 if scores.sum() <= 1e-6 * tolerance:
-                    return Solution(target, point, True, history)
+                    return Solution(target, point, True, history, fallback.diagonal.point)
                 last_gain = 0.0
             # Terms that are zero, and far from leaving it, need not be in the next Hessian.
             terms = _keep(objective, point, target, terms)
@@ -66,7 +66,7 @@ def minimize_with_l1(objective: Objective, goal: Goal, start: Floats | None) -> 
         history.append(penalty.value(point))
         if goal.report:
             goal.report(history[-1])
-    return Solution(point.theta, point, converged, history)
+    return Solution(point.theta, point, converged, history, fallback.diagonal.point)
 
 
 def _can_afford(objective: Objective, n_terms: int, budget: float) -> bool:
