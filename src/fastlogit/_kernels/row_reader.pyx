@@ -1,0 +1,466 @@
+"""One row, as users pass it, read into the terms of a schema. The .pxd shows how to call it."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.dict cimport PyDict_Next
+from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check, PyFloat_CheckExact
+from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_Check
+from cpython.object cimport PyObject, PyObject_Hash
+from cpython.unicode cimport (
+    PyUnicode_Check, PyUnicode_CheckExact, PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_KIND,
+)
+from libc.math cimport INFINITY, NAN, fabs, isfinite, isnan
+from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memcmp
+
+import sys
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+cnp.import_array()
+
+cdef double LARGEST_VALUE = 1e140
+cdef tuple NUMPY_REALS = (np.floating, np.integer, np.bool)
+cdef tuple NUMPY_TIMES = (np.datetime64, np.timedelta64)
+cdef tuple VECTORS = (np.ndarray, list, tuple, range)
+cdef tuple NOT_CELLS = (*VECTORS, dict, set, complex, np.complexfloating)
+
+
+cdef void* zeros(list kept, Py_ssize_t n_bytes) except NULL:
+    cdef cnp.ndarray memory = np.zeros(n_bytes // 8 + 1)
+    kept.append(memory)
+    return cnp.PyArray_DATA(memory)
+
+
+cdef inline object make_room(Row* row, Py_ssize_t count):
+    """Point `numbers` and `slots` at `count` entries each, and return their owner."""
+    cdef cnp.npy_intp size = 2 * count
+    if count <= ROOM:
+        row.numbers, row.slots = row.real_room, row.index_room
+        return None
+    owner = cnp.PyArray_EMPTY(1, &size, cnp.NPY_FLOAT64, 0)
+    row.numbers = <double*>cnp.PyArray_DATA(<cnp.ndarray>owner)
+    row.slots = <Py_ssize_t*>(row.numbers + count)
+    return owner
+
+
+cdef inline bint is_vector_of(object x, int type_number) noexcept:
+    return (
+        type(x) is cnp.ndarray
+        and cnp.PyArray_TYPE(<cnp.ndarray>x) == type_number
+        and cnp.PyArray_NDIM(<cnp.ndarray>x) == 1
+        and cnp.PyArray_ISBEHAVED_RO(<cnp.ndarray>x)
+    )
+
+
+cdef inline bint copy_reals(object x, double* out) noexcept:
+    """Copy a vector of float32 or float64; False for anything else."""
+    cdef bint single = is_vector_of(x, cnp.NPY_FLOAT32)
+    if not (single or is_vector_of(x, cnp.NPY_FLOAT64)):
+        return False
+    cdef const char* data = cnp.PyArray_BYTES(<cnp.ndarray>x)
+    cdef Py_ssize_t at, stride = cnp.PyArray_STRIDE(<cnp.ndarray>x, 0)
+    cdef Py_ssize_t count = cnp.PyArray_DIM(<cnp.ndarray>x, 0)
+    if single and stride == 4:
+        for at in range(count):
+            out[at] = (<const float*>data)[at]
+    elif single:
+        for at in range(count):
+            out[at] = (<const float*>(data + at * stride))[0]
+    else:
+        for at in range(count):
+            out[at] = (<const double*>(data + at * stride))[0]
+    return True
+
+
+cdef inline bint same_text(PyObject* a, PyObject* b) noexcept:
+    cdef Py_ssize_t length = PyUnicode_GET_LENGTH(<object>a), kind = PyUnicode_KIND(<object>a)
+    return (
+        length == PyUnicode_GET_LENGTH(<object>b)
+        and kind == <Py_ssize_t>PyUnicode_KIND(<object>b)
+        and not memcmp(PyUnicode_DATA(<object>a), PyUnicode_DATA(<object>b), length * kind)
+    )
+
+
+cdef inline Py_ssize_t find_name(RowReader reader, PyObject* key) except -2:
+    """The position of the column with this name, or -1."""
+    if not PyUnicode_CheckExact(<object>key):
+        return -1
+    cdef Py_hash_t hashed = PyObject_Hash(<object>key)
+    cdef size_t at = <size_t>hashed & reader.key_mask
+    cdef PyObject* name
+    while reader.keys[at].position >= 0:
+        if reader.keys[at].hash == hashed:
+            name = reader.fields[reader.keys[at].position].name
+            if name == key or same_text(name, key):
+                break
+        at = (at + 1) & reader.key_mask
+    return reader.keys[at].position
+
+
+cdef inline int read_cell(
+    RowReader reader, PyObject* value, Py_ssize_t at, Row* row, dict unseen
+) except -1:
+    cdef PyObject* positions = reader.fields[at].positions
+    cdef int overflow
+    if positions == NULL:
+        row.slots[at] = 0
+        if PyFloat_CheckExact(<object>value):
+            row.numbers[at] = PyFloat_AS_DOUBLE(<object>value)
+            if not isnan(row.numbers[at]):
+                return 0
+        elif PyLong_Check(<object>value):
+            row.numbers[at] = <double>PyLong_AsLongLongAndOverflow(<object>value, &overflow)
+            if not overflow:
+                return 0
+    elif PyUnicode_Check(<object>value) or PyLong_Check(<object>value):
+        slot = (<dict>positions).get(<object>value)
+        if slot is not None:
+            row.numbers[at], row.slots[at] = 1, slot
+            return 0
+    return reader.read_unusual(<object>value, at, row, unseen)
+
+
+@cython.final
+cdef class RowReader:
+    """Reads rows for one `Schema`, and never changes. `as_level` is `_data.columns.as_level`.
+
+    A row is a 1-D array, list or tuple, by position; a dict or other record, by name; or, for a
+    plain schema, a sparse row: `(indices, values)`, or one of SciPy's.
+    """
+
+    def __cinit__(self, schema, as_level):
+        self.schema, self.as_level, self.kept = schema, as_level, []
+        self.n_features, self.n_terms = schema.n_features, schema.n_terms
+        self.is_plain, self.allows_missing = schema.is_plain, schema.missing != "error"
+        self.n_crosses = len(schema.interactions)
+        self.n_entries = 0 if self.is_plain else 2 * self.n_features + self.n_crosses
+        self.fields = <Field*>zeros(self.kept, self.n_features * sizeof(Field))
+        self.crosses = <Cross*>zeros(self.kept, self.n_crosses * sizeof(Cross))
+        cdef Py_ssize_t at
+        cdef Field* field
+        for at, feature in enumerate(schema.features):
+            field = self.fields + at
+            field.start, field.fill = feature.start, feature.fill
+            field.missing_slot = feature.stop - 1 - feature.start if feature.has_missing else UNSEEN
+            if feature.levels is not None:
+                self.kept.append(feature.levels.positions)
+                field.positions = <PyObject*>self.kept[len(self.kept) - 1]
+        for at, pair in enumerate(schema.interactions):
+            stride = schema.features[pair.first].width
+            self.crosses[at] = Cross(pair.first, pair.second, pair.start, stride)
+
+        # A wide model without names, such as one of text, is not worth a name a column.
+        if schema.feature_names is None and self.n_features > ROOM:
+            return
+        names = schema.feature_names or [f"x{at}" for at in range(self.n_features)]
+        self.names = tuple([sys.intern(str.__str__(name)) for name in names])
+        self.key_mask = (1 << (4 * len(names)).bit_length()) - 1
+        self.keys = <Key*>zeros(self.kept, (self.key_mask + 1) * sizeof(Key))
+        for at in range(<Py_ssize_t>self.key_mask + 1):
+            self.keys[at].position = -1
+        cdef size_t home
+        for at, name in enumerate(self.names):
+            self.fields[at].name = <PyObject*>name
+            home = <size_t>PyObject_Hash(name) & self.key_mask
+            while self.keys[home].position >= 0:
+                home = (home + 1) & self.key_mask
+            self.keys[home] = Key(PyObject_Hash(name), at)
+
+    def __reduce__(self):
+        return RowReader, (self.schema, self.as_level)
+
+    def entries(self, x):
+        """The terms and values of a checked row, as lists."""
+        cdef Row row
+        _owner = self.read(x, &row)
+        self.check(&row)
+        terms = [row.terms[at] if row.terms else at for at in range(row.count)]
+        return terms, [row.values[at] for at in range(row.count)]
+
+    def unseen(self, x):
+        """The row's unseen levels, as `Schema.extended` takes them; None is a missing value."""
+        cdef Row row
+        cdef dict found = {}
+        self.read_noting(x, &row, found)
+        return found
+
+    cdef object read(self, object x, Row* row):
+        if (
+            self.is_plain
+            and is_vector_of(x, cnp.NPY_FLOAT64)
+            and cnp.PyArray_DIM(<cnp.ndarray>x, 0) == self.n_features
+            and cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray>x)
+        ):
+            row.count, row.terms, row.n_unseen = self.n_features, NULL, 0
+            row.values = <double*>cnp.PyArray_DATA(<cnp.ndarray>x)
+            return x
+        return self.read_noting(x, row, None)
+
+    cdef int check(self, const Row* row) except -1:
+        cdef Py_ssize_t at
+        cdef double value, bad = 0
+        for at in range(row.count):  # without a branch, so that it vectorises
+            bad = bad if fabs(row.values[at]) <= LARGEST_VALUE else 1
+        for at in range(row.count if bad else 0):
+            value = row.values[at]
+            if not fabs(value) <= LARGEST_VALUE:
+                place = self.schema.describe(row.terms[at] if row.terms else at)
+                if isfinite(value):
+                    raise ValueError(f"The row holds {value:g} in {place}; the limit is 1e+140.")
+                kind = "NaN" if isnan(value) else "infinity"
+                raise ValueError(f"The row contains {kind} in {place}.")
+        return 0
+
+    cdef object read_noting(self, object x, Row* row, dict unseen):
+        cdef Py_ssize_t at
+        row.n_unseen = 0
+        if type(x) is dict:
+            owner = make_room(row, self.n_features + self.n_entries)
+            self.read_dict(<dict>x, row, unseen)
+        elif type(x) is list or type(x) is tuple:
+            if len(x) == 2 and isinstance(x[0], VECTORS) and isinstance(x[1], VECTORS):
+                return self.read_sparse(x[0], x[1], row)
+            owner = make_room(row, self.n_features + self.n_entries)
+            read_sequence(self, x, row, unseen)
+        elif (
+            self.is_plain
+            and (is_vector_of(x, cnp.NPY_FLOAT32) or is_vector_of(x, cnp.NPY_FLOAT64))
+            and cnp.PyArray_DIM(<cnp.ndarray>x, 0) == self.n_features
+        ):
+            owner = make_room(row, self.n_features)
+            copy_reals(x, row.numbers)
+        else:
+            return self.read_other(x, row, unseen)
+        if self.is_plain:
+            row.count, row.terms, row.values = self.n_features, NULL, row.numbers
+        else:
+            self.expand(row)
+        return owner
+
+    cdef object read_other(self, object x, Row* row, dict unseen):
+        """Anything else that holds one row, by way of a dict, a list or a pair."""
+        cdef bint named = self.schema.feature_names is not None
+        if isinstance(x, np.ndarray | np.void):
+            if x.dtype.kind in "mM":
+                raise TypeError("The row holds dates, times or durations. Convert it to numbers.")
+            if x.dtype.names and x.size == 1:
+                values = [x[name].reshape(-1)[0] for name in x.dtype.names]
+                x = dict(zip(x.dtype.names, values)) if named else values
+            elif x.ndim == 1 or (x.ndim == 2 and len(x) == 1):
+                x = x.tolist() if x.ndim == 1 else x.tolist()[0]
+            else:
+                raise ValueError(f"A row must have 1 dimension, but its shape is {x.shape}.")
+        elif hasattr(x, "tocoo"):
+            if x.shape not in ((self.n_features,), (1, self.n_features)):
+                raise ValueError(
+                    f"The sparse row has shape {x.shape}, but the model takes one row of "
+                    f"{self.n_features} values."
+                )
+            if x.format == "csr":
+                return self.read_sparse(x.indices[:x.nnz], x.data[:x.nnz], row)
+            x = x.tocoo()
+            return self.read_sparse(x.col, x.data, row)
+        elif isinstance(x, Mapping):
+            x = dict(x)
+        elif hasattr(x, "_asdict"):
+            x = x._asdict() if named else list(x)
+        elif hasattr(x, "index") and hasattr(x, "tolist") and hasattr(x, "items"):  # a Series
+            x = dict(x.items()) if named else x.tolist()
+        elif isinstance(x, Sequence) and not isinstance(x, str | bytes):
+            x = list(x)
+        else:
+            raise TypeError(
+                "A row must be a 1-D array, a list, a tuple, a dict or (indices, values), not "
+                f"a {type(x).__name__}. For a table of rows, use the model's own methods."
+            )
+        return self.read_noting(x, row, unseen)
+
+    cdef object read_sparse(self, object indices, object values, Row* row):
+        if not self.is_plain:
+            raise ValueError("The row is sparse, but the model was fitted on a table. Pass a dict.")
+        cdef Py_ssize_t at, count = len(indices)
+        cdef int64_t term
+        cdef bint narrow = is_vector_of(indices, cnp.NPY_INT32)
+        cdef bint wide = is_vector_of(indices, cnp.NPY_INT64)
+        if len(values) != count:
+            raise ValueError(f"The sparse row has {count} indices, but {len(values)} values.")
+        owner = make_room(row, count)
+        for at in range(count):
+            if narrow:
+                term = (<int32_t*>cnp.PyArray_GETPTR1(<cnp.ndarray>indices, at))[0]
+            elif wide:
+                term = (<int64_t*>cnp.PyArray_GETPTR1(<cnp.ndarray>indices, at))[0]
+            else:
+                index = item_at(indices, at)
+                if type(index) is not int and not isinstance(index, np.integer):
+                    raise TypeError(f"A sparse row's indices must be integers, not {index!r}.")
+                term = index if 0 <= index < self.n_terms else -1
+            if not 0 <= term < self.n_terms:
+                raise ValueError(
+                    f"The sparse row has index {item_at(indices, at)}, which is out of range for "
+                    f"{self.n_terms} columns."
+                )
+            row.slots[at] = term
+        if len(values) != count or not copy_reals(values, row.numbers):
+            for at in range(count):
+                row.numbers[at] = as_number(self, item_at(values, at), row.slots[at])
+        row.count, row.terms, row.values, row.n_unseen = count, row.slots, row.numbers, 0
+        return owner
+
+    cdef int read_dict(self, dict x, Row* row, dict unseen) except -1:
+        cdef Py_ssize_t at, cursor = 0, found = 0, following = 0, count = self.n_features
+        cdef PyObject* key
+        cdef PyObject* value
+        for at in range(count):
+            row.slots[at] = ABSENT
+        # Walking a dict costs less than a look-up a column, unless most of it is not needed.
+        if self.keys != NULL and len(x) <= 2 * count:
+            with cython.critical_section(x):
+                while found < count and PyDict_Next(x, &cursor, &key, &value):
+                    at = following
+                    if at == count or key != self.fields[at].name:
+                        at = find_name(self, key)
+                    if at >= 0 and row.slots[at] == ABSENT:
+                        read_cell(self, value, at, row, unseen)
+                        found += 1
+                        following = at + 1
+        for at in range(count if found < count else 0):
+            if row.slots[at] == ABSENT:
+                held = look_up(self, x, at)
+                read_cell(self, <PyObject*>held, at, row, unseen)
+        return 0
+
+    cdef int read_unusual(self, object value, Py_ssize_t at, Row* row, dict unseen) except -1:
+        """Missing values, unseen and reference levels, and all but Python's own types."""
+        cdef Field* field = self.fields + at
+        level = None
+        if field.positions == NULL:
+            row.numbers[at], row.slots[at] = as_number(self, value, at), 0
+            if not isnan(row.numbers[at]):
+                return 0
+            row.numbers[at] = field.fill
+        else:
+            level = as_cell(self, value, at)
+            row.numbers[at], row.slots[at] = 1, (<dict>field.positions).get(level, UNSEEN)
+            if row.slots[at] != UNSEEN:
+                return 0
+        if level is None:
+            if not self.allows_missing:
+                raise ValueError(
+                    f"The row has a missing value (NaN or None) in {self.place(at)}. Fill it, or "
+                    "fit with missing='indicator'."
+                )
+            row.slots[at] = field.missing_slot
+        else:
+            feature = self.schema.features[at]
+            example = feature.levels[0] if feature.levels else feature.reference
+            if level == feature.reference:
+                row.slots[at] = REFERENCE
+            elif example is not None and isinstance(level, str) != isinstance(example, str):
+                kinds = ("numbers", "text") if isinstance(level, str) else ("text", "numbers")
+                raise ValueError(
+                    f"The row's {self.place(at)} held {kinds[0]} when the model was fitted, such "
+                    f"as {example!r}, but now holds {kinds[1]}: {level!r:.60}."
+                )
+        if row.slots[at] == UNSEEN:
+            if self.schema.drop_reference:
+                what = "a missing value" if level is None else f"the level {level!r:.60}"
+                raise ValueError(
+                    f"The row has {what} in {self.place(at)}, which the model was not fitted on."
+                )
+            row.n_unseen += 1
+            if unseen is not None:
+                unseen[at] = [level]
+        return 0
+
+    cdef void expand(self, Row* row) noexcept:
+        """From a table's cells to its terms."""
+        cdef Py_ssize_t* terms = row.slots + self.n_features
+        cdef double* values = row.numbers + self.n_features
+        cdef Py_ssize_t at, slot, first, second, count = 0
+        cdef Cross* cross
+        for at in range(self.n_features):
+            slot = row.slots[at]
+            if self.fields[at].positions == NULL:
+                terms[count], values[count] = self.fields[at].start, row.numbers[at]
+                count += 1
+                if slot == 0:
+                    continue
+            if slot >= 0:
+                terms[count], values[count] = self.fields[at].start + slot, 1
+                count += 1
+        for at in range(self.n_crosses):
+            cross = self.crosses + at
+            first = row.slots[cross.first] if self.fields[cross.first].positions else 0
+            second = row.slots[cross.second] if self.fields[cross.second].positions else 0
+            if first >= 0 and second >= 0:
+                terms[count] = cross.start + first + second * cross.stride
+                values[count] = row.numbers[cross.first] * row.numbers[cross.second]
+                count += 1
+        row.count, row.terms, row.values = count, terms, values
+
+    cdef str place(self, Py_ssize_t at):
+        names = self.schema.feature_names
+        return f"column {at}" if names is None else f"column {names[at]!r}"
+
+
+cdef int read_sequence(RowReader reader, object x, Row* row, dict unseen) except -1:
+    cdef Py_ssize_t at
+    if len(x) != reader.n_features:
+        raise ValueError(f"The row has {len(x)} values, but the model takes {reader.n_features}.")
+    for at in range(reader.n_features):
+        value = item_at(x, at)
+        read_cell(reader, <PyObject*>value, at, row, unseen)
+    return 0
+
+
+@cython.boundscheck(True)
+cdef inline object item_at(object vector, Py_ssize_t at):
+    """Checked, as another thread may shorten a list."""
+    return vector[at]
+
+
+cdef object look_up(RowReader reader, dict x, Py_ssize_t at):
+    name = f"x{at}" if reader.names is None else reader.names[at]
+    value = x.get(name, x)
+    if value is x and reader.schema.feature_names is None:
+        value = x.get(at, x)
+    elif value is x:  # a table's labels, such as integers, were turned into text
+        value = {str(key): held for key, held in x.items()}.get(name, x)
+    if value is x:
+        keys = ", ".join([repr(key)[:60] for key in list(x)[:8]]) + ", ..." * (len(x) > 8)
+        raise ValueError(f"The row lacks the field {name!r}. It has {keys or 'none'}.")
+    return value
+
+
+cdef object as_cell(RowReader reader, object value, Py_ssize_t at):
+    """A value as text, a Python number, or None if it is missing."""
+    if value is None or type(value) is str or type(value) is int:
+        return value
+    if isinstance(value, NUMPY_TIMES) or hasattr(value, "isoformat") or hasattr(value, "days"):
+        raise TypeError(
+            f"The row holds a date, time or duration in {reader.place(at)}. Convert it as the "
+            "training data were."
+        )
+    if isinstance(value, NOT_CELLS):
+        raise TypeError(
+            f"The row holds a {type(value).__name__} in {reader.place(at)}, not one number or text."
+        )
+    return reader.as_level(value)
+
+
+cdef double as_number(RowReader reader, object value, Py_ssize_t at) except? -1:
+    """NaN if it is missing."""
+    if PyFloat_Check(value):
+        return PyFloat_AS_DOUBLE(value)
+    if isinstance(value, NUMPY_REALS) and not isinstance(value, NUMPY_TIMES):
+        return value
+    cell = as_cell(reader, value, at)
+    if isinstance(cell, str):
+        raise ValueError(f"The row's {reader.place(at)} must be a number, not {value!r:.60}.")
+    try:
+        return NAN if cell is None else cell
+    except OverflowError:
+        return INFINITY
