@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from copy import copy
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from fastlogit._data.schema import Schema
 from fastlogit._data.vectors import as_weights
 from fastlogit._estimators.parameters import check_threads
 from fastlogit._estimators.protocol import Estimator, not_fitted
+from fastlogit._estimators.saved_state import Saved
 from fastlogit._estimators.training import read_offset
 from fastlogit._objective.objective import to_theta
 from fastlogit._objective.predict import Output, predict
@@ -33,6 +35,8 @@ class LinearClassifier(Estimator):
     _schema: Schema
     _center: Floats  # logits are summed around it, which keeps them accurate on raw columns
 
+    _saved: ClassVar[dict[str, Saved]] = {}  # see saved_state.py
+
     def __sklearn_is_fitted__(self) -> bool:
         return "_schema" in vars(self)
 
@@ -46,6 +50,20 @@ class LinearClassifier(Estimator):
     def _theta(self) -> Floats:
         """The coefficients as the kernels take them, with the intercept at `_center`."""
         return to_theta(self.coef_, self.intercept_, self._center)
+
+    def _snapshot(self) -> Self:
+        """What scorers, files and exports read. A model that learns returns a copy at one instant."""
+        self._check_fitted()
+        return copy(self)
+
+    def _state(self) -> dict[str, Any]:
+        """The values to save, by the attribute names in `_saved`."""
+        return {
+            each.attribute: getattr(self, each.attribute, None) for each in self._saved.values()
+        }
+
+    def _restore(self) -> None:
+        """Finish loading, once the saved attributes are set. A ValueError refuses the file."""
 
     @property
     def n_features_in_(self) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 from fastlogit._estimators.base import LinearClassifier
 from fastlogit._estimators.fitting import fitted_state, make_goal, solve, warn_unless_converged
 from fastlogit._estimators.parameters import check_choice, check_flag, check_number, check_threads
+from fastlogit._estimators.saved_state import BATCH_FIT
 from fastlogit._estimators.training import Training, read_training, with_class_weight
 from fastlogit._objective.objective import Objective, to_theta
 from fastlogit._solvers.minimize import SOLVERS
@@ -41,6 +42,8 @@ class LogisticRegression(LinearClassifier):
     n_iter_: int
     converged_: bool
     history_: Floats
+
+    _saved = BATCH_FIT
 
     def __init__(
         self,
