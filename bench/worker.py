@@ -143,6 +143,9 @@ def serve():
     channel = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # what contestants print goes to the log
     signal.signal(signal.SIGALRM, interrupt)
+    # Once a large block has been freed, as in any long-lived process, glibc stops returning NumPy's
+    # temporaries to the system between calls, which would slow the peers with page faults.
+    np.empty(30_000_000, np.uint8)
 
     def emit(**record):
         print(json.dumps(record), file=channel, flush=True)
