@@ -144,6 +144,8 @@ def run_problem(problem, polars, path, workers, environments, arguments):
                 if entry.prepare not in known:
                     known[entry.prepare] = run(entry, limit=limit, **shared)
                 peers[entry.name] = known[entry.prepare]
+                if peers[entry.name]["status"].startswith("failed"):
+                    print(f"    {race.name}: {entry.name} {describe_time(peers[entry.name])}")
         name, ratio, at_least = compare(ours, peers) or ("none finished", None, False)
         if ours["status"] != "ok":
             yield 0, (race.name, "", "", "", "", promise(ours, optimum))

@@ -54,11 +54,10 @@ def observe(call):
 
 
 def median_time(call, first, budget):
-    """The median over about `budget` seconds of calls. A slow call's `first` time counts too."""
-    times, end = [], time.perf_counter() + budget
-    if first > budget / 3:
-        times, end = [first], end - first
-    while (start := time.perf_counter()) < end or (len(times) < 3 and first < budget):
+    """The median over `budget` seconds of calls. The `first` warms up, unless it took seconds."""
+    times = [first] if first > max(4 * budget, 1) else []
+    least, end = 3 if first < 2 * budget else 1, time.perf_counter() + budget - sum(times)
+    while (start := time.perf_counter()) < end or len(times) < least:
         call()
         times.append(time.perf_counter() - start)
     return {"seconds": float(np.median(times)), "repeats": len(times)}
