@@ -17,6 +17,7 @@ def as_array(values: Any) -> Array:
     """An array in which masked entries are None, and numbers beside text stay numbers."""
     if type(values) is np.ndarray:
         return values
+    refuse_dask(values)
     masked = sys.modules.get("numpy.ma")
     if masked is not None and masked.is_masked(values):
         return np.where(values.mask, None, np.asarray(values))  # type: ignore[call-overload,no-any-return]
@@ -24,6 +25,19 @@ def as_array(values: Any) -> Array:
     if array.dtype.kind in "US" and isinstance(values, list | tuple):
         return np.array(values, dtype=object)
     return array
+
+
+def is_dask(values: Any) -> bool:
+    return type(values).__module__.startswith(("dask.", "dask_"))
+
+
+def refuse_dask(values: Any) -> None:
+    if is_dask(values):
+        raise TypeError(
+            f"A Dask {type(values).__name__} would have to be collected in memory here; call its "
+            "compute() if it fits. LogisticRegression and Logit fit on Dask, if X is a Dask array "
+            "or data frame."
+        )
 
 
 def as_reals(array: Array) -> Reals:

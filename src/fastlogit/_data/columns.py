@@ -36,6 +36,10 @@ class Categories(NamedTuple):
     def first_row(self, level: Level | None) -> int:
         return int(self.mapped([each == level for each in self.levels]).argmax())
 
+    def count_rows(self, levels: list[Level | None]) -> int:
+        wanted = set(levels)
+        return int(self.mapped([each in wanted for each in self.levels]).sum())
+
 
 def unwrap(values: Any) -> Any:
     """A NumPy array where that loses nothing, and otherwise the library's own column."""

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from fastlogit._data.columns import Categories
 from fastlogit._data.survey import check_one_type
 from fastlogit._data.tables import preview
 from fastlogit._data.text import DOUBTFUL_WORDS, MISSING_WORDS, NUMBER, TWINS, find_twins, tidy
@@ -18,16 +17,29 @@ from fastlogit._typing import Array, Codes
 MAX_CLASSES = 1000
 
 
-def encode_labels(y: Any, n_rows: int, first_row: int = 0) -> tuple[Array, Codes]:
+class Labels(Protocol):
+    """The labels of a column, or of many batches."""
+
+    @property
+    def levels(self) -> list[Any]: ...
+    @property
+    def typed(self) -> bool: ...
+    def first_row(self, level: Any) -> int: ...
+    def count_rows(self, levels: list[Any]) -> int: ...
+
+
+def encode_labels(
+    y: Any, n_rows: int, first_row: int = 0, spelling: bool = True
+) -> tuple[Array, Codes]:
     """The sorted classes, of which there may be only one, and each row's position among them."""
-    y = _as_target(y, n_rows)
+    y = as_target(y, n_rows)
     is_array = isinstance(y, np.ndarray)
     if is_array and (found := two_labels(y)):
         return found
     if is_array and n_rows > 100 * MAX_CLASSES:  # refuse a continuous target before coding it all
-        encode_labels(y[: 2 * MAX_CLASSES], 2 * MAX_CLASSES, first_row)
+        encode_labels(y[: 2 * MAX_CLASSES], 2 * MAX_CLASSES, first_row, spelling)
     column = complete_levels(y, "y", first_row)
-    _check_classes(column, first_row)
+    check_labels(column, first_row, spelling)
     classes: list[Any] = sorted(set(column.levels))
     positions = {label: position for position, label in enumerate(classes)}
     codes = column.mapped([positions[label] for label in column.levels])
@@ -37,7 +49,7 @@ def encode_labels(y: Any, n_rows: int, first_row: int = 0) -> tuple[Array, Codes
 
 def encode_known(y: Any, classes: Array, n_rows: int, first_row: int = 0) -> Codes:
     """Each row's position among classes that are already settled."""
-    y = _as_target(y, n_rows)
+    y = as_target(y, n_rows)
     known = classes.astype(str).tolist() if classes.dtype.kind == "S" else classes.tolist()
     if isinstance(y, np.ndarray) and (found := two_labels(y)) and found[0].tolist() == known:
         return found[1]
@@ -52,13 +64,13 @@ def encode_known(y: Any, classes: Array, n_rows: int, first_row: int = 0) -> Cod
     return column.mapped([positions[label] for label in column.levels])
 
 
-def _as_target(y: Any, n_rows: int) -> Any:
+def as_target(y: Any, n_rows: int) -> Any:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     return as_vector(y, n_rows, "y")
 
 
-def _check_classes(column: Categories, first_row: int) -> None:
+def check_labels(column: Labels, first_row: int, spelling: bool = True) -> None:
     labels: list[Any] = list(dict.fromkeys(column.levels))
     check_one_type(labels, "Unknown label type: y")
     for label in labels:
@@ -70,11 +82,11 @@ def _check_classes(column: Categories, first_row: int) -> None:
             f"y has more classes than the limit of {MAX_CLASSES:,}, which it passes with "
             f"{_locate(column, labels[MAX_CLASSES], first_row)}. Is it continuous?"
         )
-    if len(labels) > 2 and isinstance(labels[0], str) and not column.typed:
+    if spelling and len(labels) > 2 and isinstance(labels[0], str) and not column.typed:
         _check_spelling(column, labels, first_row)
 
 
-def _check_spelling(column: Categories, labels: list[str], first_row: int) -> None:
+def _check_spelling(column: Labels, labels: list[str], first_row: int) -> None:
     """A slip in a text target would silently add a class."""
     words = [label for label in labels if not re.fullmatch(NUMBER, label[:64])]
     # Beside numbers, or beside just two classes, "NA" is a gap rather than a class.
@@ -87,14 +99,12 @@ def _check_spelling(column: Categories, labels: list[str], first_row: int) -> No
                 f"y has {_locate(column, label, first_row)}, which looks like a missing value. "
                 "Drop such rows, or rename the class."
             )
-    if words and 2 * len(words) < len(labels):
-        strays = set(words)
-        rows = column.mapped([label in strays for label in column.levels])
-        if rows.sum() <= 1 + len(rows) // 100:
-            raise ValueError(
-                f"y holds numbers as text, and a stray {_locate(column, words[0], first_row)}. "
-                "Correct it or, if it is a class, give y a categorical type."
-            )
+    few = words and 2 * len(words) < len(labels)
+    if few and column.count_rows(words) <= 1 + column.count_rows(labels) // 100:
+        raise ValueError(
+            f"y holds numbers as text, and a stray {_locate(column, words[0], first_row)}. "
+            "Correct it or, if it is a class, give y a categorical type."
+        )
     binary = len({tidy(label).casefold() for label in labels}) == 2  # else "a" and "A" may differ
     if twins := find_twins(labels, lambda label: tidy(label).casefold() if binary else tidy(label)):
         raise ValueError(
@@ -102,5 +112,5 @@ def _check_spelling(column: Categories, labels: list[str], first_row: int) -> No
         )
 
 
-def _locate(column: Categories, label: Any, first_row: int) -> str:
+def _locate(column: Labels, label: Any, first_row: int) -> str:
     return f"{label!r} at row {first_row + column.first_row(label)} (counting from 0)"

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlogit._data.arrays import as_array, check_shape, is_sparse, sparse_design
+from fastlogit._data.arrays import as_array, check_shape, is_sparse, refuse_dask, sparse_design
 from fastlogit._data.design import Design
 from fastlogit._typing import Array
 
@@ -63,6 +63,7 @@ def open_frame(X: Any) -> Table | None:
         X = pyarrow.Table.from_batches([X])
     if not hasattr(type(X), "columns"):
         return None
+    refuse_dask(X)
     import narwhals
 
     frame = narwhals.from_native(X)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from copy import copy
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from fastlogit._data.arrays import is_dask
 from fastlogit._data.inputs import TableOptions, make_design
 from fastlogit._data.labels import encode_labels
 from fastlogit._data.schema import Schema
@@ -18,6 +19,21 @@ from fastlogit._estimators.training import read_offset
 from fastlogit._objective.objective import to_theta
 from fastlogit._objective.predict import Output, predict
 from fastlogit._typing import Array, Floats
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from fastlogit._serving.files import Path
+    from fastlogit._serving.linear_model import LinearModel
+    from fastlogit._serving.scorer import Scorer
+
+
+class Hits(NamedTuple):
+    """The weight of the rows predicted right, and of all."""
+
+    right: float
+    total: float
+    stranger: Any  # one of the labels if none is among the classes, else None
 
 
 class LinearClassifier(Estimator):
@@ -85,6 +101,11 @@ class LinearClassifier(Estimator):
 
     def _predict(self, X: Any, output: Output, offset: Any) -> Array:
         self._check_fitted()
+        if type(X) is not np.ndarray and is_dask(X):
+            from fastlogit._estimators.distributed_predictions import predict_lazily
+
+            lazy: Array = predict_lazily(self, X, output, offset)
+            return lazy
         design = make_design(X, self._schema, type(self).__name__)
         offsets = read_offset(offset, design.n_rows, len(self.classes_))
         n_threads = check_threads(self.n_threads)
@@ -105,18 +126,65 @@ class LinearClassifier(Estimator):
     def predict(self, X: Any, *, offset: Any = None) -> Array:
         """The likeliest class."""
         codes = self._predict(X, "classes", offset)
-        return self.classes_.take(codes)
+        return self.classes_.take(codes) if type(codes) is np.ndarray else codes  # Dask's: labels
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The share of rows predicted right."""
+        if is_dask(X):
+            from fastlogit._estimators.distributed_predictions import count_hits
+
+            self._check_fitted()
+            parts = count_hits(self, X=X, y=y, sample_weight=sample_weight, offset=offset)
+        else:
+            parts = [self._count_hits(X, y, sample_weight, offset)]
+        if parts and all(part.stranger is not None for part in parts):
+            raise ValueError(
+                f"None of y's labels, such as {parts[0].stranger!r}, is among the model's "
+                f"classes, such as {self.classes_.tolist()[0]!r}."
+            )
+        total = sum(part.total for part in parts)
+        if not total:
+            raise ValueError("There is no row with any weight to score.")
+        return sum(part.right for part in parts) / total
+
+    def _count_hits(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Hits:
         predicted = self._predict(X, "classes", offset)
         labels, codes = encode_labels(y, len(predicted))
         positions = {label: at for at, label in enumerate(self.classes_.tolist())}
         actual = np.array([positions.get(label, -1) for label in labels.tolist()])
-        if actual.max() < 0:
-            raise ValueError(
-                f"None of y's labels, such as {labels.tolist()[0]!r}, is among the model's "
-                f"classes, such as {self.classes_.tolist()[0]!r}."
-            )
+        stranger = labels.tolist()[0] if actual.max() < 0 else None
+        right = actual.take(codes) == predicted
         weights = as_weights(sample_weight, len(predicted))
-        return float(np.average(actual.take(codes) == predicted, weights=weights))
+        if weights is None:
+            return Hits(int(np.count_nonzero(right)), len(right), stranger)
+        return Hits(float((weights * right).sum()), float(weights.sum()), stranger)
+
+    def _linear_model(self) -> LinearModel:
+        from fastlogit._serving.linear_model import linear_model
+
+        model = self._snapshot()
+        return linear_model(model._schema, model.classes_.tolist(), model._center, model._theta())
+
+    def scorer(self) -> Scorer:
+        """A compiled, immutable copy that scores one row at a time, and ranks catalogs."""
+        from fastlogit._serving.scorer import Scorer
+
+        return Scorer(self._linear_model())
+
+    def save(self, path: Path) -> None:
+        """Write a JSON model file for `fastlogit.load`, atomically. It holds no training rows."""
+        from fastlogit._estimators.saving import save
+
+        save(self._snapshot(), path)
+
+    def to_c(self, path: Path | None = None, *, prefix: str = "model") -> str:
+        """A self-contained header for C99 or C++, also written to `path` if that is given."""
+        from fastlogit._serving.c_export import to_c
+
+        return to_c(self._linear_model(), path, prefix)
+
+    def to_onnx(self, path: Path | None = None) -> ModelProto:
+        """An ONNX graph in float64, also written to `path` if given. It needs fastlogit[onnx]."""
+        from fastlogit._serving.onnx_export import to_onnx
+
+        return to_onnx(self._linear_model(), path)

@@ -6,17 +6,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastlogit._estimators.base import LinearClassifier
+from fastlogit._data.arrays import is_dask
 from fastlogit._estimators.fitting import fitted_state, make_goal, solve, warn_unless_converged
 from fastlogit._estimators.parameters import check_choice, check_flag, check_number, check_threads
 from fastlogit._estimators.saved_state import BATCH_FIT
+from fastlogit._estimators.scalable import ScalableClassifier
 from fastlogit._estimators.training import Training, read_training, with_class_weight
 from fastlogit._objective.objective import Objective, to_theta
 from fastlogit._solvers.minimize import SOLVERS
 from fastlogit._typing import Floats
 
 
-class LogisticRegression(LinearClassifier):
+class LogisticRegression(ScalableClassifier):
     """Minimises -ℓ + alpha (l1_ratio ‖w‖₁ + (1 - l1_ratio) ‖w‖² / 2) on the columns as given.
 
     Parameters
@@ -77,7 +78,9 @@ class LogisticRegression(LinearClassifier):
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
-        """Fit to an array, a sparse matrix or a table. `offset` is added to each row's logit."""
+        """Fit to an array, a sparse matrix, a table or Dask's. `offset` is added to each logit."""
+        if type(X) is not np.ndarray and is_dask(X):
+            return self._fit_dask(X=X, y=y, sample_weight=sample_weight, offset=offset)
         n_threads = check_threads(self.n_threads)
         return self._fit(
             read_training(X, y, sample_weight, offset, self._table_options(), n_threads)

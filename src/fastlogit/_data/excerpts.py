@@ -1,0 +1,76 @@
+"""Copies of some of a design's rows, and one design made of several such copies."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastlogit._data.design import Column, Design, Sparse
+from fastlogit._typing import Array, Indices
+
+
+def arrays_of(design: Design) -> list[Array]:
+    found: list[Array | None] = [design.matrix, *(design.sparse or ())]
+    found += [column.values for column in design.columns]
+    found += [array for factor in design.factors for array in (factor.terms, factor.values)]
+    return [array for array in found if array is not None]
+
+
+def take_rows(design: Design, rows: Indices) -> Design:
+    """Numbers alone become a matrix, whichever form they had."""
+    taken = Design(len(rows), design.n_terms, describe=design.describe)
+    if design.matrix is not None:
+        return taken._replace(matrix=design.matrix[rows])
+    if design.sparse is not None:
+        values, indices, indptr = design.sparse
+        lengths = indptr[rows + 1] - indptr[rows]
+        ends = _ends(lengths)
+        stored = np.arange(ends[-1]) + np.repeat(indptr[rows] - ends[:-1], lengths)
+        return taken._replace(sparse=Sparse(values[stored], indices[stored].astype(np.int64), ends))
+    taken = taken._replace(
+        columns=tuple(Column(term, values[rows]) for term, values in design.columns),
+        factors=tuple(
+            each._replace(
+                terms=each.terms[rows], values=None if each.values is None else each.values[rows]
+            )
+            for each in design.factors
+        ),
+    )
+    if taken.factors:
+        return taken
+    return taken._replace(matrix=taken.dense(0, len(rows)), columns=())
+
+
+def join_rows(designs: Sequence[Design]) -> Design:
+    """One after another. They come from `take_rows`, and follow one schema."""
+    first = designs[0]
+    joined = Design(sum(each.n_rows for each in designs), first.n_terms, describe=first.describe)
+    if any(each.sparse is not None for each in designs):
+        values, indices, indptrs = zip(*map(_as_sparse, designs), strict=True)
+        ends = _ends(np.concatenate([np.diff(indptr) for indptr in indptrs]))
+        return joined._replace(sparse=Sparse(np.concatenate(values), np.concatenate(indices), ends))
+    arrays = map(np.concatenate, zip(*map(arrays_of, designs), strict=True))
+    if first.matrix is not None:
+        return joined._replace(matrix=next(arrays))
+    return joined._replace(
+        columns=tuple(Column(column.term, next(arrays)) for column in first.columns),
+        factors=tuple(
+            each._replace(terms=next(arrays), values=None if each.values is None else next(arrays))
+            for each in first.factors
+        ),
+    )
+
+
+def _as_sparse(design: Design) -> Sparse:
+    if design.sparse is not None:
+        return design.sparse
+    matrix = design.dense(0, design.n_rows)
+    rows, terms = np.nonzero(matrix)
+    return Sparse(matrix[rows, terms], terms, _ends(np.count_nonzero(matrix, axis=1)))
+
+
+def _ends(lengths: Indices) -> Indices:
+    ends = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=ends[1:])
+    return ends

@@ -1,0 +1,74 @@
+"""The labels of one batch, in a form that merges into those of all the batches."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastlogit._data.columns import read_levels
+from fastlogit._data.labels import as_target, check_labels, encode_labels
+from fastlogit._kernels.encode import factorize
+from fastlogit._kernels.passes import Response
+from fastlogit._typing import Array, Floats
+
+
+class Seen(NamedTuple):
+    weight: float
+    # Only the checks of text read these two.
+    n_rows: int = 0
+    first_row: int = 0
+
+
+class LabelTally(NamedTuple):
+    seen: dict[Any, Seen]
+    dtypes: frozenset[np.dtype[Any]] = frozenset()
+    typed: bool = False  # y's own type says that it is categorical
+
+    @property
+    def levels(self) -> list[Any]:
+        return list(self.seen)
+
+    def first_row(self, level: Any) -> int:
+        return self.seen[level].first_row
+
+    def count_rows(self, levels: list[Any]) -> int:
+        return sum(self.seen[level].n_rows for level in levels)
+
+    def followed_by(self, later: LabelTally, first_row: int) -> LabelTally:
+        """With the labels of the batch that starts at `first_row`."""
+        seen = dict(self.seen)
+        for label, new in later.seen.items():
+            old = seen.get(label, Seen(0.0, 0, first_row + new.first_row))
+            seen[label] = Seen(old.weight + new.weight, old.n_rows + new.n_rows, old.first_row)
+        merged = LabelTally(seen, self.dtypes | later.dtypes, self.typed or later.typed)
+        if len(seen) > len(self.seen):
+            check_labels(merged, 0, spelling=False)
+        return merged
+
+    def settle(self) -> tuple[Array, Floats]:
+        """The sorted classes, and the weight of each."""
+        check_labels(self, 0)
+        labels = sorted(self.seen)
+        weights = np.array([self.seen[label].weight for label in labels])
+        return np.array(labels, np.result_type(*self.dtypes)), weights
+
+
+def tally_labels(y: Any, n_rows: int, weights: Floats | None, first_row: int) -> LabelTally:
+    y = as_target(y, n_rows)
+    if not n_rows:
+        return LabelTally({})
+    # What looks like a slip among one batch's labels may not be one among all.
+    classes, codes = encode_labels(y, n_rows, first_row, spelling=False)
+    totals = Response(codes, len(classes), weights).class_weights().tolist()
+    dtypes = frozenset([classes.dtype])
+    text = classes.dtype.kind in "US"
+    labels = (classes.astype(str) if text else classes).tolist()
+    if not text and len(labels) <= 2:
+        return LabelTally(dict(zip(labels, map(Seen, totals), strict=False)), dtypes)
+    counts = np.bincount(codes).tolist()
+    seen = {
+        labels[codes[row]]: Seen(totals[codes[row]], counts[codes[row]], row)
+        for row in factorize(codes)[1].tolist()
+    }
+    return LabelTally(seen, dtypes, text and read_levels(y[:1], "y").typed)

@@ -1,0 +1,125 @@
+"""From the argument of `fit_batches` to a source of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from fastlogit._data.inputs import TableOptions
+from fastlogit._estimators.batch_reading import Batch, Reader, Scan, scan, settle
+from fastlogit._estimators.training import Training
+from fastlogit._objective.batches import Batches, changed
+from fastlogit._objective.source import Block
+
+_FORMS = "(X, y), (X, y, sample_weight) or a dict of fit's arguments"
+
+
+def read_batches(
+    batches: Any, names: Sequence[str], options: TableOptions, n_threads: int | None
+) -> Training:
+    """`names` are those of the arguments that a batch may have."""
+    walk = partial(_walk, _opener(batches), names)
+    whole: Scan | None = None
+    marks: list[tuple[int, int]] = []  # each batch's number of rows, and `_digest`
+    for batch in walk():
+        try:
+            found = scan(batch, options, whole.survey.n_rows if whole else 0)
+        except (TypeError, ValueError) as error:
+            raise located(error, f"In batch {len(marks)}") from None
+        del batch  # before the next one is read
+        marks.append((found.survey.n_rows, _digest(found)))
+        whole = whole.followed_by(found) if whole else found
+    if whole is None:
+        raise ValueError("The data has no batches.")
+    reader, census = settle(whole, options, n_threads)
+    read = partial(_read_blocks, walk, marks, reader, options, whole.names)
+    source = Batches(read, census, held=type(batches) in (list, tuple))
+    return Training(reader.schema, reader.classes, source)
+
+
+def located(error: Exception, place: str) -> Exception:
+    return (TypeError if isinstance(error, TypeError) else ValueError)(f"{place}: {error}")
+
+
+def _opener(batches: Any) -> Callable[[], Iterable[Any]]:
+    if isinstance(batches, Iterator):
+        raise TypeError(
+            f"batches is a {type(batches).__name__}, which can be read only once, and a fit makes "
+            "several passes. Pass a list, or a function that returns a fresh iterator."
+        )
+    if callable(batches):
+        opener: Callable[[], Iterable[Any]] = batches
+        return opener
+    if isinstance(batches, str | Mapping) or not (
+        isinstance(batches, Iterable) or hasattr(batches, "__getitem__")
+    ):
+        raise TypeError(
+            f"batches is a {type(batches).__name__}. Pass a list, or a function that returns a "
+            f"fresh iterator, of {_FORMS}."
+        )
+    return lambda: batches
+
+
+def _walk(opener: Callable[[], Iterable[Any]], names: Sequence[str]) -> Iterator[Batch]:
+    return map(partial(_as_batch, names), opener())
+
+
+def _as_batch(names: Sequence[str], item: Any) -> Batch:
+    if isinstance(item, tuple | list) and len(item) in (2, 3):
+        item = dict(zip(("X", "y", "sample_weight"), item, strict=False))
+    if not isinstance(item, Mapping):
+        size = f" of {len(item)}" if isinstance(item, tuple | list) else ""
+        raise TypeError(f"Each batch must be {_FORMS}, but one is a {type(item).__name__}{size}.")
+    if spare := [name for name in item if name not in names]:
+        raise TypeError(f"A batch has the key {spare[0]!r}; its keys can be {', '.join(names)}.")
+    batch = {name: value for name, value in item.items() if value is not None}
+    if lacking := [name for name in ("X", "y") if name not in batch]:
+        raise TypeError(f"A batch has no {lacking[0]}.")
+    return batch
+
+
+def _digest(found: Scan) -> int:
+    return hash((found.survey, frozenset(found.labels.seen), found.names))
+
+
+def _read_blocks(
+    walk: Callable[[], Iterator[Batch]],
+    marks: list[tuple[int, int]],
+    reader: Reader,
+    options: TableOptions,
+    names: frozenset[str],
+) -> Iterator[tuple[int, Block]]:
+    number = first_row = 0
+    for batch in walk():  # `enumerate` would keep a batch alive while the next is read
+        if number == len(marks):
+            raise changed(f"it had {len(marks)} batches, and now has more")
+        n_rows, digest = marks[number]
+        try:
+            block = reader.block(batch, first_row) if n_rows else None
+        except (TypeError, ValueError) as error:
+            if _is_same(batch, options, digest):
+                raise located(error, f"In batch {number}") from None
+            raise changed(
+                f"batch {number} has other columns, levels or labels than before"
+            ) from error
+        if block is None:
+            same = _is_same(batch, options, digest)
+        else:
+            same = block.design.n_rows == n_rows and batch.keys() == names
+        if not same:
+            raise changed(f"batch {number}, which had {n_rows} rows, has another shape")
+        if block is not None:
+            yield number, block
+        del batch, block
+        number, first_row = number + 1, first_row + n_rows
+    if number < len(marks):
+        hint = "" if number else " (an iterator can be read only once; make a fresh one each time)"
+        raise changed(f"it had {len(marks)} batches, and now has {number}{hint}")
+
+
+def _is_same(batch: Batch, options: TableOptions, digest: int) -> bool:
+    try:
+        return _digest(scan(batch, options, 0)) == digest
+    except (TypeError, ValueError):
+        return False

@@ -1,0 +1,117 @@
+"""Dask collections, cut into partitions whose rows match."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import accumulate
+from math import isnan
+from typing import Any, NamedTuple
+
+import dask.array
+import numpy as np
+
+from fastlogit._data.arrays import check_shape, is_dask
+from fastlogit._data.vectors import as_vector
+from fastlogit._estimators.batch_reading import Batch
+from fastlogit._estimators.batches import located
+
+
+class Layout(NamedTuple):
+    """How a task makes a batch of one partition's values."""
+
+    names: tuple[str, ...]
+    constants: Batch  # one number for every row
+
+    def batch(self, values: Sequence[Any]) -> Batch:
+        batch = dict(zip(self.names, values, strict=True))
+        X = batch["X"]
+        for name, other in batch.items():
+            if other.shape[0] != X.shape[0]:
+                cause = f"it has {other.shape[0]} rows where X has {X.shape[0]}"
+            elif hasattr(X, "iloc") and hasattr(other, "iloc") and not X.index.equals(other.index):
+                cause = "their indexes differ"
+            else:
+                continue
+            raise ValueError(
+                f"{name} is not aligned with X: {cause}. Take both from one frame, or give them "
+                "the same partitions and order."
+            )
+        return batch | self.constants
+
+
+class Split(NamedTuple):
+    layout: Layout
+    collections: list[Any]  # X first
+    lengths: tuple[int, ...] | None  # of the partitions, if known without computing them
+
+    def first_rows(self) -> Sequence[int | None]:
+        if self.lengths is None:
+            return [None] * int(self.collections[0].npartitions)
+        return list(accumulate(self.lengths[:-1], initial=0))
+
+    def partitions(self) -> list[tuple[Any, ...]]:
+        # Optimised one by one, frames would get partitions of their own, and shuffles too.
+        columns = [each.to_delayed(optimize_graph=False) for each in self.collections]
+        return list(zip(*(getattr(each, "flat", each) for each in columns), strict=True))
+
+
+def split(arguments: Batch) -> Split:
+    X = arguments["X"]
+    if not hasattr(X, "ndim"):
+        raise TypeError(f"X must be a Dask array or data frame, not a {type(X).__name__}.")
+    if X.ndim != 2:
+        check_shape(X.shape if isinstance(X, dask.array.Array) else (np.nan,))
+    lengths = _lengths(X)
+    collections, constants = {}, {}
+    for name, value in arguments.items():
+        if isinstance(value, int | float | np.number) and name == "sample_weight":
+            constants[name] = value
+        elif value is not None:
+            collections[name] = _cut_like(X, lengths, name, value)
+    return Split(Layout(tuple(collections), constants), list(collections.values()), lengths)
+
+
+def _lengths(collection: Any) -> tuple[int, ...] | None:
+    lengths = collection.chunks[0] if isinstance(collection, dask.array.Array) else (np.nan,)
+    return None if any(map(isnan, lengths)) else lengths
+
+
+def _cut_like(X: Any, lengths: tuple[int, ...] | None, name: str, value: Any) -> Any:
+    if not is_dask(value):
+        if lengths is None:
+            raise TypeError(
+                f"{name} is in memory, but the lengths of X's partitions are unknown. Pass {name} "
+                "as a Dask collection with the same partitions."
+            )
+        vector = np.asanyarray(as_vector(value, sum(lengths), name))
+        return dask.array.from_array(vector, (lengths,), name=False)
+    if not getattr(value, "ndim", 0):
+        raise TypeError(f"{name} must be a Dask array or series, not a {type(value).__name__}.")
+    if isinstance(value, dask.array.Array):
+        own = _lengths(value)
+        chunks: dict[int, Any] = {
+            axis: -1 for axis in range(1, value.ndim) if value.numblocks[axis] > 1
+        }
+        if own and lengths and own != lengths:
+            if sum(own) != sum(lengths):
+                raise ValueError(f"{name} has {sum(own)} rows, but X has {sum(lengths)}.")
+            chunks[0] = lengths
+        value = value.rechunk(chunks) if chunks else value
+    count, wanted = (getattr(each, "numblocks", None) or [each.npartitions] for each in (value, X))
+    if count[0] != wanted[0]:
+        raise ValueError(
+            f"{name} is not aligned with X: it has {count[0]} partitions where X has {wanted[0]}. "
+            "Take both from one frame, or give them the same partitions."
+        )
+    return value
+
+
+@contextmanager
+def in_partition(number: int, first_row: int | None) -> Iterator[int]:
+    """Gives the row to count from, and adds the partition to errors."""
+    try:
+        yield first_row or 0
+    except (TypeError, ValueError) as error:
+        counted = ", with rows counted from its start" if first_row is None and number else ""
+        raise located(error, f"In partition {number}{counted}") from None

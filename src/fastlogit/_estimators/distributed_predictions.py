@@ -1,0 +1,62 @@
+"""A fitted model on Dask collections: lazy predictions, and a score."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import dask.array
+import numpy as np
+
+from fastlogit._estimators.distributed_inputs import Layout, Split, in_partition, split
+from fastlogit._objective.partitions import call_packed, pack
+from fastlogit._objective.predict import Output
+
+if TYPE_CHECKING:
+    from fastlogit._estimators.base import Hits, LinearClassifier
+
+
+def predict_lazily(model: LinearClassifier, X: Any, output: Output, offset: Any) -> Any:
+    """A Dask array with X's partitions. For "classes" it holds labels."""
+    model, data = _for_tasks(model), split({"X": X, "offset": offset})
+    classes = model.classes_
+    function: Callable[..., Any] = partial(model._predict, output=output, offset=None)
+    if output == "classes":
+        function, empty = model.predict, classes[:0]
+    else:
+        empty = np.empty(0 if output == "logits" and len(classes) == 2 else (0, len(classes)))
+    parts = _map(function, data, empty)
+    return dask.array.concatenate(
+        [
+            dask.array.from_delayed(part, (length, *empty.shape[1:]), meta=empty)
+            for part, length in zip(parts, data.lengths or [np.nan] * len(parts), strict=True)
+        ]
+    )
+
+
+def count_hits(model: LinearClassifier, **arguments: Any) -> list[Hits]:
+    parts = _map(_for_tasks(model)._count_hits, split(arguments), None)
+    return [hits for hits in dask.compute(*parts) if hits is not None]
+
+
+def _for_tasks(model: LinearClassifier) -> LinearClassifier:
+    """A copy that a later fit leaves alone. Dask already runs a task on each core."""
+    model = model._snapshot()
+    model.n_threads = model.n_threads or 1
+    return model
+
+
+def _map(function: Callable[..., Any], data: Split, if_empty: Any) -> list[Any]:
+    # One node of the graph, so that the model travels once and not with each task.
+    call = dask.delayed(pack(partial(_call, function, data.layout, if_empty)))
+    run = dask.delayed(call_packed)
+    return [run(call, number, *values) for number, values in enumerate(data.partitions())]
+
+
+def _call(
+    function: Callable[..., Any], layout: Layout, if_empty: Any, number: int, *values: Any
+) -> Any:
+    with in_partition(number, None):
+        batch = layout.batch(values)
+        return function(**batch) if values[0].shape[0] else if_empty

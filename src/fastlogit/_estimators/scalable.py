@@ -1,0 +1,34 @@
+"""What estimators have that need only sums over the rows: fits on batches and on Dask."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, Self
+
+from fastlogit._estimators.base import LinearClassifier
+from fastlogit._estimators.parameters import check_threads
+from fastlogit._estimators.training import Training
+
+
+class ScalableClassifier(LinearClassifier):
+    _batch_keys: ClassVar[tuple[str, ...]] = ("X", "y", "sample_weight", "offset")
+
+    def _fit(self, training: Training) -> Self:
+        raise NotImplementedError
+
+    def fit_batches(self, batches: Any) -> Self:
+        """The same fit as `fit` on all the rows, holding one batch at a time.
+
+        `batches` is read several times: a list or another re-iterable, or a function that returns
+        a fresh iterator. Each batch is (X, y), (X, y, sample_weight), or a dict with the names of
+        `fit`'s arguments.
+        """
+        from fastlogit._estimators.batches import read_batches
+
+        n_threads = check_threads(self.n_threads)
+        return self._fit(read_batches(batches, self._batch_keys, self._table_options(), n_threads))
+
+    def _fit_dask(self, **arguments: Any) -> Self:
+        from fastlogit._estimators.distributed import read_partitions
+
+        n_threads = check_threads(self.n_threads)
+        return self._fit(read_partitions(arguments, self._table_options(), n_threads))

@@ -1,0 +1,128 @@
+"""What batches and partitions share: adding up, and the sample and outline from their set-up."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from copy import copy
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from fastlogit._data.excerpts import arrays_of, join_rows, take_rows
+from fastlogit._objective.source import Block, Outline, Source, Totals, pilot_rows, sample_rates
+from fastlogit._typing import Array, Floats
+
+SAMPLE_BYTES = 2**24  # it is held twice while it is joined
+
+
+class Census(NamedTuple):
+    """What the first pass has found."""
+
+    n_rows: int
+    size: int  # of θ
+    class_weights: Floats
+    row_bytes: float
+
+    def sample_rows(self) -> int:
+        return min(pilot_rows(self.n_rows, self.size), max(256, int(SAMPLE_BYTES / self.row_bytes)))
+
+    def sample_rates(self) -> Floats:
+        return sample_rates(self.class_weights, self.sample_rows())
+
+
+class Pieces(Source):
+    """Many blocks, and a sample of their rows whose size is bounded."""
+
+    changes: tuple[Callable[[Block], Block], ...] = ()
+
+    def __init__(self, census: Census, kept: Source) -> None:
+        # The sample spans all blocks, so its centre suits them all. A factor is complete in
+        # every block or in none, as the schema has the levels of all.
+        self.outline = kept.outline._replace(
+            n_rows=census.n_rows, class_weights=census.class_weights
+        )
+        self.kept = kept if census.sample_rows() >= 10 * census.size else None
+
+    def _total(self, task: Callable[[Block], Totals]) -> Totals:
+        raise NotImplementedError
+
+    def total(self, task: Callable[[Block], Totals]) -> Totals:
+        return self._total(partial(after_changes, self.changes, task))
+
+    def map(self, change: Callable[[Block], Block]) -> Self:
+        changed = copy(self)
+        changed.changes = (*self.changes, change)
+        n_rows, class_weights, n_offsets = changed.total(_count)
+        changed.outline = self.outline._replace(
+            n_rows=n_rows, class_weights=class_weights, has_offset=n_offsets > 0
+        )
+        changed.kept = self.kept and self.kept.map(change)
+        return changed
+
+    def sample(self, rates: Floats) -> Source | None:
+        """The one kept from the set-up, since another would cost a pass."""
+        return self.kept
+
+
+def after_changes(
+    changes: Sequence[Callable[[Block], Block]], task: Callable[[Block], Totals], block: Block
+) -> Totals:
+    for change in changes:
+        block = change(block)
+    return task(block)
+
+
+def _count(block: Block) -> tuple[int, Floats, int]:
+    return block.outline.n_rows, block.outline.class_weights, int(block.outline.has_offset)
+
+
+def add_totals(first: Totals | None, second: Totals) -> Totals:
+    """Never in place: Dask may run a task again on the same inputs."""
+    if first is None:
+        return second
+    sums = [
+        add_totals(a, b) if isinstance(b, tuple) else a if b is None else b if a is None else a + b
+        for a, b in zip(first, second, strict=True)
+    ]
+    total: Totals = getattr(first, "_make", tuple)(sums)
+    return total
+
+
+def row_arrays(block: Block) -> list[Array]:
+    beside = (block.target, block.weights, block.offset)
+    return [array for array in beside if array is not None] + arrays_of(block.design)
+
+
+def draw(block: Block, rates: Floats) -> Block | None:
+    """A copy of a subsample, which does not keep the block alive."""
+    rows, weights = block.response.sample(rates, block.design.first_row)
+    if not len(rows):
+        return None
+    design = take_rows(block.design, rows)
+    try:
+        design.check_finite()
+    except ValueError:
+        design = block.design  # which can name the row
+    if design is block.design:
+        design.check_finite()
+    offset = None if block.offset is None else block.offset[rows]
+    target = block.target[rows]
+    return Block(design, target, block.n_outputs, weights.copy(), offset, None, block.n_threads)
+
+
+def join(drawn: Sequence[Block]) -> Block:
+    def joined(name: str) -> Any:
+        arrays = [getattr(block, name) for block in drawn]
+        return None if arrays[0] is None else np.concatenate(arrays)
+
+    first = drawn[0]
+    design = join_rows([block.design for block in drawn])
+    return Block(
+        *(design, joined("target"), first.n_outputs),
+        *(joined("weights"), joined("offset"), None, first.n_threads),
+    )
+
+
+def outline_of(block: Block) -> Outline:
+    return block.outline
