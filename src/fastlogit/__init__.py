@@ -13,7 +13,9 @@ from fastlogit._warnings import (
 
 if TYPE_CHECKING:
     from fastlogit._estimators.logistic_regression import LogisticRegression
+    from fastlogit._estimators.logit import Logit
     from fastlogit._estimators.protocol import NotFittedError
+    from fastlogit._estimators.saving import load
     from fastlogit._functions import (
         cross_entropy,
         log_likelihood,
@@ -28,8 +30,10 @@ __version__ = "0.1.0"
 # Each loads on first use, so that a server that only scores never pays for inference.
 _HOMES = {
     "LogisticRegression": "_estimators.logistic_regression",
+    "Logit": "_estimators.logit",
     "NotFittedError": "_estimators.protocol",
     "cross_entropy": "_functions",
+    "load": "_estimators.saving",
     "log_likelihood": "_functions",
     "log_likelihood_and_gradient": "_functions",
     "logit": "_functions",
@@ -41,10 +45,12 @@ __all__ = [
     "CollinearityWarning",
     "ConvergenceWarning",
     "LogisticRegression",
+    "Logit",
     "NotFittedError",
     "SeparationWarning",
     "UnseenLevelWarning",
     "cross_entropy",
+    "load",
     "log_likelihood",
     "log_likelihood_and_gradient",
     "logit",

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastlogit._data.arrays import is_dask
+from fastlogit._data.inputs import TableOptions
 from fastlogit._estimators.fitting import fitted_state, make_goal, solve, warn_unless_converged
 from fastlogit._estimators.parameters import check_choice, check_flag, check_number, check_threads
 from fastlogit._estimators.saved_state import BATCH_FIT
@@ -86,6 +87,11 @@ class LogisticRegression(ScalableClassifier):
             read_training(X, y, sample_weight, offset, self._table_options(), n_threads)
         )
 
+    def _table_options(self) -> TableOptions:
+        # Only a penalty can tell a full set of levels from the intercept.
+        reference = self.alpha == 0 and self.fit_intercept
+        return TableOptions(self.categorical, self.interactions, self.missing, reference)
+
     def _fit(self, training: Training) -> Self:
         alpha = check_number("alpha", self.alpha)
         l1_ratio = check_number("l1_ratio", self.l1_ratio, 0, 1)
@@ -96,7 +102,13 @@ class LogisticRegression(ScalableClassifier):
         objective = Objective(source, alpha * (1 - l1_ratio), alpha * l1_ratio, fit_intercept)
         start = self._last_fit(training, objective) if self.warm_start else None
         solution = solve(objective, goal, solver, start, self.verbose)
-        warn_unless_converged(solution, goal, solver)
+        separated = False
+        if not alpha:
+            from fastlogit._inference.diagnosis import check_unpenalized
+
+            solution, separated = check_unpenalized(objective, solution, training.schema)
+        if not separated:
+            warn_unless_converged(solution, goal, solver)
         vars(self).update(fitted_state(training, objective, solution))
         return self
 

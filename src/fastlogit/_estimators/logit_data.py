@@ -1,0 +1,120 @@
+"""The arguments of `Logit.fit`: which columns are in the model, and what one observation is."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastlogit._data.inputs import TableOptions, learn_design
+from fastlogit._data.schema import Schema
+from fastlogit._data.tables import open_frame, position_of
+from fastlogit._data.vectors import as_row_values, as_weights, encode_groups
+from fastlogit._estimators.training import Training, check_classes, read_offset, read_training
+from fastlogit._objective.source import Block
+from fastlogit._typing import Codes, Floats, Mask
+
+
+def as_list(keys: Any) -> list[Any]:
+    return [] if keys is None else [keys] if isinstance(keys, str | int) else list(keys)
+
+
+def narrow(X: Any, options: TableOptions, features: Any) -> tuple[Any, TableOptions, list[Any]]:
+    """Of a table with names, only the columns that `features` and the interactions need.
+
+    Options that gave positions then give labels.
+    """
+    table = open_frame(X)
+    if table is None or table.labels is None:
+        return X, options, as_list(features)
+    labels = table.labels
+
+    def label(key: Any, option: str) -> Any:
+        return labels[position_of(key, labels, len(labels), option)]
+
+    features = [label(key, "features") for key in as_list(features)]
+    pairs = [
+        pair if isinstance(pair, str) else [label(key, "interactions") for key in pair]
+        for pair in as_list(options.interactions)
+    ]
+    needed = {*features, *(key for pair in pairs for key in pair)} or {labels[0]}
+    categorical = [label(key, "categorical") for key in as_list(options.categorical)]
+    reference = {label(key, "reference"): level for key, level in (options.reference or {}).items()}
+    options = options._replace(
+        categorical=[key for key in categorical if key in needed],
+        interactions=pairs,
+        reference={key: level for key, level in reference.items() if key in needed},
+    )
+    X = {key: table.column(at) for at, key in enumerate(labels) if key in needed}
+    return X, options, [str(key) for key in features]
+
+
+def column_position(schema: Schema, key: Any, option: str) -> int:
+    """The column with this name, or else at this position."""
+    names = tuple(feature.name for feature in schema.all_features())
+    return position_of(str(key) if str(key) in names else key, names, len(names), option)
+
+
+def excluded_terms(schema: Schema, features: Any, fit_intercept: bool) -> Mask | None:
+    """Over the intercept and the terms, those that are not in the model."""
+    if features is None and fit_intercept:
+        return None
+    excluded = np.zeros(schema.n_terms + 1, bool)
+    excluded[0] = not fit_intercept
+    if features is not None:
+        chosen = {column_position(schema, key, "features") for key in as_list(features)}
+        for at, feature in enumerate(schema.all_features()):
+            excluded[1 + feature.start : 1 + feature.stop] = at not in chosen
+    return excluded if excluded.any() else None
+
+
+def read_observations(
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    offset: Any,
+    trials: Any,
+    groups: Any,
+    options: TableOptions,
+    n_threads: int | None,
+) -> tuple[Training, Floats | None, Codes | None]:
+    """The rows, with their trials and groups."""
+    if trials is None:
+        training = read_training(X, y, sample_weight, offset, options, n_threads)
+    else:
+        schema, design = learn_design(X, options)
+        n_rows = design.n_rows
+        trials = _counts(
+            np.full(n_rows, trials) if np.isscalar(trials) else trials, n_rows, "trials"
+        )
+        successes = _counts(y, n_rows, "y")
+        if (successes > trials).any():
+            row = int((successes > trials).argmax())
+            raise ValueError(
+                f"y has {successes[row]:g} successes out of {trials[row]:g} trials at row {row} "
+                "(counting from 0)."
+            )
+        weights = as_weights(sample_weight, n_rows)
+        weights = trials if weights is None else weights * trials
+        shares, offset = successes / np.maximum(trials, 1), read_offset(offset, n_rows, 2)
+        block = Block(design, shares, 1, weights, offset, None, n_threads)
+        training = Training(schema, np.array([0, 1]), block)
+        check_classes(training.classes, block.outline.class_weights)
+    if groups is not None:
+        groups = encode_groups(groups, training.source.outline.n_rows)[1]
+    return training, trials, groups
+
+
+def _counts(values: Any, n_rows: int, name: str) -> Floats:
+    numbers = as_row_values(values, n_rows, name)
+    if numbers is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    counts = np.rint(numbers)  # a share times its trials may be off in the last digit
+    wrong = (numbers < 0) | (np.abs(numbers - counts) > 1e-6)
+    if wrong.any():
+        row = int(wrong.argmax())
+        raise ValueError(
+            f"{name} has {numbers[row]:g} at row {row} (counting from 0). With trials=, y is the "
+            "number of successes, and both are whole numbers of 0 or more."
+        )
+    return counts

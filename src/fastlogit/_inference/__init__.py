@@ -1,0 +1,1 @@
+"""Covariance, tests, separation, selection and the summary."""

@@ -1,0 +1,237 @@
+"""All that inference keeps of a fit. It holds no rows."""
+
+from __future__ import annotations
+
+from functools import partial
+from math import lgamma, log, nan
+from typing import NamedTuple
+from zlib import crc32
+
+import numpy as np
+
+from fastlogit._inference.aliasing import factorize
+from fastlogit._inference.distributions import chi2_p_value
+from fastlogit._inference.firth import maximize_penalized
+from fastlogit._inference.maximum import (
+    Maximum,
+    diverging,
+    left_out_of,
+    likelihood,
+    maximize,
+    uncenter,
+)
+from fastlogit._inference.sandwich import Sampling, count_groups, count_observations, sandwich
+from fastlogit._inference.separation import is_identified
+from fastlogit._kernels.passes import dot
+from fastlogit._objective.objective import Objective, Point
+from fastlogit._objective.source import Block, Source
+from fastlogit._solvers.minimize import minimize
+from fastlogit._solvers.progress import Goal
+from fastlogit._typing import Floats, Mask
+
+
+class ChiSquare(NamedTuple):
+    """A test's statistic, its degrees of freedom and its p-value."""
+
+    statistic: float
+    df: int
+    p_value: float
+
+    def __str__(self) -> str:
+        return f"chi2 = {self.statistic:.6g} on {self.df} df, p = {self.p_value:.4g}"
+
+
+def chi_square(statistic: float, df: int) -> ChiSquare:
+    statistic = 0.0 if statistic < 0 else float(statistic)
+    return ChiSquare(statistic, df, chi2_p_value(statistic, df))
+
+
+class Estimate(NamedTuple):
+    """θ and its covariance stay centred, since on raw columns their sums would cancel."""
+
+    theta: Floats
+    center: Floats
+    covariance: Floats  # zero for what was not estimated
+    loss: float  # -ℓ, without binomial coefficients
+    null_loss: float
+    n_obs: float
+    n_rows: int
+    checksum: int | None  # of the target, if it was in one block
+    cov_type: str
+    weighted: bool  # by sampling weights
+    has_offset: bool
+    excluded: Mask | None  # over the intercept and the terms: not in the model
+    aliased: Mask | None
+    flat: Floats | None = None  # see `Separation`
+    complete: bool = False
+    penalized_loss: float | None = None  # Firth's
+    n_groups: int | None = None
+    log_binomials: float | None = None  # with trials
+    saturated_loss: float = 0.0
+
+    @property
+    def width(self) -> int:
+        return len(self.center) + 1
+
+    def left_out(self) -> Mask:
+        """The terms that are excluded or aliased."""
+        found = np.zeros(self.width, bool)
+        for mask in (self.excluded, self.aliased):
+            if mask is not None:
+                found |= mask
+        return found
+
+    def n_equations(self) -> int:
+        return max(1, len(self.theta) // self.width - 1)
+
+    def n_parameters(self) -> int:
+        return self.n_equations() * int(np.count_nonzero(~self.left_out()))
+
+    def shown(self, values: Floats) -> Floats:
+        """Values over θ, which it changes, as the public attributes have them."""
+        if len(values) > self.width:
+            values = values.reshape(-1, self.width)[1:]
+        if self.aliased is not None:
+            values[..., self.aliased] = nan
+        return values if self.excluded is None else values[..., ~self.excluded]
+
+    def positions(self) -> np.ndarray[tuple[int, ...], np.dtype[np.intp]]:
+        """Where each public parameter is in θ."""
+        everything = self._replace(aliased=None).shown(np.arange(float(len(self.theta))))
+        return everything.astype(np.intp)
+
+    def diverging(self) -> Mask:
+        if self.flat is None:
+            return np.zeros(len(self.theta), bool)
+        return diverging(self.flat, self.center)
+
+    def params(self) -> Floats:
+        return self.shown(uncenter(self.theta, self.center))
+
+    def std_err(self) -> Floats:
+        covariance, width = self.covariance, self.width
+        variances = covariance.diagonal().copy()
+        to_zero = np.empty(width)
+        to_zero[0], to_zero[1:] = -1, self.center
+        for at in range(0, len(variances), width):
+            variances[at] = dot(covariance[at : at + width, at : at + width].dot(to_zero), to_zero)
+        if self.flat is not None:
+            variances[self.diverging()] = nan
+        return self.shown(np.sqrt(np.abs(variances)))
+
+    def raw_covariance(self) -> Floats:
+        raw = uncenter(uncenter(self.covariance, self.center).T, self.center)
+        unknown = self.diverging() | np.resize(self.left_out(), len(raw))
+        raw[unknown] = raw[:, unknown] = nan
+        at = self.positions().ravel()
+        return raw[np.ix_(at, at)]
+
+    def centered(self, contrasts: Floats) -> Floats:
+        """Linear functions of the raw parameters, laid out as θ, as functions of θ."""
+        lines = contrasts.reshape(-1, self.width).copy()
+        lines[:, 1:] -= lines[:, :1] * self.center
+        return (lines * ~self.left_out()).reshape(contrasts.shape)
+
+    def variances(self, contrasts: Floats) -> Floats:
+        """Of linear functions of θ; NaN for those that diverge."""
+        found: Floats = np.abs(((contrasts @ self.covariance) * contrasts).sum(axis=-1))
+        if self.flat is not None:
+            found[~is_identified(contrasts, self.flat)] = nan
+        return found
+
+    def wald(self, contrasts: Floats, values: Floats | float = 0.0) -> ChiSquare:
+        """Tests that linear functions of θ equal `values`."""
+        spread = np.ascontiguousarray(contrasts @ self.covariance @ contrasts.T)
+        df = len(contrasts) - len(factorize(contrasts @ contrasts.T, None).dependent)
+        factor = factorize(spread, None)
+        rank = len(contrasts) - len(factor.dependent)
+        # With fewer clusters than constraints, the covariance is singular.
+        if np.isnan(self.variances(contrasts)).any() or rank < df or not rank:
+            return chi_square(nan, df)
+        gaps = contrasts @ self.theta - values
+        return chi_square(dot(gaps, factor.solve(gaps)), rank)
+
+    def wald_of_terms(self, terms: Mask) -> ChiSquare:
+        """Tests that these terms are zero in every equation."""
+        chosen = np.resize(terms & ~self.left_out(), len(self.theta))
+        chosen[: self.width] &= len(chosen) == self.width
+        contrasts = np.zeros((int(chosen.sum()), len(chosen)))
+        contrasts[np.arange(len(contrasts)), chosen] = 1
+        return self.wald(self.centered(contrasts))
+
+
+def estimate(
+    source: Source,
+    excluded: Mask | None,
+    firth: bool,
+    sampling: Sampling,
+    goal: Goal,
+    start: Floats | None = None,
+    curved: Point | None = None,
+) -> tuple[Estimate, Maximum]:
+    objective = likelihood(source, None, excluded)
+    penalized_loss = None
+    if firth:
+        maximum, penalized_loss = maximize_penalized(objective, goal)
+    else:
+        maximum = maximize(objective, goal, start, curved)
+    objective, solution, factor, aliased, separation = maximum
+    outline = source.outline
+    if sampling.weighted or sampling.trials is not None:
+        (n_obs,) = source.total(partial(count_observations, sampling=sampling))
+    else:
+        n_obs = sum(outline.class_weights.tolist())
+    covariance = factor.inverse()
+    if sampling.cov_type != "model":
+        covariance = sandwich(objective, solution.theta, covariance, sampling, n_obs)
+    found = Estimate(
+        solution.theta,
+        objective.center,
+        covariance,
+        solution.point.value,
+        _null_loss(objective, solution.point),
+        n_obs,
+        outline.n_rows,
+        crc32(source.target.data) if isinstance(source, Block) else None,
+        sampling.cov_type,
+        sampling.weighted,
+        outline.has_offset,
+        excluded,
+        aliased,
+        None,
+        False,
+        penalized_loss,
+    )
+    if separation is not None:
+        found = found._replace(flat=separation.flat, complete=separation.complete)
+    if sampling.groups is not None:
+        (n_groups,) = source.total(partial(count_groups, groups=sampling.groups))
+        found = found._replace(n_groups=n_groups)
+    if sampling.trials is not None:
+        log_binomials, saturated = source.total(partial(_binomial_sums, trials=sampling.trials))
+        found = found._replace(log_binomials=log_binomials, saturated_loss=saturated)
+    return found, maximum
+
+
+def _null_loss(objective: Objective, curved: Point) -> float:
+    """Of the model that has only the intercept and the offset, where the fit has them."""
+    outline = objective.source.outline
+    if not outline.has_offset:
+        if objective.fit_intercept:
+            return objective.null_value()
+        return float(outline.class_weights.sum()) * log(len(outline.class_weights))
+    left_out = left_out_of(objective)
+    left_out[1:] = True
+    null = likelihood(objective.source, objective.center, left_out)
+    return minimize(null, Goal(1e-13, 1e-8), "auto", null.start(), curved).point.value
+
+
+def _binomial_sums(block: Block, trials: Floats) -> tuple[float, float]:
+    """The logarithms of the binomial coefficients, and the loss of the saturated model."""
+    assert block.weights is not None
+    shares = np.stack([block.target, 1 - block.target])
+    sizes, inverse = np.unique(np.rint(np.vstack([trials, shares * trials])), return_inverse=True)
+    whole, first, second = np.array([lgamma(size + 1) for size in sizes])[inverse.reshape(3, -1)]
+    counts = block.weights / np.maximum(trials, 1)
+    entropy = -(shares * np.log(np.where(shares > 0, shares, 1))).sum(axis=0)
+    return float((counts * (whole - first - second)).sum()), float((block.weights * entropy).sum())

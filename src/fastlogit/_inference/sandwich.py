@@ -1,0 +1,111 @@
+"""Covariances that hold even if the model's own variance, or independence, does not."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlogit._inference.rows import (
+    chunks,
+    logit_covariances,
+    outputs,
+    paired_gram,
+    residuals,
+    row_weights,
+)
+from fastlogit._objective.objective import Objective
+from fastlogit._objective.source import Block
+from fastlogit._typing import Codes, Floats
+
+COV_TYPES = ("model", "hc0", "hc1", "hc3", "cluster")
+
+
+class Sampling(NamedTuple):
+    """What one observation is. `trials` and `groups` are only for a single block of rows."""
+
+    cov_type: str = "model"
+    weighted: bool = False  # a weight belongs to one observation, and is not a count of them
+    trials: Floats | None = None  # they are a factor of the block's weights
+    groups: Codes | None = None
+
+    def sizes(self, block: Block) -> Floats:
+        """The weight of a single observation of each row."""
+        if self.weighted:
+            return row_weights(block)
+        return np.ones(block.design.n_rows) if self.trials is None else self.trials
+
+
+def count_observations(block: Block, sampling: Sampling) -> tuple[float]:
+    weights = row_weights(block)
+    used = weights > 0
+    return (float((weights[used] / sampling.sizes(block)[used]).sum()),)
+
+
+def count_groups(block: Block, groups: Codes) -> tuple[int]:
+    return (int(np.count_nonzero(np.bincount(groups, block.weights))),)
+
+
+def sandwich(
+    objective: Objective, theta: Floats, bread: Floats, sampling: Sampling, n_obs: float
+) -> Floats:
+    """The robust covariance, given the model's own as `bread`."""
+    task = partial(_meat, center=objective.center, theta=theta, bread=bread, sampling=sampling)
+    source, correction = objective.source, 1.0
+    if sampling.cov_type == "hc1":
+        n_estimated = np.count_nonzero(bread.diagonal())
+        if n_obs <= n_estimated:
+            raise ValueError(
+                f"cov_type='hc1' needs more observations ({n_obs:g}) than parameters "
+                f"({n_estimated}). Are the weights sampling weights? Set weight_type='sampling'."
+            )
+        correction = n_obs / (n_obs - n_estimated)
+    if sampling.groups is not None:
+        (n_groups,) = source.total(partial(count_groups, groups=sampling.groups))
+        if n_groups < 2:
+            raise ValueError("cov_type='cluster' needs two or more groups, but there is one.")
+        correction = n_groups / (n_groups - 1)
+    covariance = bread @ source.total(task)[0] @ bread
+    found: Floats = (covariance + covariance.T) * (correction / 2)
+    return found
+
+
+def _meat(
+    block: Block, center: Floats, theta: Floats, bread: Floats, sampling: Sampling
+) -> tuple[Floats]:
+    """The sum of each observation's, or each group's, score times its transpose."""
+    probabilities = outputs(block, center, theta, "probabilities")
+    errors = residuals(block, probabilities)
+    if sampling.groups is not None:
+        scores = _group_scores(block, center, errors * row_weights(block)[:, None], sampling.groups)
+        return (scores.T @ scores,)
+    sizes = sampling.sizes(block)
+    if sampling.cov_type == "hc3":
+        spread = logit_covariances(block.design, center, bread)
+        spread *= (sizes * np.sign(row_weights(block)))[:, None, None]
+        errors = _left_out_errors(errors, probabilities, spread)
+    weights = row_weights(block) * sizes
+    return (paired_gram(block, center, lambda a, b: weights * errors[:, a] * errors[:, b]),)
+
+
+def _left_out_errors(errors: Floats, probabilities: Floats, spread: Floats) -> Floats:
+    """Residuals over 1 - leverage. A row whose leverage is 1 is fitted exactly, and stays at 0."""
+    count = errors.shape[1]
+    if count == 1:
+        rest = 1 - probabilities.prod(axis=1, keepdims=True) * spread[:, 0]
+        found: Floats = errors / np.where(np.abs(rest) > 1e-7, rest, np.inf)
+        return found
+    variance = probabilities[:, :, None] * (np.eye(count) - probabilities[:, None, :])
+    rest = np.eye(count) * (1 + 1e-9) - variance @ spread
+    return np.linalg.solve(rest, errors[:, :, None])[:, :, 0].astype(np.float64)
+
+
+def _group_scores(block: Block, center: Floats, errors: Floats, groups: Codes) -> Floats:
+    scores = np.zeros((int(groups.max()) + 1, block.n_outputs * (len(center) + 1)))
+    for rows, x in chunks(block.design, center, block.n_outputs):
+        order = np.argsort(groups[rows], kind="stable")
+        present, starts = np.unique(groups[rows][order], return_index=True)
+        each = (errors[rows][order, :, None] * x[order, None, :]).reshape(len(x), -1)
+        scores[present] += np.add.reduceat(each, starts)
+    return scores
