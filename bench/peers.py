@@ -7,6 +7,7 @@ part of its time; adding a column of ones is not.
 import inspect
 from functools import partial
 
+import accuracy
 import numpy as np
 import reference
 from problems import Fit
@@ -32,6 +33,15 @@ def fastlogit(problem, **options):
     options |= {"alpha": problem.alpha, "l1_ratio": problem.l1_ratio}
     extras = fit_options(problem)
     return lambda: answer(LogisticRegression(**options).fit(problem.X, problem.y, **extras))
+
+
+def find_optimum(problem):
+    """The least objective. Polishing fastlogit's answer is quicker than starting from zero."""
+    try:
+        start = fastlogit(problem)()
+    except Exception:  # the race of that fit reports it
+        start = None
+    return accuracy.find_optimum(problem, start)
 
 
 def numpy_newton(problem):
@@ -181,7 +191,7 @@ def scikit_learn_entry(solver):
     return Entry(f"scikit-learn {solver}", prepare, "scikit-learn", decades(-1, -10))
 
 
-NUMPY = Entry("NumPy", numpy_newton, "numpy", decades(-3, -8))
+NUMPY = Entry("NumPy", numpy_newton, "numpy", (3e-3, *decades(-4, -8)))
 LBFGS, NEWTON_CG, NEWTON_CHOLESKY, NEWTON_CD, SAGA = map(
     scikit_learn_entry, ["lbfgs", "newton-cg", "newton-cholesky", "newton-cd", "saga"]
 )

@@ -149,9 +149,7 @@ RACES = [
         10,
         ("scipy",),
     ),
-    fit_race(
-        "multi", "100k × 64, 10 classes", multi, [INTELEX, NEWTON_CG, LBFGS, CYANURE, NUMPY], 3
-    ),
+    fit_race("multi", "100k × 64, 10 classes", multi, [INTELEX, NEWTON_CG, LBFGS, CYANURE], 3),
     fit_race(
         "lasso",
         "10k × 2,000, L1",

@@ -53,8 +53,7 @@ def numpy_epoch(problem):
 
 
 def gap_after_three_epochs(problem):
-    optimum = accuracy.find_optimum(problem, peers.fastlogit(problem)())
-    return accuracy.gap(problem, sgd(problem, epochs=3)(), optimum)
+    return accuracy.gap(problem, sgd(problem, epochs=3)(), peers.find_optimum(problem))
 
 
 def scikit_learn_entry(**options):

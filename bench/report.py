@@ -21,7 +21,8 @@ METHOD = f"""\
 - Each library runs in its own process on the same data, timed from its public call with its
   validation. Encoding a frame or changing a layout counts, where a library needs it.
 - fastlogit runs on its defaults. A peer runs at the loosest tolerance, in steps of about 3×, that
-  brings it within a relative objective gap of {GAP:g}. A separate NumPy solver finds the optimum.
+  brings it within a relative objective gap of {GAP:g}. A separate NumPy solver polishes
+  fastlogit's answer to find the optimum.
 - A time is the median of the repeats that fit in the budget; a call longer than twice that is
   timed once. A call is stopped after {LIMIT} s, or after a second plus twice the best peer's time.
 - A ratio is the peer's time over fastlogit's. "NumPy" is `bench/reference.py`, or a few lines of

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import accuracy
 import numpy as np
+from peers import find_optimum
 from race import FASTEST, Check, Entry, Environments, Worker, compare, format_time, store
 
 CACHE = Path(__file__).with_name(".bench_cache")
@@ -60,11 +61,9 @@ def run_race(race, data, path, environments, arguments):
         point = np.full((data.classes if data.classes > 2 else 1, data.matrix().shape[1]), 1e-4)
         fingerprint = f"{accuracy.objective(data, (point.cumsum(0), point[:, 0])):.10g}"
         if cache.get("fingerprint") != fingerprint:
-            cache = {
-                "fingerprint": fingerprint,
-                "optimum": accuracy.find_optimum(data),
-                "peers": {},
-            }
+            found = run_alone(sys.executable, "measure", path, function=find_optimum)
+            optimum = found.get("value") or accuracy.find_optimum(data)  # if fastlogit crashed
+            cache = {"fingerprint": fingerprint, "optimum": optimum, "peers": {}}
     shared = {"judge": race.judge, "optimum": cache.get("optimum"), "budget": arguments.budget}
     ours = run_alone(
         sys.executable, "time", path, entry=Entry("fastlogit", race.ours), limit=LIMIT, **shared
@@ -222,7 +221,7 @@ def main():
         help="another interpreter with peers; may be repeated",
     )
     add("--only-fastlogit", action="store_true", help="take the peers' times from earlier runs")
-    add("--budget", type=float, default=0.5, help="seconds of repeats for each entry")
+    add("--budget", type=float, default=0.2, help="seconds of repeats for each entry")
     add("--json", type=Path, default=RESULTS, help="where results go")
     arguments = parser.parse_args()
     races, environments = select(arguments.names), Environments(arguments.python)

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import problems
 import sweep_calls
+from peers import find_optimum
 from race import Entry, Environments, Worker, compare, format_time, store
 from run import describe_time, print_table
 
@@ -125,9 +126,7 @@ def run_problem(problem, polars, path, workers, environments, arguments):
         workers["last"] = worker
         return worker.run("time", path, entry=entry, budget=BUDGET, **options)
 
-    found = workers[None].run(
-        "measure", path, function=sweep_calls.optimum, limit=4 * arguments.limit
-    )
+    found = workers[None].run("measure", path, function=find_optimum, limit=4 * arguments.limit)
     optimum, known = found.get("value"), {}
     for race in sweep_calls.calls(problem, polars):
         if not fnmatch.fnmatch(race.name, arguments.calls):

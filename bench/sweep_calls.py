@@ -62,14 +62,6 @@ def numpy_descent(problem):
     return fit
 
 
-def optimum(problem):
-    try:
-        start = peers.fastlogit(problem)()
-    except Exception:  # the race of that fit reports it
-        start = None
-    return accuracy.find_optimum(problem, start)
-
-
 def fitted(problem):
     from fastlogit import LogisticRegression
 
