@@ -108,7 +108,7 @@ def numbers_a_row(problem, convert=np.asarray):
 
 def narrow_text():
     rng = np.random.default_rng(0)
-    X = problems.counts(rng, 500_000, 2_000, 20)
+    X = problems.counts(rng, 500_000, 200, 20)
     return problems.Problem(X, problems.labels(rng, problems.true_logits(rng, X)))
 
 
@@ -227,7 +227,7 @@ RACES = [
     ),
     Check(
         "memory-sparse",
-        "the same for CSR, 500k × 2,000",
+        "the same for CSR, 500k × 200",
         narrow_text,
         partial(numbers_a_row, convert=as_csr),
         4,
