@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fastlogit._estimators.logit import Logit
     from fastlogit._estimators.protocol import NotFittedError
     from fastlogit._estimators.saving import load
+    from fastlogit._estimators.sgd_logistic_regression import SGDLogisticRegression
     from fastlogit._functions import (
         cross_entropy,
         log_likelihood,
@@ -32,6 +33,7 @@ _HOMES = {
     "LogisticRegression": "_estimators.logistic_regression",
     "Logit": "_estimators.logit",
     "NotFittedError": "_estimators.protocol",
+    "SGDLogisticRegression": "_estimators.sgd_logistic_regression",
     "cross_entropy": "_functions",
     "load": "_estimators.saving",
     "log_likelihood": "_functions",
@@ -47,6 +49,7 @@ __all__ = [
     "LogisticRegression",
     "Logit",
     "NotFittedError",
+    "SGDLogisticRegression",
     "SeparationWarning",
     "UnseenLevelWarning",
     "cross_entropy",

@@ -55,7 +55,7 @@ def fitted_state(training: Training, objective: Objective, solution: Solution) -
         "_center": objective.center,
         # Each term's scale and the evidence behind it, for a stream that goes on from here.
         "_curvature": objective.moments(solution.curved),
-        "_class_weights": objective.source.outline.class_weights,
+        "_class_weights": training.source.outline.class_weights,  # before class_weight
     }
 
 

@@ -1,0 +1,41 @@
+from collections.abc import Callable
+from typing import Any, TypeVar, final
+
+from fastlogit._kernels.row_reader import RowReader
+from fastlogit._kernels.rows import Rows
+from fastlogit._typing import Array, Floats, Mask
+
+_T = TypeVar("_T")
+
+@final
+class Learner:
+    def __new__(cls, rule: Any, stream: Any) -> Learner: ...
+    @property
+    def rule(self) -> Any: ...
+    @property
+    def n_rows(self) -> int: ...
+    @property
+    def is_losing(self) -> bool: ...
+    def state(self) -> tuple[Floats, Mask, tuple[float, ...]]: ...
+    def coefficients(self) -> tuple[Floats, Floats, Floats]: ...
+    def run(
+        self,
+        rows: Rows,
+        labels: Array,
+        weights: Floats | None,
+        offsets: Floats | None,
+        seed: int | None,
+        whole_weight: float = ...,
+    ) -> int | None: ...
+
+@final
+class Listener:
+    def __new__(
+        cls, learner: Learner, reader: RowReader, labels: dict[Any, tuple[int, float]]
+    ) -> Listener: ...
+    def hear(self, x: Any, y: Any, weight: float) -> bool: ...
+
+class Live:
+    def _listen(self, listener: Listener | None) -> None: ...
+    def _locked(self, function: Callable[..., _T], *arguments: Any) -> _T: ...
+    def learn_one(self, x: Any, y: Any, sample_weight: float = 1.0) -> None: ...

@@ -1,0 +1,105 @@
+"""The state of a model that learns one row at a time, as plain arrays. See sgd_rules.pxi."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlogit._data.schema import Schema
+from fastlogit._typing import Floats, Indices, Mask
+
+COEF, PULL, PRECISION, TREND, PEAK, MEAN = range(6)
+
+MOST_ALWAYS_DENSE = 64  # so few terms cost less as a dense row than as a sparse one
+
+
+class Rule(NamedTuple):
+    name: str  # "plain", "ftrl" or "anchored"
+    l1: float
+    l2: float
+    learning_rate: float  # of the plain rule
+    fit_intercept: bool
+
+
+class Stream(NamedTuple):
+    fields: Floats  # (fields, outputs, 1 + terms), the intercept first; the plain rule has 1 field
+    dense: Mask  # the terms that every step visits, which lets it centre them
+    tally: tuple[float, ...] = (0.0, 0.0, 0.0, 1.0)  # rows, their weight, the alarm and the scale
+
+    def theta(self, center: Floats) -> Floats:
+        """The coefficients, with the intercept at `center`, as an `Objective` takes them."""
+        lines: Floats = self.fields[COEF].copy()
+        lines[:, 1:] *= self.tally[3]
+        means = self.fields[MEAN, :, 1:] if len(self.fields) > 1 else 0.0
+        lines[:, 0] += (lines[:, 1:] * (center - means)).sum(axis=1)
+        return lines.ravel()
+
+
+def begin(rule: Rule, n_outputs: int, dense: Mask) -> Stream:
+    """A stream that has seen nothing."""
+    return Stream(np.zeros((1 if rule.name == "plain" else 6, n_outputs, 1 + len(dense))), dense)
+
+
+def dense_terms(rule: Rule, schema: Schema, center: Floats, is_sparse: bool) -> Mask:
+    """A table's numbers; all of a matrix; and of a sparse one, the terms that have a centre."""
+    if schema.is_plain and (not is_sparse or schema.n_terms <= MOST_ALWAYS_DENSE):
+        return np.ones(schema.n_terms, bool)
+    dense: Mask = (center != 0) & (rule.name != "plain")
+    numeric = [feature.levels is None for feature in schema.features]
+    dense[[feature.start for feature in schema.features if feature.levels is None]] = True
+    dense[[at for first, second, at, _ in schema.interactions if numeric[first] & numeric[second]]] = 1
+    return dense
+
+
+def recenter(
+    theta: Floats, center: Floats, moments: Floats, dense: Mask, fit_intercept: bool
+) -> Floats:
+    """Fields with each dense term centred on its mean, and each term's whole curvature.
+
+    θ's intercept is at `center`, and the `moments` are those of `Objective.moments`.
+    """
+    sums, squares = moments[:, :, 1:]
+    total = moments[0, :, :1]
+    # A term with a centre is dense, so only dense terms move.
+    shift = sums / np.maximum(total, 1e-300) * (dense & fit_intercept)
+    fields = np.zeros((6, *moments.shape[1:]))
+    fields[COEF] = theta.reshape(fields.shape[1:])
+    fields[COEF, :, 0] += (fields[COEF, :, 1:] * shift).sum(axis=1)
+    fields[MEAN, :, 1:] = center + shift
+    fields[PRECISION, :, :1] = total
+    fields[PRECISION, :, 1:] = np.maximum(squares - sums * shift, 1e-14 * squares)
+    return fields
+
+
+def resume(
+    rule: Rule, theta: Floats, center: Floats, moments: Floats, dense: Mask, seen: tuple[float, float]
+) -> Stream:
+    """A stream that goes on from a fit to `seen` = (rows, weight)."""
+    tally = (*map(float, seen), 0.0, 1.0)
+    if rule.name == "plain":
+        lines = theta.reshape(moments.shape[1:]).copy()
+        lines[:, 0] -= (lines[:, 1:] * center).sum(axis=1)
+        return Stream(lines[None], dense, tally)
+    fields = recenter(theta, center, moments, dense, rule.fit_intercept)
+    return repenalize(Stream(fields, dense, tally), rule)
+
+
+def repenalize(stream: Stream, rule: Rule) -> Stream:
+    """Set the pulls at which this rule's penalty leaves the coefficients as they are, in place."""
+    if rule.name != "plain":
+        coef, precision = stream.fields[COEF], stream.fields[PRECISION]
+        stream.fields[PULL] = (precision + (rule.l2 + 1e-300)) * coef + rule.l1 * np.sign(coef)
+    return stream
+
+
+def widen(stream: Stream, rule: Rule, moved: Indices, n_terms: int) -> Stream:
+    """Make room for new levels; `moved` is where the old terms go."""
+    fields = np.zeros((*stream.fields.shape[:2], 1 + n_terms))
+    if rule.name != "plain":
+        # Without a penalty, a level's first event alone would move its logit by 2 or more.
+        fields[PRECISION] = max(0.0, 1 - rule.l2)
+    fields[:, :, 0], fields[:, :, 1 + moved] = stream.fields[:, :, 0], stream.fields[:, :, 1:]
+    dense = np.zeros(n_terms, bool)
+    dense[moved] = stream.dense
+    return Stream(fields, dense, stream.tally)
