@@ -68,7 +68,7 @@ class LinearClassifier(Estimator):
         return to_theta(self.coef_, self.intercept_, self._center)
 
     def _snapshot(self) -> Self:
-        """What scorers, files and exports read. A model that learns returns a copy at one instant."""
+        """What scorers, files and exports read. A learner must copy itself at one instant."""
         self._check_fitted()
         return copy(self)
 

@@ -4,10 +4,10 @@ cimport cython
 cimport numpy as cnp
 from cpython.dict cimport PyDict_Next
 from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check, PyFloat_CheckExact
-from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_Check
+from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_Check, PyLong_CheckExact
 from cpython.object cimport PyObject, PyObject_Hash
 from cpython.unicode cimport (
-    PyUnicode_Check, PyUnicode_CheckExact, PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_KIND,
+    PyUnicode_CheckExact, PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_KIND,
 )
 from libc.math cimport INFINITY, NAN, fabs, isfinite, isnan
 from libc.stdint cimport int32_t, int64_t
@@ -21,6 +21,7 @@ import numpy as np
 cnp.import_array()
 
 cdef double LARGEST_VALUE = 1e140
+cdef object NUMPY_TEXT = np.str_, NUMPY_INTEGER = np.integer
 cdef tuple NUMPY_REALS = (np.floating, np.integer, np.bool)
 cdef tuple NUMPY_TIMES = (np.datetime64, np.timedelta64)
 cdef tuple VECTORS = (np.ndarray, list, tuple, range)
@@ -74,19 +75,34 @@ cdef inline bint copy_reals(object x, double* out) noexcept:
     return True
 
 
+cdef inline bint same_bytes(const char* a, const char* b, Py_ssize_t size) noexcept:
+    """Names are short, and a memcmp of a constant size is a load rather than a call."""
+    if size < 4:  # even an empty text has its terminator
+        return a[0] == b[0] and (size < 2 or not memcmp(a + size - 2, b + size - 2, 2))
+    if size <= 8:
+        return not (memcmp(a, b, 4) or memcmp(a + size - 4, b + size - 4, 4))
+    if size <= 16:
+        return not (memcmp(a, b, 8) or memcmp(a + size - 8, b + size - 8, 8))
+    return not memcmp(a, b, size)
+
+
 cdef inline bint same_text(PyObject* a, PyObject* b) noexcept:
     cdef Py_ssize_t length = PyUnicode_GET_LENGTH(<object>a), kind = PyUnicode_KIND(<object>a)
     return (
         length == PyUnicode_GET_LENGTH(<object>b)
         and kind == <Py_ssize_t>PyUnicode_KIND(<object>b)
-        and not memcmp(PyUnicode_DATA(<object>a), PyUnicode_DATA(<object>b), length * kind)
+        and same_bytes(
+            <char*>PyUnicode_DATA(<object>a), <char*>PyUnicode_DATA(<object>b), length * kind
+        )
     )
 
 
-cdef inline Py_ssize_t find_name(RowReader reader, PyObject* key) except -2:
+cdef inline Py_ssize_t find_name(RowReader reader, PyObject* key, Py_ssize_t guess) except -2:
     """The position of the column with this name, or -1."""
     if not PyUnicode_CheckExact(<object>key):
         return -1
+    if key == reader.fields[guess].name or same_text(key, reader.fields[guess].name):
+        return guess
     cdef Py_hash_t hashed = PyObject_Hash(<object>key)
     cdef size_t at = <size_t>hashed & reader.key_mask
     cdef PyObject* name
@@ -114,12 +130,13 @@ cdef inline int read_cell(
             row.numbers[at] = <double>PyLong_AsLongLongAndOverflow(<object>value, &overflow)
             if not overflow:
                 return 0
-    elif PyUnicode_Check(<object>value) or PyLong_Check(<object>value):
+    elif PyUnicode_CheckExact(<object>value) or PyLong_CheckExact(<object>value):
         slot = (<dict>positions).get(<object>value)
         if slot is not None:
             row.numbers[at], row.slots[at] = 1, slot
             return 0
-    return reader.read_unusual(<object>value, at, row, unseen)
+    held = <object>value  # its own methods might drop it from the row
+    return reader.read_unusual(held, at, row, unseen)
 
 
 @cython.final
@@ -154,7 +171,7 @@ cdef class RowReader:
         # A wide model without names, such as one of text, is not worth a name a column.
         if schema.feature_names is None and self.n_features > ROOM:
             return
-        names = schema.feature_names or [f"x{at}" for at in range(self.n_features)]
+        names = schema.feature_names or list(map("x{}".format, range(self.n_features)))
         self.names = tuple([sys.intern(str.__str__(name)) for name in names])
         self.key_mask = (1 << (4 * len(names)).bit_length()) - 1
         self.keys = <Key*>zeros(self.kept, (self.key_mask + 1) * sizeof(Key))
@@ -176,8 +193,8 @@ cdef class RowReader:
         cdef Row row
         _owner = self.read(x, &row)
         self.check(&row)
-        terms = [row.terms[at] if row.terms else at for at in range(row.count)]
-        return terms, [row.values[at] for at in range(row.count)]
+        terms = [term for term in row.terms[:row.count]] if row.terms else list(range(row.count))
+        return terms, [value for value in row.values[:row.count]]
 
     def unseen(self, x):
         """The row's unseen levels, as `Schema.extended` takes them; None is a missing value."""
@@ -246,7 +263,7 @@ cdef class RowReader:
             if x.dtype.kind in "mM":
                 raise TypeError("The row holds dates, times or durations. Convert it to numbers.")
             if x.dtype.names and x.size == 1:
-                values = [x[name].reshape(-1)[0] for name in x.dtype.names]
+                values = list(x if isinstance(x, np.void) else x.flat[0])
                 x = dict(zip(x.dtype.names, values)) if named else values
             elif x.ndim == 1 or (x.ndim == 2 and len(x) == 1):
                 x = x.tolist() if x.ndim == 1 else x.tolist()[0]
@@ -319,13 +336,11 @@ cdef class RowReader:
         if self.keys != NULL and len(x) <= 2 * count:
             with cython.critical_section(x):
                 while found < count and PyDict_Next(x, &cursor, &key, &value):
-                    at = following
-                    if at == count or key != self.fields[at].name:
-                        at = find_name(self, key)
+                    at = find_name(self, key, following)
                     if at >= 0 and row.slots[at] == ABSENT:
                         read_cell(self, value, at, row, unseen)
                         found += 1
-                        following = at + 1
+                        following = min(at + 1, count - 1)
         for at in range(count if found < count else 0):
             if row.slots[at] == ABSENT:
                 held = look_up(self, x, at)
@@ -439,6 +454,10 @@ cdef object as_cell(RowReader reader, object value, Py_ssize_t at):
     """A value as text, a Python number, or None if it is missing."""
     if value is None or type(value) is str or type(value) is int:
         return value
+    if type(value) is bool or type(value) is NUMPY_TEXT:
+        return value if type(value) is bool else str(value)
+    if isinstance(value, NUMPY_INTEGER) and not isinstance(value, NUMPY_TIMES):
+        return int(value)
     if isinstance(value, NUMPY_TIMES) or hasattr(value, "isoformat") or hasattr(value, "days"):
         raise TypeError(
             f"The row holds a date, time or duration in {reader.place(at)}. Convert it as the "

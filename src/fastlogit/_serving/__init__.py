@@ -1,0 +1,1 @@
+"""A fitted model at work: the scorer, catalogs, the model file and exports."""

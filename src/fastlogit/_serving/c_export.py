@@ -1,0 +1,282 @@
+"""A model as a self-contained header for C99 and C++."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from math import isfinite
+from string import Template
+from typing import Any
+
+from fastlogit._data.schema import Feature, Schema
+from fastlogit._serving.files import Path, write_atomically
+from fastlogit._serving.linear_model import LinearModel, exported_levels
+
+# Users' text appears only inside escaped string literals, never in a comment.
+_HEADER = """\
+/* A logistic model, written by fastlogit. A row is an array of ${P}_N_COLUMNS doubles, indexed by
+ * ${P}_COLUMN_*. For a row that the model refuses, the functions return NaN, 0 or -1. */
+#ifndef ${P}_FASTLOGIT_H
+#define ${P}_FASTLOGIT_H
+
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+enum {
+    ${P}_N_COLUMNS = $n_columns,
+    ${P}_N_CLASSES = $n_classes,
+    ${P}_N_LOGITS = $n_outputs,
+    ${P}_N_TERMS = $n_terms$column_constants
+};
+
+static const double ${p}_intercept_[] = $intercept;
+static const double ${p}_center_[] = $center;
+static const double ${p}_coef_[] = $coef;
+
+/* The label of a class, as text. */
+static inline const char *${p}_class_name(int position) {
+    static const char *const names[] = $classes;
+    return position >= 0 && position < ${P}_N_CLASSES ? names[position] : NULL;
+}
+
+/* From the bits, as fast-math builds assume that isnan is false. */
+static inline uint64_t ${p}_magnitude_(double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits << 1 >> 1;
+}
+static inline int ${p}_is_nan_(double value) {
+    return ${p}_magnitude_(value) > (uint64_t)0x7ff << 52;
+}
+static inline int ${p}_is_finite_(double value) {
+    return ${p}_magnitude_(value) < (uint64_t)0x7ff << 52;
+}
+
+static inline void ${p}_add_(double *logits, int term, double value) {
+    const double *coef = ${p}_coef_ + (size_t)term * ${P}_N_LOGITS;
+    for (int k = 0; k < ${P}_N_LOGITS; k++) logits[k] += (value - ${p}_center_[term]) * coef[k];
+}
+$terms
+/* Fills ${P}_N_LOGITS logits: one for two classes, else one a class. Returns 1, or 0. */
+static inline int ${p}_logits(const double *row, double *out) {
+    double sums[${P}_N_LOGITS] = {0};
+    int valid = ${p}_add_terms_(row, sums);
+    for (int k = 0; k < ${P}_N_LOGITS; k++) valid &= ${p}_is_finite_(sums[k]);
+    for (int k = 0; k < ${P}_N_LOGITS; k++) out[k] = valid ? ${p}_intercept_[k] + sums[k] : NAN;
+    return valid;
+}
+
+/* Fills a logit for every class, and returns the position of the likeliest, or -1. */
+static inline int ${p}_likeliest_(const double *row, double *logits) {
+    int best = 0;
+    logits[0] = 0;
+    if (!${p}_logits(row, logits + (${P}_N_CLASSES - ${P}_N_LOGITS))) return -1;
+    for (int k = 1; k < ${P}_N_CLASSES; k++) best = logits[k] > logits[best] ? k : best;
+    return best;
+}
+
+/* The position of the likeliest class, or -1. */
+static inline int ${p}_predict(const double *row) {
+    double logits[${P}_N_CLASSES];
+    return ${p}_likeliest_(row, logits);
+}
+
+/* Fills ${P}_N_CLASSES probabilities. Returns 1, or 0. */
+static inline int ${p}_probabilities(const double *row, double *out) {
+    double logits[${P}_N_CLASSES], total = 0;
+    int best = ${p}_likeliest_(row, logits);
+    for (int k = 0; k < ${P}_N_CLASSES; k++) {
+        out[k] = best < 0 ? NAN : exp(logits[k] - logits[best]);
+        total += out[k];
+    }
+    for (int k = 0; k < ${P}_N_CLASSES; k++) out[k] /= total;
+    return best >= 0;
+}
+$binary
+#endif
+"""
+
+_BINARY = """
+/* The probability of the second class, or NaN. */
+static inline double ${p}_probability(const double *row) {
+    double both[2];
+    ${p}_probabilities(row, both);
+    return both[1];
+}
+"""
+
+_PLAIN_TERMS = """
+static inline int ${p}_add_terms_(const double *row, double *logits) {
+    for (int term = 0; term < ${P}_N_TERMS; term++) ${p}_add_(logits, term, row[term]);
+    return 1;
+}
+"""
+
+_TABLE_TERMS = """
+/* A column's levels are sorted, from `first` to `last`. A slot is a place among its terms. */
+static const struct ${p}_column_ {
+    int has_levels, start, missing_slot, first, last;
+    double fill;
+} ${p}_columns_[] = $columns;
+static const struct ${p}_level_ {
+    const char *text;
+    double value;
+    int slot;
+} ${p}_levels_[] = $levels;
+static const struct ${p}_pair_ {
+    int first, second, start, stride;
+} ${p}_pairs_[] = $pairs;
+static const int ${p}_n_pairs_ = $n_pairs;
+static const int ${p}_allows_missing_ = $allows_missing, ${p}_allows_unseen_ = $allows_unseen;
+
+/* What to put in the row for a column of text, given in UTF-8. NULL is a missing value. */
+static inline double ${p}_level(int column, const char *text) {
+    if (column < 0 || column >= ${P}_N_COLUMNS) return HUGE_VAL;
+    if (!text) return NAN;
+    int low = ${p}_columns_[column].first, high = ${p}_columns_[column].last;
+    if (!${p}_columns_[column].has_levels || (low < high && !${p}_levels_[low].text))
+        return HUGE_VAL; /* this column takes a number, so the row will be refused */
+    while (low < high) {
+        int middle = low + (high - low) / 2, order = strcmp(${p}_levels_[middle].text, text);
+        if (order == 0) return ${p}_levels_[middle].value;
+        if (order < 0) low = middle + 1; else high = middle;
+    }
+    return -1;
+}
+
+/* -1 for the reference level, and -2 for an unseen one. */
+static inline int ${p}_slot_(const struct ${p}_column_ *column, double value) {
+    int low = column->first, high = column->last;
+    while (low < high) {
+        int middle = low + (high - low) / 2;
+        if (${p}_levels_[middle].value < value) low = middle + 1;
+        else if (${p}_levels_[middle].value > value) high = middle;
+        else return ${p}_levels_[middle].slot;
+    }
+    return -2;
+}
+
+static inline int ${p}_add_terms_(const double *row, double *logits) {
+    double numbers[${P}_N_COLUMNS];
+    int slots[${P}_N_COLUMNS];
+    for (int at = 0; at < ${P}_N_COLUMNS; at++) {
+        const struct ${p}_column_ *column = ${p}_columns_ + at;
+        int missing = ${p}_is_nan_(row[at]), slot = -1;
+        if (missing) slot = column->missing_slot;
+        else if (column->has_levels) slot = ${p}_slot_(column, row[at]);
+        if (missing && !${p}_allows_missing_) return 0;
+        if (slot == -2 && !(${p}_allows_unseen_ && (missing || ${p}_is_finite_(row[at])))) return 0;
+        numbers[at] = column->has_levels ? 1 : missing ? column->fill : row[at];
+        slots[at] = column->has_levels ? slot : 0;
+        if (!column->has_levels) ${p}_add_(logits, column->start, numbers[at]);
+        if (slot >= 0) ${p}_add_(logits, column->start + slot, 1);
+    }
+    for (int at = 0; at < ${p}_n_pairs_; at++) {
+        const struct ${p}_pair_ *pair = ${p}_pairs_ + at;
+        int first = slots[pair->first], second = slots[pair->second];
+        if (first >= 0 && second >= 0)
+            ${p}_add_(logits, pair->start + first + second * pair->stride,
+                numbers[pair->first] * numbers[pair->second]);
+    }
+    return 1;
+}
+"""
+
+
+def to_c(model: LinearModel, path: Path | None, prefix: str) -> str:
+    if not (isinstance(prefix, str) and re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", prefix)):
+        raise ValueError(
+            f"prefix must be a C identifier that starts with a letter, not {prefix!r}."
+        )
+    schema = model.schema
+    names = {"p": prefix, "P": prefix.upper()}
+    if schema.is_plain:
+        terms = Template(_PLAIN_TERMS).substitute(names)
+    else:
+        terms = Template(_TABLE_TERMS).substitute(names, **_table(schema))
+    header = Template(_HEADER).substitute(
+        names,
+        n_columns=schema.n_features,
+        n_classes=len(model.classes),
+        n_outputs=len(model.coef),
+        n_terms=schema.n_terms,
+        column_constants="".join(
+            f",\n    {prefix.upper()}_COLUMN_{name} = {at}"
+            for at, name in enumerate(_identifiers(schema.feature_names or ()))
+        ),
+        intercept=_braces(map(_number, model.intercept.tolist())),
+        center=_braces(map(_number, model.center.tolist())),
+        coef=_braces(map(_number, model.coef.T.ravel().tolist())),
+        classes=_braces(_literal(_utf8(label)) for label in model.classes),
+        terms=terms,
+        binary=Template(_BINARY).substitute(names) if len(model.classes) == 2 else "",
+    )
+    if path is not None:
+        write_atomically(path, header.encode())
+    return header
+
+
+def _table(schema: Schema) -> dict[str, Any]:
+    columns: list[str] = []
+    levels: list[str] = []
+    for feature in schema.features:
+        first = len(levels)
+        levels += _levels(feature)
+        missing_slot = feature.stop - 1 - feature.start if feature.has_missing else -2
+        columns.append(
+            f"{{{feature.levels is not None:d}, {feature.start}, {missing_slot}, {first}, "
+            f"{len(levels)}, {_number(feature.fill)}}}"
+        )
+    pairs = [
+        f"{{{first}, {second}, {start}, {schema.features[first].width}}}"
+        for first, second, start, _ in schema.interactions
+    ]
+    return {
+        "columns": _braces(columns, 1),
+        "levels": _braces(levels or ["{NULL, 0, 0}"], 1),
+        "pairs": _braces(pairs or ["{0, 0, 0, 0}"], 1),
+        "n_pairs": len(pairs),
+        "allows_missing": int(schema.missing != "error"),
+        "allows_unseen": int(not schema.drop_reference),
+    }
+
+
+def _levels(feature: Feature) -> list[str]:
+    """Text is searched in the order of its bytes, and stands in a row as its rank."""
+    slots = exported_levels(feature)
+    if not any(isinstance(level, str) for level in slots):
+        return [f"{{NULL, {_number(level)}, {slot}}}" for level, slot in sorted(slots.items())]
+    texts = sorted((_utf8(level), slot) for level, slot in slots.items())
+    return [f"{{{_literal(text)}, {rank}, {slot}}}" for rank, (text, slot) in enumerate(texts)]
+
+
+def _identifiers(names: Iterable[str]) -> list[str]:
+    found: dict[str, None] = {}
+    for at, name in enumerate(names):
+        identifier = "_".join(re.findall(r"[A-Za-z0-9]+", name)).upper() or str(at)
+        while identifier in found:
+            identifier += f"_{at}"
+        found[identifier] = None
+    return list(found)
+
+
+def _utf8(label: Any) -> bytes:
+    text = label if isinstance(label, bytes) else str(label).encode(errors="surrogatepass")
+    if b"\0" in text:
+        raise ValueError(f"{label!r} holds a NUL character, which a C string cannot.")
+    return text
+
+
+def _literal(text: bytes) -> str:
+    return '"' + re.sub(rb"[^\w .,:+-]", lambda odd: b"\\%03o" % odd[0][0], text).decode() + '"'
+
+
+def _number(value: float) -> str:
+    return repr(float(value)) if isfinite(value) else "-" * (value < 0) + "HUGE_VAL"
+
+
+def _braces(items: Iterable[str], per_line: int = 4) -> str:
+    texts = list(items) or ["0"]  # C has no empty arrays
+    lines = (", ".join(texts[at : at + per_line]) for at in range(0, len(texts), per_line))
+    return "{\n    " + ",\n    ".join(lines) + "\n}"

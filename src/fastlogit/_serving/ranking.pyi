@@ -1,0 +1,23 @@
+from collections.abc import Iterable
+from typing import Any, SupportsIndex, final
+
+from fastlogit._serving.scorer import Scorer
+from fastlogit._typing import Floats
+
+@final
+class Catalog:
+    def __new__(
+        cls,
+        scorer: Scorer,
+        player: Scorer,
+        constants: Floats,
+        links: tuple[Any, ...],
+        ids: tuple[Any, ...] | None,
+        label: int,
+    ) -> Catalog: ...
+    @property
+    def ids(self) -> tuple[Any, ...] | None: ...
+    def __len__(self) -> int: ...
+    def top(
+        self, player: Any, k: SupportsIndex = 5, exclude: Iterable[Any] | None = None
+    ) -> list[tuple[Any, float]]: ...

@@ -1,0 +1,224 @@
+import copy
+import errno
+import hashlib
+import json
+import os
+import random
+import stat
+import subprocess
+import sys
+import warnings
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_equal
+from sklearn.model_selection import KFold
+
+import fastlogit as fl
+
+FIXTURES = Path(__file__).with_name("version_1")
+ESTIMATORS = ["LogisticRegression", "LogisticRegressionCV", "SGDLogisticRegression", "Logit"]
+X, Y = np.random.default_rng(0).normal(size=(40, 3)), np.arange(40) % 2
+
+
+@pytest.fixture
+def path(tmp_path):
+    fl.LogisticRegression().fit(X, Y).save(tmp_path / "model.json")
+    return tmp_path / "model.json"
+
+
+def reloaded(model, path):
+    model.save(path)
+    return fl.load(path)
+
+
+def signed(document):
+    """With the checksum that docs/model-file.md describes."""
+    text = json.dumps(document["model"], sort_keys=True, separators=(",", ":"))
+    return json.dumps(document | {"sha256": hashlib.sha256(text.encode()).hexdigest()})
+
+
+def test_a_round_trip_is_exact(case, path):
+    model, loaded = case.model, reloaded(case.model, path)
+    assert type(loaded) is type(model)
+    assert loaded.get_params() == model.get_params()
+    assert_equal(loaded.predict_proba(case.X), case.expected)
+    for name in dir(model):
+        if name.endswith("_") and not name.startswith("_") and hasattr(model, name):
+            assert_equal(getattr(loaded, name), getattr(model, name), name)
+    if hasattr(model, "summary"):
+        assert str(loaded.summary()) == str(model.summary())
+    first = path.read_bytes()
+    loaded.save(path)
+    assert path.read_bytes() == first
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_version_1_files_still_load(estimator):
+    answers = json.loads((FIXTURES / "answers.json").read_text())
+    model = fl.load(FIXTURES / f"{estimator}.json")
+    assert type(model) is getattr(fl, estimator)
+    assert_allclose(list(map(model.scorer(), answers["rows"])), answers[estimator], atol=1e-11)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [[False, True], [-1.0, 1.0], np.uint8([1, 2]), [b"no", b"yes"], ["é", "\n"], [1, 2**70]],
+)
+def test_classes_keep_their_type(labels, path):
+    model = fl.LogisticRegression().fit(X, np.array(labels)[Y])
+    np.testing.assert_array_equal(reloaded(model, path).classes_, model.classes_, strict=True)
+
+
+def test_a_wide_model_and_odd_levels(path):
+    model = fl.LogisticRegression().fit(np.random.default_rng(0).normal(size=(40, 1500)), Y)
+    assert_equal(reloaded(model, path).coef_, model.coef_)
+    table = {"a": [0.5, 2, np.inf, 2] * 10, "b": X[:, 0] > 0, "c": ["\ud800", "\0x"] * 20}
+    model = fl.LogisticRegression(categorical=["a", "b", "c"]).fit(table, Y)
+    assert reloaded(model, path).terms_ == model.terms_
+
+
+def test_parameters_that_json_lacks(path):
+    weights = {np.int64(0): np.float32(2), 1: 1}
+    model = fl.LogisticRegression(alpha=np.int8(2), class_weight=weights, categorical=pd.Index([]))
+    loaded = reloaded(model.fit(X, Y), path)
+    assert (loaded.alpha, loaded.class_weight, loaded.categorical) == (2, {0: 2, 1: 1}, [])
+    for cv in (KFold(2), list(KFold(2).split(X))):
+        loaded = reloaded(fl.LogisticRegressionCV(cv=cv).fit(X, Y), path)
+        with pytest.raises((ValueError, TypeError), match="model file does not hold"):
+            reloaded(loaded, path).fit(X, Y)
+        assert loaded.set_params(cv=2).fit(X, Y).converged_
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_the_size_does_not_grow_with_the_rows(estimator, path):
+    rng = np.random.default_rng(0)
+    getattr(fl, estimator)().fit(rng.normal(size=(20_000, 2)), rng.random(20_000) < 0.5).save(path)
+    assert path.stat().st_size < 10_000
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_reformatting_is_no_edit(path, encoding):
+    expected = fl.load(path).coef_
+    text = json.dumps(json.loads(path.read_text()), indent=4, sort_keys=True)
+    path.write_text(text, encoding, newline="\r\n")
+    assert_equal(fl.load(path).coef_, expected)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda text: "", "is empty"),
+        (lambda text: text[:-9], "cut short"),
+        (lambda text: text.replace('"alpha":1.0', '"alpha":2.0'), "edited or damaged"),
+        (lambda text: text.replace('"version":1', '"version":2'), "version 2.*Upgrade"),
+        (lambda text: "a,b\n1,2\n", "not a fastlogit model"),
+        (lambda text: '["fastlogit",' + "[" * 200_000, "recursion"),
+        (
+            lambda text: signed(json.loads(text.replace("LogisticRegression", "load"))),
+            "unknown est",
+        ),
+        (lambda text: signed(json.loads(text.replace("[1,3]", "[3,1]"))), r"coef has shape \(3, 1"),
+    ],
+)
+def test_a_bad_file(path, spoil, message):
+    path.write_text(spoil(path.read_text()))
+    with pytest.raises(ValueError, match=f"Cannot load .*model.json.*{message}"):
+        fl.load(path)
+
+
+def test_an_oversized_file(path):
+    os.truncate(path, 2**30 + 1)
+    with pytest.raises(ValueError, match="limit is 1,073,741,824"):
+        fl.load(path)
+    path.unlink()
+
+
+def test_cut_and_flipped_bytes_never_load_as_another_model(path):
+    rng, data, expected = random.Random(0), path.read_bytes(), fl.load(path).predict_proba(X)
+    for at in rng.sample(range(len(data) - 1), 300):
+        path.write_bytes(data[:at])
+        with pytest.raises(ValueError, match="Cannot load"):
+            fl.load(path)
+        path.write_bytes(data[:at] + rng.randbytes(1) + data[at + 1 :])
+        with suppress(ValueError):
+            assert_equal(fl.load(path).predict_proba(X), expected)
+
+
+def places(node):
+    for key, child in node.items() if isinstance(node, dict) else list(enumerate(node))[:3]:
+        yield node, key
+        if isinstance(child, dict | list):
+            yield from places(child)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_fuzzed_files_with_a_right_checksum_are_refused_or_usable(estimator, path):
+    rng = random.Random(estimator)
+    original = json.loads((FIXTURES / f"{estimator}.json").read_text())
+    rows = json.loads((FIXTURES / "answers.json").read_text())["rows"]
+    junk = [None, True, -1, 0, 1, 2, 2**31, 10**30, 10**400, 0.5, -1e308, "", "bool", [], [[]], {}]
+    junk += [{"float": "nan"}, {"dict": [[[], 1]]}, {"type": "int64", "shape": [], "values": [1]}]
+    refused = 0
+    for _ in range(int(os.environ.get("FUZZ_ROUNDS", 300))):
+        document = copy.deepcopy(original)
+        found = list(places(document["model"]))
+        (node, key), (other, other_key) = rng.sample(found, 2)
+        node[key] = copy.deepcopy(rng.choice([*junk, *[other[other_key]] * 6]))
+        if rng.random() < 0.1:
+            del node[key]
+        path.write_text(signed(document))
+        try:
+            model = fl.load(path)
+        except ValueError as error:
+            assert str(error).startswith("Cannot load")
+            refused += 1
+            continue
+        uses = [
+            lambda model: model.predict_proba(pd.DataFrame(rows)),
+            lambda model: model.scorer()(rows[0]),
+            lambda model: model.scorer().catalog({"item": [7, 11]}).top(rows[0]),
+            lambda model: hasattr(model, "summary") and str(model.summary()),
+            lambda model: hasattr(model, "learn_one") and model.learn_one(rows[0], "yes"),
+        ]
+        for use in uses:
+            with warnings.catch_warnings(action="ignore"), suppress(ValueError, TypeError):
+                use(model)
+    assert refused > 100
+
+
+def test_a_full_disk_leaves_the_old_file(path, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = path.read_bytes()
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match=r"No space.*model\.json"):
+        fl.LogisticRegression(alpha=5).fit(X, Y).save(path)
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_writer_that_dies_leaves_the_old_file(path):
+    before = path.read_bytes()
+    script = (
+        "import os, sys, fastlogit; os.fsync = lambda _: os._exit(9);"
+        "fastlogit.load(sys.argv[1]).set_params(alpha=5).save(sys.argv[1])"
+    )
+    assert subprocess.run([sys.executable, "-c", script, path]).returncode == 9
+    assert path.read_bytes() == before
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs links and modes")
+def test_saving_keeps_links_and_permissions(path):
+    link = path.with_name("current.json")
+    link.symlink_to(path)
+    path.chmod(0o600)
+    fl.LogisticRegression(alpha=5).fit(X, Y).save(link)
+    assert link.is_symlink()
+    assert (fl.load(path).alpha, stat.S_IMODE(path.stat().st_mode)) == (5, 0o600)
+    with pytest.raises(OSError, match="not a regular file"):
+        fl.load(path).save(path.parent)
