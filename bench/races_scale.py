@@ -43,7 +43,8 @@ def partition(*arrays):
 def on_cluster(*arrays):
     import distributed
 
-    persisted = start_cluster().persist(partition(*arrays))
+    # Copied, since arrays that came over the wire are unaligned, which slows every contestant.
+    persisted = start_cluster().persist([each.map_blocks(np.copy) for each in partition(*arrays)])
     distributed.wait(persisted)
     return persisted
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlogit._data.columns import read_levels
+from fastlogit._data.columns import as_level, read_levels
 from fastlogit._data.labels import as_target, check_labels, encode_labels
 from fastlogit._kernels.encode import factorize
 from fastlogit._kernels.passes import Response
@@ -54,6 +54,12 @@ class LabelTally(NamedTuple):
         return np.array(labels, np.result_type(*self.dtypes)), weights
 
 
+def tally_shares(shares: Floats, weights: Floats) -> LabelTally:
+    """Of failures and successes."""
+    totals = Response(shares, 1, weights).class_weights().tolist()
+    return LabelTally(dict(enumerate(map(Seen, totals))), frozenset([np.dtype(int)]))
+
+
 def tally_labels(y: Any, n_rows: int, weights: Floats | None, first_row: int) -> LabelTally:
     y = as_target(y, n_rows)
     if not n_rows:
@@ -63,7 +69,7 @@ def tally_labels(y: Any, n_rows: int, weights: Floats | None, first_row: int) ->
     totals = Response(codes, len(classes), weights).class_weights().tolist()
     dtypes = frozenset([classes.dtype])
     text = classes.dtype.kind in "US"
-    labels = (classes.astype(str) if text else classes).tolist()
+    labels = [as_level(label) for label in classes.tolist()]
     if not text and len(labels) <= 2:
         return LabelTally(dict(zip(labels, map(Seen, totals), strict=False)), dtypes)
     counts = np.bincount(codes).tolist()

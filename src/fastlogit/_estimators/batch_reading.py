@@ -13,14 +13,15 @@ from fastlogit._data.inputs import (
     schema_from_survey,
     survey,
 )
-from fastlogit._data.label_tally import LabelTally, tally_labels
+from fastlogit._data.label_tally import LabelTally, tally_labels, tally_shares
 from fastlogit._data.labels import encode_known
 from fastlogit._data.schema import Schema
+from fastlogit._data.trials import read_trials
 from fastlogit._data.vectors import as_weights
 from fastlogit._estimators.training import check_classes, count_outputs, read_offset
 from fastlogit._objective.pieces import Census
 from fastlogit._objective.source import Block
-from fastlogit._typing import Array
+from fastlogit._typing import Array, Floats
 
 Batch: TypeAlias = dict[str, Any]  # the arguments of `fit` that are not None, by name
 
@@ -50,10 +51,18 @@ def scan(batch: Batch, options: TableOptions, first_row: int) -> Scan:
     X = batch["X"]
     found = survey(X, options, first_row)
     n_rows = found.n_rows
-    weights = as_weights(batch.get("sample_weight"), n_rows, first_row)
-    labels = tally_labels(batch.get("y"), n_rows, weights, first_row)
+    if "trials" in batch:
+        labels = tally_shares(*_read_trials(batch, n_rows, first_row)[:2])
+    else:
+        weights = as_weights(batch.get("sample_weight"), n_rows, first_row)
+        labels = tally_labels(batch.get("y"), n_rows, weights, first_row)
     n_bytes = 16 * X.nnz if is_sparse(X) else 8 * n_rows * found.n_features
     return Scan(found, labels, n_bytes + 12 * n_rows, frozenset(batch))
+
+
+def _read_trials(batch: Batch, n_rows: int, first_row: int) -> tuple[Floats, Floats, Floats]:
+    weights = batch.get("sample_weight")
+    return read_trials(batch.get("y"), batch["trials"], weights, n_rows, first_row)
 
 
 class Reader(NamedTuple):
@@ -69,10 +78,17 @@ class Reader(NamedTuple):
             batch["X"], self.schema._replace(drop_reference=True), "fit", first_row
         )
         n_rows, classes = design.n_rows, self.classes
-        codes = encode_known(batch.get("y"), classes, n_rows, first_row)
-        weights = as_weights(batch.get("sample_weight"), n_rows, first_row)
+        target: Array
+        weights: Floats | None
+        if "trials" in batch:
+            target, weights, trials = _read_trials(batch, n_rows, first_row)
+        else:
+            target, trials = encode_known(batch.get("y"), classes, n_rows, first_row), None
+            weights = as_weights(batch.get("sample_weight"), n_rows, first_row)
         offset = read_offset(batch.get("offset"), n_rows, len(classes), first_row)
-        return Block(design, codes, count_outputs(classes), weights, offset, None, self.n_threads)
+        return Block(
+            design, target, count_outputs(classes), weights, offset, None, self.n_threads, trials
+        )
 
 
 def settle(whole: Scan, options: TableOptions, n_threads: int | None) -> tuple[Reader, Census]:

@@ -7,7 +7,9 @@ from functools import partial
 from typing import Any
 
 from fastlogit._data.inputs import TableOptions
+from fastlogit._data.tables import open_frame, position_of
 from fastlogit._estimators.batch_reading import Batch, Reader, Scan, scan, settle
+from fastlogit._estimators.scalable import Selection
 from fastlogit._estimators.training import Training
 from fastlogit._objective.batches import Batches, changed
 from fastlogit._objective.source import Block
@@ -16,15 +18,17 @@ _FORMS = "(X, y), (X, y, sample_weight) or a dict of fit's arguments"
 
 
 def read_batches(
-    batches: Any, names: Sequence[str], options: TableOptions, n_threads: int | None
-) -> Training:
+    batches: Any, names: Sequence[str], select: Callable[[Any], Selection], n_threads: int | None
+) -> tuple[Training, Selection]:
     """`names` are those of the arguments that a batch may have."""
     walk = partial(_walk, _opener(batches), names)
     whole: Scan | None = None
     marks: list[tuple[int, int]] = []  # each batch's number of rows, and `_digest`
     for batch in walk():
+        if not marks:
+            labels, options, _ = selection = select(batch["X"])
         try:
-            found = scan(batch, options, whole.survey.n_rows if whole else 0)
+            found = scan(_narrowed(labels, batch), options, whole.survey.n_rows if whole else 0)
         except (TypeError, ValueError) as error:
             raise located(error, f"In batch {len(marks)}") from None
         del batch  # before the next one is read
@@ -33,9 +37,13 @@ def read_batches(
     if whole is None:
         raise ValueError("The data has no batches.")
     reader, census = settle(whole, options, n_threads)
-    read = partial(_read_blocks, walk, marks, reader, options, whole.names)
+    read = partial(
+        _read_blocks,
+        lambda: map(partial(_narrowed, labels), walk()),
+        *(marks, reader, options, whole.names),
+    )
     source = Batches(read, census, held=type(batches) in (list, tuple))
-    return Training(reader.schema, reader.classes, source)
+    return Training(reader.schema, reader.classes, source), selection
 
 
 def located(error: Exception, place: str) -> Exception:
@@ -77,6 +85,14 @@ def _as_batch(names: Sequence[str], item: Any) -> Batch:
     if lacking := [name for name in ("X", "y") if name not in batch]:
         raise TypeError(f"A batch has no {lacking[0]}.")
     return batch
+
+
+def _narrowed(labels: list[Any] | None, batch: Batch) -> Batch:
+    table = None if labels is None else open_frame(batch["X"])
+    if labels is None or table is None:
+        return batch
+    places = (position_of(key, table.labels, 0, "features") for key in labels)
+    return batch | {"X": dict(zip(labels, map(table.column, places), strict=True))}
 
 
 def _digest(found: Scan) -> int:

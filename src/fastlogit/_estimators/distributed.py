@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import partial, reduce
-from itertools import accumulate
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from fastlogit._data.inputs import TableOptions
 from fastlogit._estimators.batch_reading import Batch, Reader, Scan, scan, settle
 from fastlogit._estimators.distributed_inputs import Layout, in_partition, split
+from fastlogit._estimators.scalable import Selection
 from fastlogit._estimators.training import Training
 from fastlogit._objective.batches import changed
 from fastlogit._objective.partitions import (
@@ -17,12 +17,16 @@ from fastlogit._objective.partitions import (
     Numbered,
     Partitions,
     current_scheduler,
-    in_order,
 )
 
 
-def read_partitions(arguments: Batch, options: TableOptions, n_threads: int | None) -> Training:
-    data, scheduler = split(arguments), current_scheduler()
+def read_partitions(
+    arguments: Batch, select: Callable[[Any], Selection], n_threads: int | None
+) -> tuple[Training, Selection]:
+    X = arguments["X"]
+    labels, options, _ = selection = select(getattr(X, "_meta", None))
+    data = split(arguments if labels is None else arguments | {"X": X[labels]})
+    scheduler = current_scheduler()
     groups = scheduler.group(data.partitions())
     starts = data.first_rows()
     handles = []
@@ -30,15 +34,19 @@ def read_partitions(arguments: Batch, options: TableOptions, n_threads: int | No
         places = [(number, starts[number]) for number in numbers]
         task = partial(scan_partitions, data.layout, options, places)
         handles.append(scheduler.submit(task, inputs, worker))
-    scans = [found for _, found in in_order(scheduler.gather(handles))]
-    # Dask already runs a task on each core.
-    reader, census = settle(reduce(Scan.followed_by, scans), options, n_threads or 1)
-    bounds = list(accumulate((found.survey.n_rows for found in scans), initial=0))
+    scans = scheduler.in_turn(handles, groups)
+    whole = next(scans)
+    bounds = [0, whole.survey.n_rows]
+    for found in scans:
+        whole = whole.followed_by(found)
+        bounds.append(whole.survey.n_rows)
+    reader, census = settle(whole, options, n_threads or 1)  # Dask runs a task on each core
     readers = [
         partial(read_blocks, data.layout, reader, [(at, *bounds[at : at + 2]) for at in numbers])
         for numbers, _, _ in groups
     ]
-    return Training(reader.schema, reader.classes, Partitions(scheduler, groups, readers, census))
+    source = Partitions(scheduler, groups, readers, census)
+    return Training(reader.schema, reader.classes, source), selection
 
 
 def scan_partitions(

@@ -58,14 +58,14 @@ class Split(NamedTuple):
 
 def split(arguments: Batch) -> Split:
     X = arguments["X"]
-    if not hasattr(X, "ndim"):
+    if not hasattr(type(X), "ndim"):
         raise TypeError(f"X must be a Dask array or data frame, not a {type(X).__name__}.")
     if X.ndim != 2:
         check_shape(X.shape if isinstance(X, dask.array.Array) else (np.nan,))
     lengths = _lengths(X)
     collections, constants = {}, {}
     for name, value in arguments.items():
-        if isinstance(value, int | float | np.number) and name == "sample_weight":
+        if isinstance(value, int | float | np.number) and name in ("sample_weight", "trials"):
             constants[name] = value
         elif value is not None:
             collections[name] = _cut_like(X, lengths, name, value)
@@ -86,7 +86,7 @@ def _cut_like(X: Any, lengths: tuple[int, ...] | None, name: str, value: Any) ->
             )
         vector = np.asanyarray(as_vector(value, sum(lengths), name))
         return dask.array.from_array(vector, (lengths,), name=False)
-    if not getattr(value, "ndim", 0):
+    if not hasattr(type(value), "ndim") or not value.ndim:
         raise TypeError(f"{name} must be a Dask array or series, not a {type(value).__name__}.")
     if isinstance(value, dask.array.Array):
         own = _lengths(value)

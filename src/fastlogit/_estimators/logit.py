@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from fastlogit._estimators.fitting import fitted_state
 from fastlogit._estimators.logit_data import excluded_terms, narrow, read_observations
 from fastlogit._estimators.logit_results import LogitResults
 from fastlogit._estimators.parameters import check_choice, check_count, check_flag, check_threads
+from fastlogit._estimators.scalable import Selection
 from fastlogit._estimators.training import Training, read_training
 from fastlogit._inference.diagnosis import warn_of_degeneracy
 from fastlogit._inference.estimate import estimate
@@ -20,7 +22,7 @@ from fastlogit._inference.maximum import PRECISE
 from fastlogit._inference.sandwich import COV_TYPES, Sampling
 from fastlogit._solvers.preconditioner import LARGEST_MATRIX
 from fastlogit._solvers.progress import Goal
-from fastlogit._typing import Codes, Floats
+from fastlogit._typing import Codes
 from fastlogit._warnings import ConvergenceWarning, warn
 
 _INDEPENDENT = Sampling()
@@ -49,6 +51,8 @@ class Logit(LogitResults):
     aic_, bic_, pseudo_r2_, n_obs_, steps_
     coef_, intercept_, classes_, n_features_in_, feature_names_in_, n_iter_, converged_, history_
     """
+
+    _batch_keys = (*LogitResults._batch_keys, "trials")
 
     def __init__(
         self,
@@ -93,9 +97,11 @@ class Logit(LogitResults):
         `groups` names each row's cluster, for cov_type="cluster".
         """
         if type(X) is not np.ndarray and is_dask(X):
-            if trials is not None or groups is not None:
-                raise ValueError("trials= and groups= need data in memory, not Dask's.")
-            return self._fit_dask(X=X, y=y, sample_weight=sample_weight, offset=offset)
+            if groups is not None:
+                raise ValueError("groups= needs data in memory, not Dask's.")
+            return self._fit_dask(
+                X=X, y=y, sample_weight=sample_weight, offset=offset, trials=trials
+            )
         n_threads, options = check_threads(self.n_threads), self._table_options()
         if trials is groups is self.features is None:
             return self._fit(read_training(X, y, sample_weight, offset, options, n_threads))
@@ -104,6 +110,13 @@ class Logit(LogitResults):
             X, options, features = narrow(X, options, self.features)
         read = read_observations(X, y, sample_weight, offset, trials, groups, options, n_threads)
         return self._fit(*read, features)
+
+    def _columns_used(self, X: Any) -> Selection:
+        if self.features is None:
+            return super()._columns_used(X)
+        narrowed, options, features = narrow(X, self._table_options(), self.features)
+        labels = None if narrowed is X else list(narrowed)
+        return Selection(labels, options, partial(self._fit, features=features))
 
     def _table_options(self) -> TableOptions:
         if self.reference is not None and not (
@@ -117,9 +130,7 @@ class Logit(LogitResults):
             self.categorical, self.interactions, self.missing, self.fit_intercept, self.reference
         )
 
-    def _settings(
-        self, training: Training, trials: Floats | None, groups: Codes | None
-    ) -> tuple[bool, Sampling, Goal]:
+    def _settings(self, training: Training, groups: Codes | None) -> tuple[bool, Sampling, Goal]:
         firth = check_flag("firth", self.firth)
         outline = training.source.outline
         size = outline.n_outputs * (outline.n_terms + 1)
@@ -136,7 +147,7 @@ class Logit(LogitResults):
         goal = PRECISE
         if self.max_iter is not goal.max_iter:
             goal = goal._replace(max_iter=check_count("max_iter", self.max_iter))
-        if (self.cov_type, self.weight_type) == ("model", "frequency") and trials is groups is None:
+        if (self.cov_type, self.weight_type) == ("model", "frequency") and groups is None:
             return firth, _INDEPENDENT, goal
         cov_type = check_choice("cov_type", self.cov_type, COV_TYPES)
         weight_type = check_choice("weight_type", self.weight_type, ("frequency", "sampling"))
@@ -148,17 +159,16 @@ class Logit(LogitResults):
         if firth and weighted:
             raise ValueError("firth=True needs weights that are counts, not sampling weights.")
         cov_type = "hc0" if weighted and cov_type == "model" else cov_type
-        return firth, Sampling(cov_type, weighted, trials, groups), goal
+        return firth, Sampling(cov_type, weighted, groups), goal
 
     def _fit(
         self,
         training: Training,
-        trials: Floats | None = None,
         groups: Codes | None = None,
         features: Any = None,
     ) -> Self:
         """`features` stands in for the parameter, if the table has been narrowed to them."""
-        firth, sampling, goal = self._settings(training, trials, groups)
+        firth, sampling, goal = self._settings(training, groups)
         excluded = excluded_terms(
             training.schema,
             self.features if features is None else features,

@@ -9,10 +9,11 @@ import numpy as np
 from fastlogit._data.inputs import TableOptions, learn_design
 from fastlogit._data.schema import Schema
 from fastlogit._data.tables import open_frame, position_of
-from fastlogit._data.vectors import as_row_values, as_weights, encode_groups
+from fastlogit._data.trials import read_trials
+from fastlogit._data.vectors import encode_groups
 from fastlogit._estimators.training import Training, check_classes, read_offset, read_training
 from fastlogit._objective.source import Block
-from fastlogit._typing import Codes, Floats, Mask
+from fastlogit._typing import Codes, Mask
 
 
 def as_list(keys: Any) -> list[Any]:
@@ -77,44 +78,18 @@ def read_observations(
     groups: Any,
     options: TableOptions,
     n_threads: int | None,
-) -> tuple[Training, Floats | None, Codes | None]:
-    """The rows, with their trials and groups."""
+) -> tuple[Training, Codes | None]:
+    """The rows, and their groups."""
     if trials is None:
         training = read_training(X, y, sample_weight, offset, options, n_threads)
     else:
         schema, design = learn_design(X, options)
         n_rows = design.n_rows
-        trials = _counts(
-            np.full(n_rows, trials) if np.isscalar(trials) else trials, n_rows, "trials"
-        )
-        successes = _counts(y, n_rows, "y")
-        if (successes > trials).any():
-            row = int((successes > trials).argmax())
-            raise ValueError(
-                f"y has {successes[row]:g} successes out of {trials[row]:g} trials at row {row} "
-                "(counting from 0)."
-            )
-        weights = as_weights(sample_weight, n_rows)
-        weights = trials if weights is None else weights * trials
-        shares, offset = successes / np.maximum(trials, 1), read_offset(offset, n_rows, 2)
-        block = Block(design, shares, 1, weights, offset, None, n_threads)
+        shares, weights, trials = read_trials(y, trials, sample_weight, n_rows)
+        offset = read_offset(offset, n_rows, 2)
+        block = Block(design, shares, 1, weights, offset, None, n_threads, trials)
         training = Training(schema, np.array([0, 1]), block)
         check_classes(training.classes, block.outline.class_weights)
     if groups is not None:
         groups = encode_groups(groups, training.source.outline.n_rows)[1]
-    return training, trials, groups
-
-
-def _counts(values: Any, n_rows: int, name: str) -> Floats:
-    numbers = as_row_values(values, n_rows, name)
-    if numbers is None:
-        raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    counts = np.rint(numbers)  # a share times its trials may be off in the last digit
-    wrong = (numbers < 0) | (np.abs(numbers - counts) > 1e-6)
-    if wrong.any():
-        row = int(wrong.argmax())
-        raise ValueError(
-            f"{name} has {numbers[row]:g} at row {row} (counting from 0). With trials=, y is the "
-            "number of successes, and both are whole numbers of 0 or more."
-        )
-    return counts
+    return training, groups

@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Self
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Self
 
+from fastlogit._data.inputs import TableOptions
 from fastlogit._estimators.base import LinearClassifier
 from fastlogit._estimators.parameters import check_threads
 from fastlogit._estimators.training import Training
+
+
+class Selection(NamedTuple):
+    """The columns that a model reads, and its options and fit for a table of those alone."""
+
+    labels: list[Any] | None  # None for all
+    options: TableOptions
+    fit: Callable[[Training], Any]
 
 
 class ScalableClassifier(LinearClassifier):
@@ -25,10 +35,18 @@ class ScalableClassifier(LinearClassifier):
         from fastlogit._estimators.batches import read_batches
 
         n_threads = check_threads(self.n_threads)
-        return self._fit(read_batches(batches, self._batch_keys, self._table_options(), n_threads))
+        training, selection = read_batches(batches, self._batch_keys, self._columns_used, n_threads)
+        fitted: Self = selection.fit(training)
+        return fitted
 
     def _fit_dask(self, **arguments: Any) -> Self:
         from fastlogit._estimators.distributed import read_partitions
 
         n_threads = check_threads(self.n_threads)
-        return self._fit(read_partitions(arguments, self._table_options(), n_threads))
+        training, selection = read_partitions(arguments, self._columns_used, n_threads)
+        fitted: Self = selection.fit(training)
+        return fitted
+
+    def _columns_used(self, X: Any) -> Selection:
+        """Given the first batch, or an empty partition."""
+        return Selection(None, self._table_options(), self._fit)

@@ -177,7 +177,7 @@ def estimate(
         maximum = maximize(objective, goal, start, curved)
     objective, solution, factor, aliased, separation = maximum
     outline = source.outline
-    if sampling.weighted or sampling.trials is not None:
+    if sampling.weighted or outline.has_trials:
         (n_obs,) = source.total(partial(count_observations, sampling=sampling))
     else:
         n_obs = sum(outline.class_weights.tolist())
@@ -207,8 +207,8 @@ def estimate(
     if sampling.groups is not None:
         (n_groups,) = source.total(partial(count_groups, groups=sampling.groups))
         found = found._replace(n_groups=n_groups)
-    if sampling.trials is not None:
-        log_binomials, saturated = source.total(partial(_binomial_sums, trials=sampling.trials))
+    if outline.has_trials:
+        log_binomials, saturated = source.total(_binomial_sums)
         found = found._replace(log_binomials=log_binomials, saturated_loss=saturated)
     return found, maximum
 
@@ -226,9 +226,10 @@ def _null_loss(objective: Objective, curved: Point) -> float:
     return minimize(null, Goal(1e-13, 1e-8), "auto", null.start(), curved).point.value
 
 
-def _binomial_sums(block: Block, trials: Floats) -> tuple[float, float]:
+def _binomial_sums(block: Block) -> tuple[float, float]:
     """The logarithms of the binomial coefficients, and the loss of the saturated model."""
-    assert block.weights is not None
+    trials = block.trials
+    assert block.weights is not None and trials is not None
     shares = np.stack([block.target, 1 - block.target])
     sizes, inverse = np.unique(np.rint(np.vstack([trials, shares * trials])), return_inverse=True)
     whole, first, second = np.array([lgamma(size + 1) for size in sizes])[inverse.reshape(3, -1)]

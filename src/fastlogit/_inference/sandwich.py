@@ -23,18 +23,17 @@ COV_TYPES = ("model", "hc0", "hc1", "hc3", "cluster")
 
 
 class Sampling(NamedTuple):
-    """What one observation is. `trials` and `groups` are only for a single block of rows."""
+    """What one observation is. `groups` are only for a single block of rows."""
 
     cov_type: str = "model"
     weighted: bool = False  # a weight belongs to one observation, and is not a count of them
-    trials: Floats | None = None  # they are a factor of the block's weights
     groups: Codes | None = None
 
     def sizes(self, block: Block) -> Floats:
         """The weight of a single observation of each row."""
         if self.weighted:
             return row_weights(block)
-        return np.ones(block.design.n_rows) if self.trials is None else self.trials
+        return np.ones(block.design.n_rows) if block.trials is None else block.trials
 
 
 def count_observations(block: Block, sampling: Sampling) -> tuple[float]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import pickle
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
 from functools import partial, reduce
 from operator import itemgetter
@@ -48,6 +48,10 @@ class Group(NamedTuple):
     inputs: list[Any]  # for each partition, a handle for each collection
     worker: str | None = None  # which holds them now
 
+    @property
+    def run(self) -> int:
+        return self.numbers[0] // FAN_IN
+
 
 class Local:
     """Dask's own schedulers have nowhere to keep rows but this process, so each pass reads anew."""
@@ -68,6 +72,10 @@ class Local:
     def gather(self, handles: Sequence[Handle]) -> list[Any]:
         return list(dask.compute(*handles, optimize_graph=False))
 
+    def in_turn(self, handles: Sequence[Handle], groups: Sequence[Group]) -> Iterator[Any]:
+        """Each partition's result, from each group's task."""
+        return (result for _, result in in_order(self.gather(handles)))
+
     def keep(self, handle: Handle) -> Source:
         blocks: Blocks = self.gather([handle])[0]
         return blocks.numbered[0][1]
@@ -85,9 +93,10 @@ class Cluster(Local):
         from distributed import Future, wait
 
         width = len(partitions[0])
-        futures = [handle for each in partitions for handle in each]
-        if not all(isinstance(each, Future) for each in futures):
-            futures = self.client.compute(futures, optimize_graph=False)
+        handles = [handle for each in partitions for handle in each]
+        futures = [handle.dask.get(handle.key) for handle in handles]
+        if not all(isinstance(each, Future) for each in futures):  # as they are once persisted
+            futures = self.client.compute(handles, optimize_graph=False)
         if not all(future.done() for future in futures):
             wait(futures)
         rows = futures[::width]
@@ -123,6 +132,11 @@ class Cluster(Local):
 
     def gather(self, handles: Sequence[Handle]) -> list[Any]:
         return list(self.client.gather(handles))
+
+    def in_turn(self, handles: Sequence[Handle], groups: Sequence[Group]) -> Iterator[Any]:
+        # A few at a time, as each may list a great many levels.
+        for run in _by_run([group.run for group in groups], handles).values():
+            yield from super().in_turn(run, groups)
 
     def keep(self, handle: Handle) -> Source:
         return Remote(self, handle)
@@ -194,7 +208,7 @@ class Partitions(Pieces):
         census: Census,
     ) -> None:
         self.scheduler = scheduler
-        self.runs = [group.numbers[0] // FAN_IN for group in groups]
+        self.runs = [group.run for group in groups]
         self.blocks = [
             scheduler.submit(read, group.inputs, group.worker)
             for read, group in zip(readers, groups, strict=True)
@@ -217,13 +231,18 @@ class Partitions(Pieces):
         handles = self.scheduler.map(partial(sum_blocks, task), self.blocks)
         places = self.runs
         while max(places):
-            runs = defaultdict(list)
-            for place, handle in zip(places, handles, strict=True):
-                runs[place].append(handle)
+            runs = _by_run(places, handles)
             handles = self.scheduler.map(add_sums, list(runs.values()))
             places = [place // FAN_IN for place in runs]
         total: Totals = deepcopy(add_sums(self.scheduler.gather(handles))[0][1])  # see `pack`
         return total
+
+
+def _by_run(runs: Sequence[int], handles: Sequence[Handle]) -> dict[int, list[Handle]]:
+    found = defaultdict(list)
+    for run, handle in zip(runs, handles, strict=True):
+        found[run].append(handle)
+    return found
 
 
 def in_order(lists: Iterable[Numbered[T]]) -> Numbered[T]:

@@ -90,7 +90,7 @@ def add_totals(first: Totals | None, second: Totals) -> Totals:
 
 
 def row_arrays(block: Block) -> list[Array]:
-    beside = (block.target, block.weights, block.offset)
+    beside = (block.target, block.weights, block.offset, block.trials)
     return [array for array in beside if array is not None] + arrays_of(block.design)
 
 
@@ -106,9 +106,11 @@ def draw(block: Block, rates: Floats) -> Block | None:
         design = block.design  # which can name the row
     if design is block.design:
         design.check_finite()
-    offset = None if block.offset is None else block.offset[rows]
+    offset, trials = (None if each is None else each[rows] for each in (block.offset, block.trials))
     target = block.target[rows]
-    return Block(design, target, block.n_outputs, weights.copy(), offset, None, block.n_threads)
+    return Block(
+        design, target, block.n_outputs, weights.copy(), offset, None, block.n_threads, trials
+    )
 
 
 def join(drawn: Sequence[Block]) -> Block:
@@ -120,7 +122,7 @@ def join(drawn: Sequence[Block]) -> Block:
     design = join_rows([block.design for block in drawn])
     return Block(
         *(design, joined("target"), first.n_outputs),
-        *(joined("weights"), joined("offset"), None, first.n_threads),
+        *(joined("weights"), joined("offset"), None, first.n_threads, joined("trials")),
     )
 
 
