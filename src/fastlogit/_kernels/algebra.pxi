@@ -20,6 +20,31 @@ def add_scaled(cnp.ndarray out not None, double factor, cnp.ndarray values):
         target[at] += factor * source[at]
 
 
+def moved(cnp.ndarray start not None, double length, cnp.ndarray step):
+    """start - length * step."""
+    cdef Py_ssize_t at, count = cnp.PyArray_SIZE(start)
+    cdef const double* origin = doubles(start, count)
+    cdef const double* direction = doubles(step, count)
+    cdef cnp.ndarray result = new_array(1, count)
+    cdef double* out = doubles(result, count)
+    for at in range(count):
+        out[at] = origin[at] - length * direction[at]
+    return result
+
+
+def add_ridge(cnp.ndarray gradient not None, cnp.ndarray ridge, cnp.ndarray theta):
+    """gradient += ridge * θ. Returns the penalty, Σ ridge θ² / 2."""
+    cdef Py_ssize_t at, count = cnp.PyArray_SIZE(gradient)
+    cdef double* out = doubles(gradient, count)
+    cdef const double* strengths = doubles(ridge, count)
+    cdef const double* values = doubles(theta, count)
+    cdef double total = 0
+    for at in range(count):
+        out[at] += strengths[at] * values[at]
+        total += strengths[at] * values[at] * values[at]
+    return total / 2
+
+
 def multiply(cnp.ndarray matrix, cnp.ndarray vector not None):
     """A square matrix times a vector."""
     cdef Py_ssize_t row, size = cnp.PyArray_SIZE(vector)
@@ -45,11 +70,11 @@ def add_outer(cnp.ndarray matrix, cnp.ndarray a not None, cnp.ndarray b):
 
 
 cdef class Cholesky:
-    """A = UᵀU for a positive semi-definite A, taking the columns in order.
+    """A = UᵀU for a positive semi-definite A: `matrix`, plus `extra` on its diagonal.
 
-    A column depends on the earlier ones if they leave less than `tolerance` of its diagonal.
+    Columns go in order. One depends on the earlier ones if they leave less than `tolerance` of its diagonal.
     With `drop` it is left out, as R does; otherwise its pivot is raised to that share.
-    A column whose diagonal is zero is always left out. Solutions are zero in columns left out.
+    A column whose diagonal is not positive is always left out. Solutions are zero in columns left out.
     """
 
     cdef Arena arena
@@ -59,8 +84,12 @@ cdef class Cholesky:
     cdef readonly list dependent
     cdef readonly double smallest_share  # of its diagonal, that any column kept
 
-    def __init__(self, cnp.ndarray matrix not None, double tolerance=1e-13, bint drop=False):
-        cdef Py_ssize_t row, column, first, size = len(matrix)
+    def __init__(
+        self, cnp.ndarray matrix not None, double tolerance=1e-13, bint drop=False,
+        cnp.ndarray extra=None,
+    ):
+        cdef Py_ssize_t row, column, first, size = <Py_ssize_t>sqrt(cnp.PyArray_SIZE(matrix))
+        cdef const double* added = NULL if extra is None else doubles(extra, size)
         cdef const double* given = doubles(matrix, size * size)
         cdef double* line
         cdef double pivot, diagonal, scale
@@ -74,9 +103,9 @@ cdef class Cholesky:
             first = row // PANEL * PANEL
             self.gather(self.upper, row, first, size)
             line = self.upper + row * self.stride
-            diagonal = given[row * size + row]
+            diagonal = given[row * size + row] + (0 if added == NULL else added[row])
             pivot = diagonal - line[row]
-            if not pivot > tolerance * diagonal:
+            if not (diagonal > 0 and pivot > tolerance * diagonal):
                 self.dependent.append(row)
                 pivot = 0 if drop else tolerance * diagonal
             scale = 0

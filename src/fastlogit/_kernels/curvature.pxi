@@ -63,7 +63,9 @@ cdef inline Py_ssize_t count_matrices(Kind kind, Py_ssize_t n_outputs) noexcept 
 
 
 cdef inline Py_ssize_t matrix_size(const Gram* gram) noexcept nogil:
-    return gram.stride * (2 if gram.kind == DIAGONAL else gram.n_terms + 1)
+    if gram.kind == DIAGONAL:
+        return 2 * (gram.packed_stride + gram.stride)
+    return gram.stride * (gram.n_terms + 1)
 
 
 cdef void pack_dense(
@@ -111,8 +113,13 @@ cdef inline Py_ssize_t read_scattered(
 cdef void add_diagonals(
     const Gram* gram, const Model* model, Workspace* work, GramSpace* space, double* out
 ) noexcept nogil:
-    cdef Py_ssize_t at, k, entry, count = work.tile.count, size = matrix_size(gram)
-    cdef double value, weighted
+    """`out` has two lines of dense slots an output; then, for each term, two sums an output."""
+    cdef Py_ssize_t at, k, entry, length, place, count = work.tile.count
+    cdef Py_ssize_t n_outputs = model.n_outputs, size = 2 * gram.packed_stride
+    cdef const Py_ssize_t* terms = work.entry_terms
+    cdef const double* values = work.entry_values
+    cdef double* scattered = out + n_outputs * size
+    cdef double value, weight
     cdef double* sums
     cdef Product product = Product(
         out, size, work.link.curvature, work.link.stride, 1, space.packed, gram.packed_stride, count
@@ -120,15 +127,16 @@ cdef void add_diagonals(
     multiply_add(product, model.n_outputs, gram.n_dense + 1)
     for at in range(count * gram.packed_stride):
         space.weighted[at] = space.packed[at] * space.packed[at]
-    product.out, product.right = out + gram.stride, space.weighted
+    product.out, product.right = out + gram.packed_stride, space.weighted
     multiply_add(product, model.n_outputs, gram.n_dense + 1)
     for at in range(count if gram.n_terms > gram.n_dense else 0):
-        for entry in range(read_scattered(gram, model, work, at)):
-            value, sums = work.entry_values[entry], out + work.entry_terms[entry]
-            for k in range(model.n_outputs):
-                weighted = work.link.curvature[k * work.link.stride + at] * value
-                sums[k * size] += weighted
-                sums[k * size + gram.stride] += weighted * value
+        length = read_entries(model.layout, work.tile.rows[at], work.entry_terms, work.entry_values)
+        for k in range(n_outputs):
+            weight, sums = work.link.curvature[k * work.link.stride + at], scattered + 2 * k
+            for entry in range(length):
+                place, value = 2 * n_outputs * terms[entry], values[entry]
+                sums[place] += weight * value
+                sums[place + 1] += weight * value * value
 
 
 cdef void add_gram(
@@ -188,13 +196,17 @@ cdef void add_curvature(
 
 
 cdef cnp.ndarray unpack_diagonals(const Gram* gram, Py_ssize_t n_outputs, const double* sums):
-    cdef Py_ssize_t k, power, slot, size = gram.n_terms + 1
+    cdef Py_ssize_t k, power, slot, place, size = gram.n_terms + 1
+    cdef const double* scattered = sums + 2 * n_outputs * gram.packed_stride
     cdef cnp.ndarray result = new_array(3, 2, n_outputs, size)
     cdef double* out = <double*>cnp.PyArray_DATA(result)
     for power in range(2):
         for k in range(n_outputs):
-            for slot in range(size):
-                out[gram.places[slot]] = sums[(2 * k + power) * gram.stride + slot]
+            for slot in range(gram.n_dense + 1):
+                out[gram.places[slot]] = sums[(2 * k + power) * gram.packed_stride + slot]
+            for slot in range(gram.n_dense + 1, size):
+                place = gram.places[slot]
+                out[place] = scattered[2 * (n_outputs * (place - 1) + k) + power]
             out += size
     return result
 

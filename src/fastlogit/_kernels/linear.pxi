@@ -164,13 +164,14 @@ cdef inline void transpose(
 
 
 cdef Py_ssize_t tile_rows_for(const Layout* layout, Py_ssize_t n_outputs) noexcept:
+    """About 10 kB, so that the first-level cache holds it beside two that are on their way."""
     cdef Py_ssize_t fitting
     if layout.n_columns:  # each column must give a run of cache lines
-        fitting = max(64, 16384 // layout.n_columns)
+        fitting = max(64, 1024 // layout.n_columns)
     elif layout.matrix == NULL:
         fitting = 64
     elif n_outputs == 1:
-        fitting = 2048 // layout.n_terms
+        fitting = (2560 if layout.single else 1152) // layout.n_terms
     else:  # the coefficients are read once a tile
         fitting = max(32, 2048 // layout.n_terms)
     return max(<Py_ssize_t>GROUP, min(<Py_ssize_t>MOST_TILE_ROWS, fitting // GROUP * GROUP))

@@ -1,6 +1,6 @@
 # Two classes: a tile's logits (forward) and its share of the gradient (backward), straight from
 # the user's buffers. Memory would idle while the tile is worked on, so forward fetches one half
-# of the next tile and backward the other.
+# of a coming tile and backward the other.
 
 ctypedef fused index:
     int32_t
@@ -29,20 +29,12 @@ cdef void forward_rows(
                 sums[at] = v_fma(
                     v_sub(v_read_part(rows[at] + whole, tail), middle), weight, sums[at]
                 )
-        fetch_rows(layout, tile, first if fetch_all else first // 2, GROUP if fetch_all else GROUP // 2)
+        if fetch_all:
+            fetch_rows(layout, tile, first, GROUP)
+        else:
+            fetch_rows(layout, tile, first // 2, GROUP // 2)
         for at from 0 <= at < GROUP by LANES:
             v_store(logits + first + at, v_add(v_load(logits + first + at), v_sum_each(sums + at)))
-
-
-cdef inline void fetch_rows(
-    const Layout* layout, const Tile* tile, Py_ssize_t first, Py_ssize_t count
-) noexcept nogil:
-    cdef Py_ssize_t at, byte, length = layout.n_terms * (4 if layout.single else 8)
-    cdef const char* row
-    for at in range(count):
-        row = layout.matrix + tile.rows[tile.size + first + at] * layout.row_stride
-        for byte in range(0, min(length, <Py_ssize_t>1024), 64):
-            prefetch(row + byte)
 
 
 cdef void backward_rows(
@@ -72,6 +64,12 @@ cdef void backward_rows(
             v_store(gradient + whole, v_add(v_load(gradient + whole), total))
 
 
+cdef inline const char* column_ahead(
+    const Column* column, const Tile* tile, bint wanted
+) noexcept nogil:
+    return column.values + tile.rows[tile.size] * (4 if column.single else 8) if wanted else NULL
+
+
 cdef inline void forward_column(
     const real* values, Py_ssize_t size, double center, double coef, double* logits,
     const char* ahead,
@@ -79,7 +77,8 @@ cdef inline void forward_column(
     cdef Py_ssize_t first, at
     cdef vec middle = v_set(center), weight = v_set(coef)
     for first from 0 <= first < size by GROUP:
-        prefetch(ahead + first * sizeof(real))
+        if ahead != NULL:
+            prefetch(ahead + first * sizeof(real))
         for at from first <= at < first + GROUP by LANES:
             v_store(
                 logits + at, v_fma(v_sub(v_read(values + at), middle), weight, v_load(logits + at))
@@ -87,7 +86,8 @@ cdef inline void forward_column(
 
 
 cdef inline double backward_column(
-    const real* values, Py_ssize_t size, double center, const double* residual
+    const real* values, Py_ssize_t size, double center, const double* residual,
+    const char* ahead,
 ) noexcept nogil:
     cdef vec[GROUP] sums
     cdef vec middle = v_set(center)
@@ -95,6 +95,8 @@ cdef inline double backward_column(
     for at in range(GROUP // LANES):
         sums[at] = v_zero()
     for first from 0 <= first < size by GROUP:
+        if ahead != NULL:
+            prefetch(ahead + first * sizeof(real))
         for at in range(GROUP // LANES):
             sums[at] = v_fma(
                 v_sub(v_read(values + first + at * LANES), middle),
@@ -110,18 +112,22 @@ cdef void forward_sparse(
     const Tile* tile, const index* indptr, const index* indices, const real* values,
     const double* coef, double* logits,
 ) noexcept nogil:
-    cdef Py_ssize_t at, entry, stop
-    cdef double even, odd
+    cdef Py_ssize_t at, part, entry, stop
+    cdef double[4] sums
     for at in range(tile.count):
         entry, stop = indptr[tile.rows[at]], indptr[tile.rows[at] + 1]
-        even = odd = 0
-        while entry + 1 < stop:
-            even += values[entry] * coef[indices[entry]]
-            odd += values[entry + 1] * coef[indices[entry + 1]]
-            entry += 2
-        if entry < stop:
-            even += values[entry] * coef[indices[entry]]
-        logits[at] += even + odd
+        for part in range(4):
+            sums[part] = 0
+        while entry + 4 <= stop:
+            prefetch(<const char*>(values + entry) + 4096)
+            prefetch(<const char*>(indices + entry) + 2048)
+            for part in range(4):
+                sums[part] += values[entry + part] * coef[indices[entry + part]]
+            entry += 4
+        while entry < stop:
+            sums[0] += values[entry] * coef[indices[entry]]
+            entry += 1
+        logits[at] += (sums[0] + sums[1]) + (sums[2] + sums[3])
 
 
 cdef void backward_sparse(
@@ -186,12 +192,12 @@ cdef void forward_one(
         elif column.single:
             forward_column(
                 <const float*>values + rows[0], size, center[term], coef[term], logits,
-                values + 4 * rows[size],
+                column_ahead(column, tile, fetch_all or slot & 1),
             )
         else:
             forward_column(
                 <const double*>values + rows[0], size, center[term], coef[term], logits,
-                values + 8 * rows[size],
+                column_ahead(column, tile, fetch_all or slot & 1),
             )
     for slot in range(layout.n_factors):
         factor = layout.factors[slot]
@@ -226,11 +232,13 @@ cdef void backward_one(
             gradient[term] += inner(packed + slot * size, residual, size)
         elif column.single:
             gradient[term] += backward_column(
-                <const float*>column.values + rows[0], size, center[term], residual
+                <const float*>column.values + rows[0], size, center[term], residual,
+                column_ahead(column, tile, not slot & 1),
             )
         else:
             gradient[term] += backward_column(
-                <const double*>column.values + rows[0], size, center[term], residual
+                <const double*>column.values + rows[0], size, center[term], residual,
+                column_ahead(column, tile, not slot & 1),
             )
     if layout.n_factors == 0:
         return

@@ -15,6 +15,7 @@ cdef struct Eight:
 ctypedef fused Height:
     One
     Two
+    Three
     Four
     Eight
 
@@ -78,10 +79,11 @@ cdef void product_strip(
     while stop - row >= 4:
         product_block(product, row, column, <Four*>NULL, width)
         row += 4
-    if stop - row >= 2:
+    if stop - row == 3:
+        product_block(product, row, column, <Three*>NULL, width)
+    elif stop - row == 2:
         product_block(product, row, column, <Two*>NULL, width)
-        row += 2
-    if row < stop:
+    elif stop - row == 1:
         product_block(product, row, column, <One*>NULL, width)
 
 
@@ -89,22 +91,28 @@ cdef void multiply_add(
     Product product, Py_ssize_t n_rows, Py_ssize_t n_columns, bint lower=False
 ) noexcept nogil:
     """Columns go in whole vectors. With `lower`, only the lower triangle is sure to be done."""
-    cdef Py_ssize_t column, first, left_over, remaining = product.depth
+    cdef Py_ssize_t row, column, n_vectors, remaining = product.depth
     while remaining > 0:
         product.depth = min(remaining, <Py_ssize_t>DEPTH)
         column = 0
         while column < n_columns:
-            first = column if lower else 0
-            left_over = n_columns - column
-            if left_over <= LANES:
-                product_strip(&product, first, n_rows, column, <One*>NULL)
-                column += LANES
-            elif left_over <= 2 * LANES or 3 * LANES < left_over <= 4 * LANES:
-                product_strip(&product, first, n_rows, column, <Two*>NULL)
-                column += 2 * LANES
+            n_vectors = (n_columns - column + LANES - 1) // LANES
+            n_vectors = 2 if n_vectors == 4 else min(3, n_vectors)
+            row = column if lower else 0
+            # Where a strip meets the diagonal, it widens a vector at a time.
+            if lower and LANES > 2 and n_vectors > 1:
+                product_strip(&product, row, row + LANES, column, <One*>NULL)
+                row += LANES
+                if n_vectors > 2:
+                    product_strip(&product, row, row + LANES, column, <Two*>NULL)
+                    row += LANES
+            if n_vectors == 1:
+                product_strip(&product, row, n_rows, column, <One*>NULL)
+            elif n_vectors == 2:
+                product_strip(&product, row, n_rows, column, <Two*>NULL)
             else:
-                product_strip(&product, first, n_rows, column, <Three*>NULL)
-                column += 3 * LANES
+                product_strip(&product, row, n_rows, column, <Three*>NULL)
+            column += n_vectors * LANES
         product.left += product.depth * product.left_step
         product.right += product.depth * product.right_stride
         remaining -= product.depth

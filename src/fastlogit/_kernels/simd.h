@@ -18,12 +18,16 @@
 
 #if defined(__x86_64__) || defined(_M_X64)
 #include <immintrin.h>
-#define prefetch(p) _mm_prefetch((const char *)(p), _MM_HINT_T0)
-#elif defined(__GNUC__)
-#define prefetch(p) __builtin_prefetch(p)
-#else
-#define prefetch(p) ((void)(p))
 #endif
+
+V_INLINE void prefetch(const void *address) {
+#if defined(__GNUC__)
+    __builtin_prefetch(address);
+    __asm__ volatile(""); /* GCC deletes a loop that does nothing but prefetch */
+#elif defined(_M_X64)
+    _mm_prefetch((const char *)address, _MM_HINT_T0);
+#endif
+}
 
 #define V_TWO_52 4503599627370496.0
 

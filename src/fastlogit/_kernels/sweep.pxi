@@ -3,20 +3,20 @@
 cpdef double row_cost(
     double n_dense, double entries, Py_ssize_t n_outputs, curvature=None, double share=1
 ):
-    """Roughly the time that a row takes, in units of one dense value in a plain pass (0.1 ns).
+    """Roughly the time that a row takes, in units of 0.1 ns on one core.
 
     `share` is the part of the terms that the curvature covers.
     """
     cdef Kind kind = KINDS[curvature]
-    cdef double width = 1 if n_outputs == 1 else 1 + (n_outputs + 7) // 8
-    cdef double cost = (n_dense + 6 * entries) * width + 20 * n_outputs
+    cdef double width = 1 if n_outputs == 1 else 1 + 0.7 * ((n_outputs + 7) // 8)
+    cdef double cost = (2 * n_dense + 12 * entries) * width + 25 * n_outputs
     if kind == FLAT:
         return cost
     if kind == DIAGONAL:
         return 2 * cost
     n_dense, entries = n_dense * share + 12, entries * share
-    return 1.5 * cost + count_matrices(kind, n_outputs) * (
-        n_dense * n_dense / 14 + entries * (4 * entries + n_dense + 10)
+    return 1.3 * cost + count_matrices(kind, n_outputs) * (
+        n_dense * n_dense / 12 + entries * (5 * entries + n_dense + 20)
     )
 
 
@@ -42,6 +42,8 @@ cdef class Sweep(Linear):
         cdef Model* model = &self.model
         if response.n_rows != rows.n_rows or n_terms > rows.n_terms:
             raise ValueError("The response or the terms do not match the design.")
+        if terms is not None and curvature == "diagonal":
+            raise ValueError("The diagonal covers all terms.")
         check_range(chosen, rows.n_terms)
         self.prepare(rows, center, theta, response.n_outputs, response.offset)
         self.response = response
@@ -64,7 +66,7 @@ cdef class Sweep(Linear):
         )
         if self.gram.kind != DIAGONAL:
             # Each tile reads and writes the whole matrix, so it must bring enough rows.
-            model.tile_rows = max(32, min(<Py_ssize_t>DEPTH, 2 * self.gram.packed_stride))
+            model.tile_rows = DEPTH if self.gram.n_dense > 48 else 64
 
     def __dealloc__(self):
         free(self.slots.memory)
@@ -85,7 +87,9 @@ cdef class Sweep(Linear):
 
     def run(self, Py_ssize_t start, Py_ssize_t stop, cnp.ndarray accumulator):
         """Add the visited rows from `start` to `stop`."""
-        cdef double* out = doubles(accumulator, self.size)
+        self.add_range(start, stop, doubles(accumulator, self.size))
+
+    cdef add_range(self, Py_ssize_t start, Py_ssize_t stop, double* out):
         cdef Arena arena = Arena(NULL, NULL, 0)
         cdef Workspace work
         cdef GramSpace space
@@ -122,14 +126,26 @@ cdef class Sweep(Linear):
                 add_curvature(&self.gram, model, work, space, out + self.curvature_at)
             start += work.tile.count
 
+    def run_all(self):
+        """Every row on this thread, finished."""
+        cdef Arena arena = Arena(NULL, NULL, 0)
+        cdef double* sums = reserve_zeros(&arena, self.size)
+        try:
+            self.add_range(0, self.response.n_visited, sums)
+            return self.unpack(sums)
+        finally:
+            free(arena.memory)
+
     def finish(self, cnp.ndarray accumulator):
         """The loss, NaN if any sum overflowed; the gradient, flat; and the curvature or None.
 
         Diagonals come as (2, outputs, terms): Σ h x, then Σ h x². Matrices come as the blocks
         along the Hessian's diagonal: one an output, or a single one for "full".
         """
+        return self.unpack(doubles(accumulator, self.size))
+
+    cdef tuple unpack(self, const double* sums):
         cdef const Model* model = &self.model
-        cdef const double* sums = doubles(accumulator, self.size)
         cdef const double* by_term = sums + LINE + lead_in(model)
         cdef Py_ssize_t k, term, n_terms = model.layout.n_terms
         cdef cnp.ndarray gradient = new_array(1, model.n_outputs * (n_terms + 1))

@@ -7,23 +7,39 @@ cdef enum:
 cdef struct Tile:
     Py_ssize_t count
     Py_ssize_t size  # `count` in whole groups; the last row fills the rest
-    Py_ssize_t* rows  # then, up to `2 * size`, the rows of the next tile, to prefetch
+    Py_ssize_t* rows  # then, up to `2 * size`, rows to prefetch
     bint consecutive  # rows[i] == rows[0] + i up to `size`
 
 
 cdef void choose_rows(
     Tile* tile, const int64_t* subset, Py_ssize_t start, Py_ssize_t count, Py_ssize_t stop
 ) noexcept nogil:
-    cdef Py_ssize_t at, last = stop - 1
+    cdef Py_ssize_t at, size = (count + GROUP - 1) // GROUP * GROUP
     cdef Py_ssize_t* rows = tile.rows
-    tile.count = count
-    tile.size = (count + GROUP - 1) // GROUP * GROUP
-    tile.consecutive = subset == NULL and count == tile.size
-    for at in range(2 * tile.size):
-        rows[at] = min(start + at, last)
+    tile.count, tile.size = count, size
+    tile.consecutive = subset == NULL and count == size
+    # Memory answers too slowly for the very next tile, so prefetch the one after it.
+    for at in range(size):
+        rows[at] = start + at
+        rows[size + at] = start + 2 * size + at
+    if start + 3 * size > stop:
+        for at in range(2 * size):
+            rows[at] = min(rows[at], stop - 1)
     if subset != NULL:
-        for at in range(2 * tile.size):
+        for at in range(2 * size):
             rows[at] = subset[rows[at]]
+
+
+cdef inline void fetch_rows(
+    const Layout* layout, const Tile* tile, Py_ssize_t first, Py_ssize_t count
+) noexcept nogil:
+    """Prefetch rows of a matrix. Along a long row, the processor soon takes over."""
+    cdef Py_ssize_t at, byte, length = min(1024, layout.n_terms * (4 if layout.single else 8))
+    cdef const char* row
+    for at in range(count):
+        row = layout.matrix + tile.rows[tile.size + first + at] * layout.row_stride
+        for byte in range(0, length, 64):
+            prefetch(row + byte)
 
 
 cdef inline void gather(
@@ -35,6 +51,10 @@ cdef inline void gather(
         values += rows[0]
         for at from 0 <= at < size by LANES:
             v_store(out + at, v_sub(v_read(values + at), v_set(center)))
+    elif tile.consecutive:
+        values += rows[0]
+        for at in range(size):
+            out[at * step] = values[at] - center
     else:
         for at in range(size):
             out[at * step] = values[rows[at]] - center
@@ -58,18 +78,15 @@ cdef void pack_rows_as(
 ) noexcept nogil:
     cdef Py_ssize_t at, slot, whole = count - count % LANES
     cdef const real* row
-    cdef const real* ahead
     for at in range(tile.size):
         row = <const real*>(layout.matrix + tile.rows[at] * layout.row_stride)
         if count < layout.n_terms:
-            ahead = <const real*>(layout.matrix + tile.rows[at + 4] * layout.row_stride)
             for slot in range(count):
-                prefetch(ahead + terms[slot])
                 out[slot] = row[terms[slot]] - center[terms[slot]]
         else:
-            ahead = <const real*>(layout.matrix + tile.rows[at + GROUP] * layout.row_stride)
+            if terms == NULL:
+                fetch_rows(layout, tile, at, 1)
             for slot from 0 <= slot < whole by LANES:
-                prefetch(ahead + slot)
                 v_store(out + slot, v_sub(v_read(row + slot), v_load(center + slot)))
             if whole < count:
                 v_store(
@@ -83,7 +100,7 @@ cdef void pack_rows(
     const Layout* layout, const Tile* tile, const double* center, const Py_ssize_t* terms,
     Py_ssize_t count, double* out, Py_ssize_t stride,
 ) noexcept nogil:
-    """Copy `count` terms of a matrix's rows. `terms` is read only if that is not all of them."""
+    """Copy `count` terms of a matrix's rows. Without `terms`, all of them, and prefetch."""
     if layout.single:
         pack_rows_as(layout, tile, center, terms, count, out, stride, <float*>NULL)
     else:

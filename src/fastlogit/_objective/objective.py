@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlogit._kernels.passes import dot
-from fastlogit._objective.source import Curvature, Source
+from fastlogit._kernels.passes import add_ridge, dot
+from fastlogit._objective.source import Curvature, Source, sample_rates
 from fastlogit._typing import Floats, Indices, Mask
 
 
@@ -67,9 +67,7 @@ class Objective:
         """One pass over the rows. The value is NaN if θ is so large that the sums overflow."""
         value, gradient, curvature = self.source.sums(self.center, theta, kind, terms)
         if self.l2:
-            pull = self.ridge * theta
-            gradient += pull
-            value += 0.5 * dot(pull, theta)
+            value += add_ridge(gradient, self.ridge, theta)
         if self.fixed is not None:
             gradient[self.fixed] = 0
         return Point(theta, value, gradient, kind, curvature)
@@ -91,11 +89,11 @@ class Objective:
         total = sum(weights)
         return float(sum([weight * log(total / weight) for weight in weights]))
 
-    def cost(self, kind: Curvature | None, n_terms: int | None = None) -> float:
-        """Of getting this curvature over so many terms and factorising it, in plain passes."""
+    def cost(self, kind: Curvature, n_terms: int | None = None, row_share: float = 1.0) -> float:
+        """Of this curvature, over so many terms and rows, and its factors; in plain passes."""
         n_outputs, all_terms = self.shape
         width = all_terms if n_terms is None else n_terms + 1
-        cost = self.source.cost(kind, width / all_terms)
+        cost = self.source.cost(kind, width / all_terms) * row_share
         if kind == "full" or kind == "blocks":
             count, side = (1, n_outputs * width) if kind == "full" else (n_outputs, width)
             cost += count * side * side * (side / 8 + 80)
@@ -104,12 +102,14 @@ class Objective:
 
     def sampled(self, n_rows: int) -> Objective | None:
         """An estimate from about `n_rows` rows, of which rare classes get more than their share."""
-        weights = self.source.outline.class_weights
-        shares = np.maximum(weights / weights.sum(), 0.5 / len(weights))
-        source = self.source.sample(n_rows * shares / weights)
+        source = self.source.sample(sample_rates(self.source.outline.class_weights, n_rows))
         if source is None or not source.outline.class_weights.all():
             return None
-        return Objective(source, self.l2, self.l1, self.fit_intercept, self.fixed, self.center)
+        return Objective(source, *self.settings())
+
+    def settings(self) -> tuple[float, float, bool, Mask | None, Floats]:
+        """The arguments that make this objective on another source."""
+        return self.l2, self.l1, self.fit_intercept, self.fixed, self.center
 
     def moments(self, point: Point) -> Floats:
         """Σ h x and Σ h x², shaped (2, outputs, 1 + terms), from any kind of curvature."""

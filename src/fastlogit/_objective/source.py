@@ -32,13 +32,14 @@ class Outline(NamedTuple):
     entries_per_row: float
     complete_groups: tuple[tuple[int, int], ...]  # ranges of terms that add up to 1 in each row
     has_offset: bool
+    has_trials: bool
 
 
 class Source:
     """Rows in one or more blocks. A subclass says how to reach the blocks."""
 
     outline: Outline
-    pass_overhead = 1.5e5  # of any pass, in the units of `row_cost`
+    pass_overhead = 1e5  # of any pass, in the units of `row_cost`
 
     def total(self, task: Callable[[Block], Totals]) -> Totals:
         """Run a picklable `task` on each block, and add the tuples up in a fixed order."""
@@ -49,7 +50,7 @@ class Source:
         raise NotImplementedError
 
     def sample(self, rates: Floats) -> Source | None:
-        """A reweighted subsample (see `Response.sample`), if passes over one are cheap."""
+        """A reweighted subsample (see `Response.sample`) in one block, if that comes cheap."""
         return None
 
     def sums(
@@ -85,10 +86,11 @@ class Block(Source):
         offset: Floats | None = None,
         subset: Indices | None = None,
         n_threads: int | None = None,
+        trials: Floats | None = None,  # a factor of the weights, which inference must tell apart
     ) -> None:
         self.design, self.target, self.n_outputs = design, target, n_outputs
         self.weights, self.offset, self.subset = weights, offset, subset
-        self.n_threads = n_threads
+        self.n_threads, self.trials = n_threads, trials
         self.rows = rows = Rows(design)
         self.response = Response(target, n_outputs, weights, offset, subset)
         self.outline = Outline(
@@ -101,13 +103,14 @@ class Block(Source):
             rows.entries_per_row,
             tuple([(each.start, each.stop) for each in design.factors if each.complete]),
             offset is not None,
+            trials is not None,
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The kernels' objects belong to one instruction set, so they are rebuilt on arrival.
         return Block, (
             *(self.design, self.target, self.n_outputs),
-            *(self.weights, self.offset, self.subset, self.n_threads),
+            *(self.weights, self.offset, self.subset, self.n_threads, self.trials),
         )
 
     def reweighted(self, weights: Floats | None, subset: Indices | None = None) -> Block:
@@ -136,12 +139,11 @@ class Block(Source):
         sweep = Sweep(self.rows, self.response, center, theta, curvature, terms)
         n_rows = self.outline.n_rows
         if n_rows * sweep.row_cost < LEAST_LANE_COST:
-            total = sweep.accumulator()
-            sweep.run(0, n_rows, total)
+            sums = sweep.run_all()
         else:
             run_lane = partial(_accumulate, sweep)
             total = spread(run_lane, iadd, n_rows, sweep.row_cost, sweep.size, self.n_threads)
-        sums = sweep.finish(total)
+            sums = sweep.finish(total)
         if sums[0] != sums[0]:
             self.design.check_finite()
         return sums
@@ -152,6 +154,17 @@ def _accumulate(sweep: Sweep, chunks: Iterator[tuple[int, int]]) -> Floats:
     for start, stop in chunks:
         sweep.run(start, stop, total)
     return total
+
+
+def pilot_rows(n_rows: int, size: int) -> int:
+    """Enough rows for a rough fit of `size` parameters."""
+    return max(n_rows // 32, 20 * size, 2000)
+
+
+def sample_rates(class_weights: Floats, n_rows: int) -> Floats:
+    """For a sample of about `n_rows` rows, of which rare classes get more than their share."""
+    shares = np.maximum(class_weights / class_weights.sum(), 0.5 / len(class_weights))
+    return n_rows * shares / class_weights
 
 
 def weigh_classes(block: Block, factors: Floats) -> Block:

@@ -6,12 +6,14 @@ steps and the verdict use the gradient of all rows, and slow progress buys their
 
 from __future__ import annotations
 
+from functools import partial
 from itertools import pairwise
 from math import inf, log
+from typing import Any
 
 from fastlogit._kernels.passes import dot
 from fastlogit._objective.objective import Objective, Point
-from fastlogit._objective.source import Curvature
+from fastlogit._objective.source import Block, Curvature, pilot_rows
 from fastlogit._solvers.descent import Method, descend
 from fastlogit._solvers.lbfgs import Memory
 from fastlogit._solvers.newton import Newton
@@ -63,15 +65,16 @@ class Adaptive(Method):
             self.memory.pairs.clear()
         step = self.memory.solve(point.gradient, self.inverse.solve)
         self.decrements.append(max(dot(point.gradient, step), 1e-300))
-        self.kind = self._next_curvature(self.goal.tolerance(point.value))
+        self.kind = self._next_curvature(point)
         return step
 
-    def _next_curvature(self, tolerance: float) -> Curvature | None:
+    def _next_curvature(self, point: Point) -> Curvature | None:
         age, kind = len(self.decrements), self.curved.kind
         recent = self.decrements[-8:]
         if age == 1:
             return "full" if kind == "full" and self.full_cost <= NEWTON_COST else None
         gain = log(recent[0] / recent[-1]) / (len(recent) - 1)
+        tolerance = self.goal.tolerance(point.value) + 1e-300
         needed = log(recent[-1] / tolerance * (MARGIN if self._is_quick() else 1e3))
         remaining = needed / gain if gain > 0 else inf
         if self.goal.with_hessian and remaining < 1:
@@ -80,10 +83,12 @@ class Adaptive(Method):
         waited = age if kind == "full" else self.n_steps
         if 3 * waited >= self.full_cost and remaining > self.full_cost + 2:
             return "full"
-        if kind != "full" and 2 * age >= self.n_steps and remaining > 6:
+        # The cheaper kinds are renewed while the fit still moves far, and seldom after that.
+        has_moved = point.value < 0.97 * self.curved.value
+        if kind != "full" and remaining > 6 and (has_moved or age >= max(16, self.n_steps / 2)):
             better = "blocks" if self.objective.shape[0] > 1 else "diagonal"
             for choice in (better, kind):
-                if self.objective.cost(choice) <= min(age, remaining / 3):
+                if self.objective.cost(choice) <= min(age + 1, remaining / 3):
                     return choice
         return None
 
@@ -104,10 +109,13 @@ class Adaptive(Method):
         return self.diagonal.pessimistic_decrement(point.gradient)
 
 
-def _affordable(objective: Objective, budget: float) -> Curvature:
-    if objective.size <= LARGEST_MATRIX and objective.cost("full") <= budget:
+def _affordable(objective: Objective, budget: float, row_share: float = 1.0) -> Curvature:
+    if objective.size <= LARGEST_MATRIX and objective.cost("full", None, row_share) <= budget:
         return "full"
-    if objective.size <= 10 * LARGEST_MATRIX and objective.cost("blocks") <= budget:
+    if (
+        objective.size <= 10 * LARGEST_MATRIX
+        and objective.cost("blocks", None, row_share) <= budget
+    ):
         return "blocks"
     return "diagonal"
 
@@ -117,29 +125,35 @@ def minimize_adaptively(
 ) -> Solution:
     cold = start is None
     theta = objective.start() if start is None else start
-    if objective.size <= 300 and objective.cost("full") <= NEWTON_COST:
-        return descend(Newton(objective, goal), objective.evaluate(theta, "full"), cold)
     if cold and (pilot := _fit_sample(objective)):
         method = Adaptive(objective, goal, pilot.curved)
         point = objective.evaluate(pilot.theta, method.kind)
         outline = objective.source.outline
         if point.value <= objective.null_value() or outline.has_offset:
             return descend(method, point)
+    if objective.size <= 1000 and objective.cost("full") <= NEWTON_COST:
+        return descend(Newton(objective, goal), objective.evaluate(theta, "full"), cold)
     method = Adaptive(objective, goal, curved)
     return descend(method, objective.evaluate(theta, method.kind), cold)
 
 
 def _fit_sample(objective: Objective) -> Solution | None:
     n_rows = objective.source.outline.n_rows
-    wanted = max(n_rows // 32, 20 * objective.size, 2000)
+    wanted = pilot_rows(n_rows, objective.size)
     if 3 * wanted > n_rows:
         return None
-    kind = _affordable(objective, FIRST_COST * n_rows / wanted)
+    kind = _affordable(objective, FIRST_COST / 2, wanted / n_rows)
     sample = None if kind == "diagonal" else objective.sampled(wanted)
     if sample is None:
         return None
     # The sample's optimum is itself about this far from the true one.
     goal = Goal(relative=objective.size / wanted, absolute=inf, max_iter=12)
+    # The whole fit is one task, as the sample may be on another machine.
+    return sample.source.total(partial(_run_pilot, sample.settings(), goal, kind))
+
+
+def _run_pilot(settings: tuple[Any, ...], goal: Goal, kind: Curvature, block: Block) -> Solution:
+    sample = Objective(block, *settings)
     method = _Pilot(sample, goal)
     method.kind = kind
     return descend(method, sample.evaluate(sample.start(), kind), cold=True)

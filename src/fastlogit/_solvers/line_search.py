@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import inf, sqrt
 
-from fastlogit._kernels.passes import dot
+from fastlogit._kernels.passes import dot, moved
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._objective.source import Curvature
 from fastlogit._typing import Floats
@@ -33,7 +33,7 @@ def search_line(
     ceiling = origin.value * (1 + VALUE_NOISE)
     best: Point | None = None
     for _ in range(MOST_TRIALS):
-        point = objective.evaluate(origin.theta - (step if length == 1 else length * step), kind)
+        point = objective.evaluate(moved(origin.theta, length, step), kind)
         slope = -dot(point.gradient, step)
         lower = point.value <= ceiling - SUFFICIENT_DECREASE * length * decrement
         if lower and abs(slope) <= flatness * decrement:

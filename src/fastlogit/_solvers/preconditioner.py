@@ -66,20 +66,16 @@ class Factored:
     def __init__(self, objective: Objective, point: Point) -> None:
         assert point.curvature is not None
         self.objective = objective
-        blocks = point.curvature.copy()
-        count, side, _ = blocks.shape
-        diagonals = blocks.reshape(count, -1)[:, :: side + 1]
-        if objective.l2:
-            diagonals += objective.ridge.reshape(count, side)
-        if objective.symmetric and count == 1:
-            # Give the common shift some curvature. The gradient has no part along it.
-            n_outputs, width = objective.shape
-            terms = np.arange(width)
-            least = diagonals.reshape(objective.shape).min(axis=0) / n_outputs
-            blocks.reshape(2 * objective.shape)[:, terms, :, terms] += least[:, None, None]
+        blocks, extra = point.curvature, objective.ridge
+        if objective.symmetric and len(blocks) == 1:
+            blocks = _curve_common_shift(objective, blocks)
         if objective.fixed is not None:
-            diagonals[objective.fixed.reshape(count, side)] = 0  # which leaves them out
-        self.factors = [Cholesky(block) for block in blocks]
+            extra = np.where(objective.fixed, -np.inf, extra)  # which leaves them out
+        if len(blocks) == 1:
+            self.factors = [Cholesky(blocks, extra=extra)]
+        else:
+            lines = zip(blocks, extra.reshape(objective.shape), strict=True)
+            self.factors = [Cholesky(block, extra=line) for block, line in lines]
 
     def is_singular(self) -> bool:
         n_fixed = 0 if self.objective.fixed is None else int(self.objective.fixed.sum())
@@ -91,6 +87,15 @@ class Factored:
         lines = gradient.reshape(self.objective.shape)
         steps = [factor.solve(line) for factor, line in zip(self.factors, lines, strict=True)]
         return _settle(self.objective, np.concatenate(steps))
+
+
+def _curve_common_shift(objective: Objective, hessian: Floats) -> Floats:
+    """Give some curvature to a shift of all classes. The gradient has no part along it."""
+    n_outputs, width = objective.shape
+    hessian, terms = hessian.copy(), np.arange(width)
+    least = hessian[0].diagonal().reshape(objective.shape).min(axis=0) / n_outputs
+    hessian.reshape(2 * objective.shape)[:, terms, :, terms] += least[:, None, None]
+    return hessian
 
 
 def precondition(objective: Objective, point: Point) -> Diagonal | Factored:

@@ -28,29 +28,27 @@ def minimize_with_l1(objective: Objective, goal: Goal, start: Floats | None) -> 
     history = [penalty.value(point)]
     terms: Indices = np.empty(0, np.int64)
     fallback = OrthantWise(objective, penalty, diagonal)
-    last_gain, converged = 0.0, False
+    converged = False
     while len(history) <= goal.max_iter:
         tolerance = goal.tolerance(history[-1])
         subgradient = penalty.subgradient(point)
-        scores = (subgradient.reshape(objective.shape) ** 2 * diagonal.scales).sum(axis=0)[1:]
+        scores = _scores(objective, point, subgradient, diagonal)
         wanted = _working_set(objective, point, scores)
         found = None
         # The longer the fallback has taken, the more a Hessian is worth.
         if _can_afford(objective, len(wanted), MOST_COST + fallback.n_steps / 4):
-            scores[terms] = 0
-            left_out = scores.sum()
-            if point.kind != "full" or left_out > last_gain / 100:
+            gains = np.maximum(scores, 0)
+            if point.kind != "full" or gains[terms].sum() < 0.1 * gains.sum():
                 terms = wanted
                 point = objective.evaluate(point.theta, "full", terms)
-                scores[terms] = 0
             target, exact = _newton_target(objective, penalty, point, terms, tolerance)
-            last_gain = penalty.decrease(point, target)
-            if exact and last_gain <= tolerance:
-                if scores.sum() <= 1e-6 * tolerance:
+            gains[terms] = 0
+            if exact and penalty.decrease(point, target) <= tolerance:
+                if gains.sum() <= 1e-6 * tolerance:
                     return Solution(target, point, True, history, fallback.diagonal.point)
-                last_gain = 0.0
-            # Terms that are zero, and far from leaving it, need not be in the next Hessian.
-            terms = _keep(objective, point, target, terms)
+                point = point._replace(kind=None)
+                continue
+            terms = np.union1d(wanted, np.flatnonzero(_nonzero_terms(objective, target)))
             found = penalty.backtrack(
                 point,
                 partial(_between, point.theta, target),
@@ -69,6 +67,13 @@ def minimize_with_l1(objective: Objective, goal: Goal, start: Floats | None) -> 
     return Solution(point.theta, point, converged, history, fallback.diagonal.point)
 
 
+def _scores(objective: Objective, point: Point, subgradient: Floats, diagonal: Diagonal) -> Floats:
+    """What a step in each term would gain or, below zero, how far it is from leaving zero."""
+    excess = np.where(point.theta == 0, np.abs(point.gradient) - objective.l1, np.abs(subgradient))
+    scores: Floats = (excess * np.abs(excess)).reshape(objective.shape) * diagonal.scales
+    return scores[:, 1:].max(axis=0)
+
+
 def _can_afford(objective: Objective, n_terms: int, budget: float) -> bool:
     side = objective.shape[0] * (n_terms + 1)
     return side <= LARGEST_MATRIX / 2 and objective.cost("full", n_terms) <= budget
@@ -78,27 +83,22 @@ def _between(start: Floats, target: Floats, length: float) -> Floats:
     return target if length == 1 else start + length * (target - start)
 
 
-def _nonzero_terms(objective: Objective, theta: Floats | Mask) -> Mask:
+def _nonzero_terms(objective: Objective, theta: Floats) -> Mask:
     mask: Mask = theta.reshape(objective.shape)[:, 1:].any(axis=0)
     return mask
 
 
 def _working_set(objective: Objective, point: Point, scores: Floats) -> Indices:
-    """The non-zero terms, and as many again of those whose gradients most exceed the penalty."""
+    """The non-zero terms, and up to as many again of those that are closest to leaving zero."""
     chosen = _nonzero_terms(objective, point.theta)
-    waiting = np.flatnonzero((scores > 0) & ~chosen)
+    waiting, n_chosen = np.flatnonzero(~chosen), int(chosen.sum())
     # Up to this many, a Hessian costs little more than the pass that carries it.
-    room = max(int(chosen.sum()), 10 + int(3 * len(scores) ** 0.5 / objective.shape[0]))
+    cheap = 10 + int(3 * len(scores) ** 0.5 / objective.shape[0])
+    room = min(max(n_chosen, cheap), int((scores[waiting] > 0).sum()) + 10 + n_chosen // 20)
     if len(waiting) > room:
         waiting = waiting[np.argpartition(-scores[waiting], room)[:room]]
     chosen[waiting] = True
     return np.flatnonzero(chosen)
-
-
-def _keep(objective: Objective, point: Point, target: Floats, terms: Indices) -> Indices:
-    near = np.abs(point.gradient) > 0.8 * objective.l1
-    used = _nonzero_terms(objective, near | (point.theta != 0) | (target != 0))
-    return terms if len(terms) <= 30 else terms[used[terms]]
 
 
 def _newton_target(

@@ -147,7 +147,9 @@ class Epochs:
         self.next_check = len(history) * 5 // 4
         if self.rule.l1:
             held = (point.theta == 0) & (gradient == 0)
-            objective = Objective(self.block, self.rule.l2, self.rule.l1, objective.fit_intercept, held)
+            objective = Objective(
+                self.block, self.rule.l2, self.rule.l1, objective.fit_intercept, held
+            )
         step = Factored(objective, objective.evaluate(point.theta, "full")).solve(gradient)
         if self.rule.l1:
             return self.bounded_gain(point, step) <= allowed / 2
@@ -228,7 +230,11 @@ class Anchored(Epochs):
         precision *= self.caution * max(n_terms, 1 / FIRST_CAUTION)
         # Long steps get nowhere faster on many rows, and leave more noise.
         precision = np.maximum(precision, curvature / (30 * 2.0 ** min(len(self.history), 40)))
-        fields[PRECISION], fields[PULL], fields[TREND] = precision, precision * fields[COEF], gradient
+        fields[PRECISION], fields[PULL], fields[TREND] = (
+            precision,
+            precision * fields[COEF],
+            gradient,
+        )
         learner = Learner(rule._replace(name="anchored"), Stream(fields, self.dense))
         if self.visit(learner) is not None:
             return anchor.theta * np.nan

@@ -48,7 +48,9 @@ def dense_terms(rule: Rule, schema: Schema, center: Floats, is_sparse: bool) -> 
     dense: Mask = (center != 0) & (rule.name != "plain")
     numeric = [feature.levels is None for feature in schema.features]
     dense[[feature.start for feature in schema.features if feature.levels is None]] = True
-    dense[[at for first, second, at, _ in schema.interactions if numeric[first] & numeric[second]]] = 1
+    dense[
+        [at for first, second, at, _ in schema.interactions if numeric[first] & numeric[second]]
+    ] = 1
     return dense
 
 
@@ -73,7 +75,12 @@ def recenter(
 
 
 def resume(
-    rule: Rule, theta: Floats, center: Floats, moments: Floats, dense: Mask, seen: tuple[float, float]
+    rule: Rule,
+    theta: Floats,
+    center: Floats,
+    moments: Floats,
+    dense: Mask,
+    seen: tuple[float, float],
 ) -> Stream:
     """A stream that goes on from a fit to `seen` = (rows, weight)."""
     tally = (*map(float, seen), 0.0, 1.0)
