@@ -13,7 +13,15 @@ from fastlogit._warnings import (
 
 if TYPE_CHECKING:
     from fastlogit._estimators.logistic_regression import LogisticRegression
+    from fastlogit._estimators.logistic_regression_cv import LogisticRegressionCV
     from fastlogit._estimators.logit import Logit
+    from fastlogit._estimators.logit_tests import (
+        add1,
+        compare,
+        drop1,
+        profile_conf_int,
+        select_features,
+    )
     from fastlogit._estimators.protocol import NotFittedError
     from fastlogit._estimators.saving import load
     from fastlogit._estimators.sgd_logistic_regression import SGDLogisticRegression
@@ -31,9 +39,15 @@ __version__ = "0.1.0"
 # Each loads on first use, so that a server that only scores never pays for inference.
 _HOMES = {
     "LogisticRegression": "_estimators.logistic_regression",
+    "LogisticRegressionCV": "_estimators.logistic_regression_cv",
     "Logit": "_estimators.logit",
     "NotFittedError": "_estimators.protocol",
     "SGDLogisticRegression": "_estimators.sgd_logistic_regression",
+    "add1": "_estimators.logit_tests",
+    "compare": "_estimators.logit_tests",
+    "drop1": "_estimators.logit_tests",
+    "profile_conf_int": "_estimators.logit_tests",
+    "select_features": "_estimators.logit_tests",
     "cross_entropy": "_functions",
     "load": "_estimators.saving",
     "log_likelihood": "_functions",
@@ -47,16 +61,22 @@ __all__ = [
     "CollinearityWarning",
     "ConvergenceWarning",
     "LogisticRegression",
+    "LogisticRegressionCV",
     "Logit",
     "NotFittedError",
     "SGDLogisticRegression",
     "SeparationWarning",
     "UnseenLevelWarning",
+    "add1",
+    "compare",
     "cross_entropy",
+    "drop1",
     "load",
     "log_likelihood",
     "log_likelihood_and_gradient",
     "logit",
+    "profile_conf_int",
+    "select_features",
     "show_config",
     "sigmoid",
     "sigmoid_derivative",
