@@ -162,13 +162,13 @@ SPOILS = {
     "more batches": lambda batches: batches.append(batches[4]),
     "another order": lambda batches: batches.reverse(),
     "a new label": lambda batches: set_value(batches[4][1], 3, 7),
+    "one label": lambda batches: set_value(batches[4][1], 1, 1 - batches[4][1][1]),
     "fewer columns": lambda batches: set_value(batches, 4, (batches[4][0][:, 1:], batches[4][1])),
     "rows in an empty batch": lambda batches: set_value(batches, 0, batches[2]),
     "weights appear": lambda batches: set_value(batches, 4, (*batches[4], 2.0)),
 }
 VALUE_SPOILS = {
     "one value": lambda batches: set_value(batches[4][0], (101, 2), 0.5),
-    "one label": lambda batches: set_value(batches[4][1], 1, 1 - batches[4][1][1]),
     "shuffled rows": reverse_rows,
 }
 

@@ -112,7 +112,7 @@ def test_errors_name_the_row():
     model = fl.LogisticRegression().fit(X, y)
     X[777, 2] = np.inf
     for rows in (X, pd.DataFrame(X)):
-        with pytest.raises(ValueError, match="infinity at row 777, column '?2"):
+        with pytest.raises(ValueError, match=r"infinity at row 777, column '?2"):
             model.fit(as_dask(rows), as_dask(y))
     with pytest.raises(ValueError, match=r"partition 5, with rows counted from its start.*row 177"):
         model.predict(as_dask(X)).compute()

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import dask.array
 import numpy as np
 
-from fastlogit._data.arrays import check_shape, is_dask
+from fastlogit._data.arrays import is_dask
 from fastlogit._data.vectors import as_vector
 from fastlogit._estimators.batch_reading import Batch
 from fastlogit._estimators.batches import located
@@ -61,7 +61,7 @@ def split(arguments: Batch) -> Split:
     if not hasattr(type(X), "ndim"):
         raise TypeError(f"X must be a Dask array or data frame, not a {type(X).__name__}.")
     if X.ndim != 2:
-        check_shape(X.shape if isinstance(X, dask.array.Array) else (np.nan,))
+        raise ValueError(f"X must have 2 dimensions, rows and columns, but it has {X.ndim}.")
     lengths = _lengths(X)
     collections, constants = {}, {}
     for name, value in arguments.items():
@@ -73,7 +73,7 @@ def split(arguments: Batch) -> Split:
 
 
 def _lengths(collection: Any) -> tuple[int, ...] | None:
-    lengths = collection.chunks[0] if isinstance(collection, dask.array.Array) else (np.nan,)
+    lengths: Any = collection.chunks[0] if isinstance(collection, dask.array.Array) else (np.nan,)
     return None if any(map(isnan, lengths)) else lengths
 
 

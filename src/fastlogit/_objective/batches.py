@@ -24,10 +24,14 @@ class Batches(Pieces):
         self.read, self.held = read, held
         self.fingerprints: dict[int, int] = {}
         rates, drawn = census.sample_rates(), []
+        class_weights = np.zeros(len(rates))
         for number, block in read():
             self.fingerprints[number] = fingerprint(block, not held)
+            class_weights += block.outline.class_weights
             drawn.append(draw(block, rates))
             del block  # before the next one is read
+        if not np.allclose(class_weights, census.class_weights, rtol=1e-9, atol=0):
+            raise changed("the classes have other weights than before")
         super().__init__(census, join([each for each in drawn if each]))
         self.pass_overhead = BATCH_COST * len(drawn)
         if not held:

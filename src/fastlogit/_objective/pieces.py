@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from copy import copy
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -85,8 +85,7 @@ def add_totals(first: Totals | None, second: Totals) -> Totals:
         add_totals(a, b) if isinstance(b, tuple) else a if b is None else b if a is None else a + b
         for a, b in zip(first, second, strict=True)
     ]
-    total: Totals = getattr(first, "_make", tuple)(sums)
-    return total
+    return cast(Totals, getattr(first, "_make", tuple)(sums))
 
 
 def row_arrays(block: Block) -> list[Array]:
@@ -120,10 +119,8 @@ def join(drawn: Sequence[Block]) -> Block:
 
     first = drawn[0]
     design = join_rows([block.design for block in drawn])
-    return Block(
-        *(design, joined("target"), first.n_outputs),
-        *(joined("weights"), joined("offset"), None, first.n_threads, joined("trials")),
-    )
+    target, weights, offset, trials = map(joined, ("target", "weights", "offset", "trials"))
+    return Block(design, target, first.n_outputs, weights, offset, None, first.n_threads, trials)
 
 
 def outline_of(block: Block) -> Outline:
