@@ -130,7 +130,7 @@ class Logit(LogitResults):
             self.categorical, self.interactions, self.missing, self.fit_intercept, self.reference
         )
 
-    def _settings(self, training: Training, groups: Codes | None) -> tuple[bool, Sampling, Goal]:
+    def _settings(self, training: Training) -> tuple[bool, Goal]:
         firth = check_flag("firth", self.firth)
         outline = training.source.outline
         size = outline.n_outputs * (outline.n_terms + 1)
@@ -147,8 +147,11 @@ class Logit(LogitResults):
         goal = PRECISE
         if self.max_iter is not goal.max_iter:
             goal = goal._replace(max_iter=check_count("max_iter", self.max_iter))
+        return firth, goal
+
+    def _sampling(self, groups: Codes | None) -> Sampling:
         if (self.cov_type, self.weight_type) == ("model", "frequency") and groups is None:
-            return firth, _INDEPENDENT, goal
+            return _INDEPENDENT
         cov_type = check_choice("cov_type", self.cov_type, COV_TYPES)
         weight_type = check_choice("weight_type", self.weight_type, ("frequency", "sampling"))
         weighted = weight_type == "sampling"
@@ -156,10 +159,10 @@ class Logit(LogitResults):
             raise ValueError("cov_type='cluster' needs fit(X, y, groups=...), on data in memory.")
         if cov_type != "cluster" and groups is not None:
             raise ValueError(f"groups= needs cov_type='cluster', not {cov_type!r}.")
-        if firth and weighted:
+        if self.firth and weighted:
             raise ValueError("firth=True needs weights that are counts, not sampling weights.")
         cov_type = "hc0" if weighted and cov_type == "model" else cov_type
-        return firth, Sampling(cov_type, weighted, groups), goal
+        return Sampling(cov_type, weighted, groups)
 
     def _fit(
         self,
@@ -168,7 +171,8 @@ class Logit(LogitResults):
         features: Any = None,
     ) -> Self:
         """`features` stands in for the parameter, if the table has been narrowed to them."""
-        firth, sampling, goal = self._settings(training, groups)
+        firth, goal = self._settings(training)
+        sampling = self._sampling(groups)
         excluded = excluded_terms(
             training.schema,
             self.features if features is None else features,
@@ -188,7 +192,7 @@ class Logit(LogitResults):
                 f"Logit stopped after {state['n_iter_']} iterations, short of the optimum. {cause}",
                 ConvergenceWarning,
             )
-        vars(self).update(state, _estimate=found, _steps=None)
+        vars(self).update(state, _estimate=found, _selection=None)
         return self
 
     def __sklearn_tags__(self) -> Any:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from functools import partial
-from math import lgamma, log, nan
+from math import inf, lgamma, log, nan
 from typing import NamedTuple
 from zlib import crc32
 
 import numpy as np
 
-from fastlogit._inference.aliasing import factorize
 from fastlogit._inference.distributions import chi2_p_value
 from fastlogit._inference.firth import maximize_penalized
 from fastlogit._inference.maximum import (
@@ -22,7 +21,7 @@ from fastlogit._inference.maximum import (
 )
 from fastlogit._inference.sandwich import Sampling, count_groups, count_observations, sandwich
 from fastlogit._inference.separation import is_identified
-from fastlogit._kernels.passes import dot
+from fastlogit._kernels.passes import Cholesky, dot
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._objective.source import Block, Source
 from fastlogit._solvers.minimize import minimize
@@ -56,7 +55,7 @@ class Estimate(NamedTuple):
     null_loss: float
     n_obs: float
     n_rows: int
-    checksum: int | None  # of the target, if it was in one block
+    checksum: int | None  # of the target and weights, if they were in one block
     cov_type: str
     weighted: bool  # by sampling weights
     has_offset: bool
@@ -86,6 +85,11 @@ class Estimate(NamedTuple):
 
     def n_parameters(self) -> int:
         return self.n_equations() * int(np.count_nonzero(~self.left_out()))
+
+    def criterion(self, name: str) -> float:
+        """AIC or BIC. Sampling weights, whose scale is arbitrary, have neither."""
+        price = nan if self.weighted else 2.0 if name == "aic" else log(self.n_obs)
+        return price * self.n_parameters() + 2 * (self.loss - (self.log_binomials or 0))
 
     def shown(self, values: Floats) -> Floats:
         """Values over θ, which it changes, as the public attributes have them."""
@@ -126,30 +130,24 @@ class Estimate(NamedTuple):
         at = self.positions().ravel()
         return raw[np.ix_(at, at)]
 
-    def centered(self, contrasts: Floats) -> Floats:
-        """Linear functions of the raw parameters, laid out as θ, as functions of θ."""
-        lines = contrasts.reshape(-1, self.width).copy()
+    def wald(self, raw: Floats, values: Floats | float = 0.0) -> ChiSquare:
+        """Tests that independent linear functions of the raw parameters equal `values`."""
+        lines = raw.reshape(-1, self.width).copy()
         lines[:, 1:] -= lines[:, :1] * self.center
-        return (lines * ~self.left_out()).reshape(contrasts.shape)
-
-    def variances(self, contrasts: Floats) -> Floats:
-        """Of linear functions of θ; NaN for those that diverge."""
-        found: Floats = np.abs(((contrasts @ self.covariance) * contrasts).sum(axis=-1))
-        if self.flat is not None:
-            found[~is_identified(contrasts, self.flat)] = nan
-        return found
-
-    def wald(self, contrasts: Floats, values: Floats | float = 0.0) -> ChiSquare:
-        """Tests that linear functions of θ equal `values`."""
-        spread = np.ascontiguousarray(contrasts @ self.covariance @ contrasts.T)
-        df = len(contrasts) - len(factorize(contrasts @ contrasts.T, None).dependent)
-        factor = factorize(spread, None)
-        rank = len(contrasts) - len(factor.dependent)
-        # With fewer clusters than constraints, the covariance is singular.
-        if np.isnan(self.variances(contrasts)).any() or rank < df or not rank:
-            return chi_square(nan, df)
-        gaps = contrasts @ self.theta - values
-        return chi_square(dot(gaps, factor.solve(gaps)), rank)
+        contrasts = (lines * ~self.left_out()).reshape(raw.shape)
+        if not len(raw) or not (self.flat is None or is_identified(contrasts, self.flat).all()):
+            return chi_square(nan, len(raw))
+        # Eliminating first keeps an intercept far from the centre from swamping the other terms.
+        scales = np.sqrt(np.abs(self.covariance.diagonal()))
+        scales[scales == 0] = 1
+        basis, triangle = np.linalg.qr((contrasts * scales).T)
+        gaps = np.linalg.solve(triangle.T, contrasts @ self.theta - values)
+        basis /= scales[:, None]
+        factor = Cholesky(np.ascontiguousarray(basis.T @ self.covariance @ basis), 1e-13)
+        # With no more clusters than constraints, the covariance is singular.
+        if factor.dependent or len(raw) >= (self.n_groups or inf):
+            return chi_square(nan, len(raw))
+        return chi_square(dot(gaps, factor.solve(gaps)), len(raw))
 
     def wald_of_terms(self, terms: Mask) -> ChiSquare:
         """Tests that these terms are zero in every equation."""
@@ -157,7 +155,7 @@ class Estimate(NamedTuple):
         chosen[: self.width] &= len(chosen) == self.width
         contrasts = np.zeros((int(chosen.sum()), len(chosen)))
         contrasts[np.arange(len(contrasts)), chosen] = 1
-        return self.wald(self.centered(contrasts))
+        return self.wald(contrasts)
 
 
 def estimate(
@@ -192,7 +190,7 @@ def estimate(
         _null_loss(objective, solution.point),
         n_obs,
         outline.n_rows,
-        crc32(source.target.data) if isinstance(source, Block) else None,
+        _checksum(source) if isinstance(source, Block) else None,
         sampling.cov_type,
         sampling.weighted,
         outline.has_offset,
@@ -211,6 +209,11 @@ def estimate(
         log_binomials, saturated = source.total(_binomial_sums)
         found = found._replace(log_binomials=log_binomials, saturated_loss=saturated)
     return found, maximum
+
+
+def _checksum(block: Block) -> int:
+    checksum = crc32(block.target.data)
+    return checksum if block.weights is None else crc32(block.weights.data, checksum)
 
 
 def _null_loss(objective: Objective, curved: Point) -> float:

@@ -1,0 +1,119 @@
+"""A table of results, as text, as HTML in a notebook, or as a data frame."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from html import escape
+from textwrap import fill
+from typing import Any
+
+import numpy as np
+
+from fastlogit._typing import Array
+
+
+class Report:
+    """Named columns of one length. The first labels the rows, and so does one named "class"."""
+
+    def __init__(
+        self,
+        title: str,
+        columns: Mapping[str, Any],
+        facts: Sequence[tuple[str, str]] = (),
+        notes: Sequence[str] = (),
+    ) -> None:
+        self.title, self.facts, self.notes = title, list(facts), list(notes)
+        self._columns: dict[str, Array] = {
+            name: np.array(values, dtype=object if isinstance(values, list) else None)
+            for name, values in columns.items()
+        }
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self._columns)
+
+    @property
+    def index(self) -> list[str]:
+        """The rows' labels."""
+        return list(self[self.columns[0]])
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, column: str) -> Array:
+        if column not in self._columns:
+            raise KeyError(f"There is no column {column!r}; they are {self.columns}.")
+        return self._columns[column]
+
+    def row(self, label: str) -> dict[str, Any]:
+        """The row with this label, by column."""
+        if (count := self.index.count(label)) != 1:
+            raise KeyError(f"{count} rows have the label {label!r}.")
+        at = self.index.index(label)
+        return {name: values.item(at) for name, values in self._columns.items()}
+
+    def to_dict(self) -> dict[str, list[Any]]:
+        """Lists by column, which any table library takes."""
+        return {name: values.tolist() for name, values in self._columns.items()}
+
+    def to_frame(self) -> Any:
+        """A pandas data frame, indexed by the labels."""
+        import pandas
+
+        labels = ["class"] * ("class" in self._columns) + self.columns[:1]
+        return pandas.DataFrame(self.to_dict()).set_index(labels)
+
+    def _cells(self) -> list[tuple[bool, list[str]]]:
+        """For each column, whether it is text, and its heading and cells."""
+        return [
+            (values.dtype == object, [name, *(_cell(name, value) for value in values.tolist())])
+            for name, values in self._columns.items()
+        ]
+
+    def __repr__(self) -> str:
+        padded = []
+        for is_text, cells in self._cells():
+            width = max(map(len, cells))
+            padded.append([cell.ljust(width) if is_text else cell.rjust(width) for cell in cells])
+        heading, *rows = ("  ".join(row) for row in zip(*padded, strict=True))
+        width = max((len(name) for name, _ in self.facts), default=0)
+        facts = [f"{name:{width}}  {_printable(value)}" for name, value in self.facts]
+        notes = [fill(_printable(note), 100) for note in self.notes]
+        parts = [[self.title, *facts], [heading, "-" * len(heading), *rows], notes]
+        return "\n\n".join("\n".join(line.rstrip() for line in part) for part in parts if part)
+
+    def _repr_html_(self) -> str:
+        def cell(tag: str, text: str, is_text: bool = True) -> str:
+            side = "left" if is_text else "right"
+            return f'<{tag} style="text-align: {side}">{escape(text)}</{tag}>'
+
+        def table(rows: Any) -> str:
+            return f"<table>{''.join('<tr>' + ''.join(row) + '</tr>' for row in rows)}</table>"
+
+        columns = [
+            [cell("td" if at else "th", text, is_text) for at, text in enumerate(cells)]
+            for is_text, cells in self._cells()
+        ]
+        facts = [(cell("th", name), cell("td", value)) for name, value in self.facts]
+        notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
+        return (
+            f"<div><p><b>{escape(self.title)}</b></p>{table(facts) if facts else ''}"
+            f"{table(zip(*columns, strict=True))}{notes}</div>"
+        )
+
+
+def _printable(text: str) -> str:
+    """A line break or a terminal's escape code in a name must not act as one."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def _cell(column: str, value: Any) -> str:
+    if not isinstance(value, float):
+        return _printable(str(value))
+    if value != value:
+        return "-"
+    if column == "p_value" or column.endswith("_p"):
+        return "<1e-300" if value < 1e-300 else f"{value:.4f}" if value >= 1e-3 else f"{value:.1e}"
+    if column in ("z", "aic", "bic", "chi2") or column.endswith("_chi2"):
+        return f"{value:.2f}"
+    return f"{value:g}" if column == "unit" else f"{value:#.5g}".rstrip(".")

@@ -1,0 +1,137 @@
+"""Stepwise selection of whole attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import log
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlogit._inference.estimate import ChiSquare, chi_square
+from fastlogit._inference.nested import Family, Fitted
+from fastlogit._inference.report import Report
+from fastlogit._typing import Floats
+
+
+class Steps(NamedTuple):
+    method: str
+    attributes: list[str]  # that each step moved
+    figures: Floats  # of each step: 1 if it added, df, χ², p, and the AIC and BIC after it
+
+    def report(self) -> Report:
+        added, df, statistic, p_value, aic, bic = self.figures.T
+        columns = {
+            "attribute": self.attributes,
+            "action": ["add" if each else "drop" for each in added],
+            "df": df.astype(np.int64),
+            "chi2": statistic,
+            "p_value": p_value,
+            "aic": aic,
+            "bic": bic,
+        }
+        return Report(f"Selection steps: {self.method}", columns)
+
+
+class _Move(NamedTuple):
+    rank: tuple[float, ...]  # the lowest is taken
+    attribute: int
+    test: ChiSquare
+
+
+class Stepwise:
+    """By AIC or BIC it takes the best move of either kind. By a test, drops come first."""
+
+    def __init__(self, family: Family, criterion: str, p_enter: float, p_remove: float) -> None:
+        self.family, self.criterion = family, criterion
+        self.p_enter, self.p_remove = p_enter, p_remove
+
+    def run(
+        self,
+        direction: str,
+        present: frozenset[int],
+        scope: frozenset[int],
+        keep: frozenset[int],
+        near: Fitted | None,
+    ) -> tuple[frozenset[int], Steps]:
+        family = self.family
+        current = family.fit(family.left_out(present), near)
+        assert current.estimate is not None
+        self.price = {"aic": 2.0, "bic": log(current.estimate.n_obs)}.get(self.criterion)
+        seen, names, figures = {present}, [], []
+        while True:
+            moves: list[_Move] = []
+            if direction != "forward":
+                allowed = [at for at in family.removable(present) if at not in keep]
+                moves += self._drops(
+                    current, present, [at for at in allowed if present - {at} not in seen]
+                )
+            if direction != "backward" and (self.price is not None or not moves):
+                allowed = [
+                    at for at in family.addable(present, scope) if present | {at} not in seen
+                ]
+                moves += self._adds(current, allowed)
+            if not moves:
+                break
+            _, at, test = min(moves, key=lambda move: move.rank)
+            present ^= {at}
+            seen.add(present)
+            current = family.fit(family.left_out(present), current)
+            assert current.estimate is not None
+            criteria = (current.estimate.criterion(name) for name in ("aic", "bic"))
+            names.append(family.attributes[at].name)
+            figures.append([at in present, test.df, test.statistic, test.p_value, *criteria])
+        by = {"wald": "Wald tests", "lr": "likelihood-ratio tests"}.get(self.criterion)
+        method = f"{direction.replace('both', 'both ways')} by {by or self.criterion.upper()}"
+        return present, Steps(method, names, np.array(figures, float).reshape(-1, 6))
+
+    def _drops(
+        self, current: Fitted, present: frozenset[int], allowed: list[int]
+    ) -> Iterator[_Move]:
+        family, left_out = self.family, current.left_out()
+        assert current.estimate is not None
+        for at in reversed(allowed):
+            if left_out[family.terms([at])].all():  # wholly aliased
+                yield _Move((-np.inf,), at, chi_square(0, 0))
+                return
+        for at in allowed:
+            terms = family.terms([at])
+            if self.criterion == "wald":
+                test = self._wald(current, at)
+            else:
+                # Terms that were aliased with this attribute come back without it.
+                smaller = left_out | terms if family.firth else family.left_out(present - {at})
+                test = chi_square(
+                    family.restrict(current, smaller)[0], family.df(left_out, smaller)
+                )
+            if not test.df:
+                yield _Move((-np.inf,), at, test)
+            elif self.price is not None and test.statistic < self.price * test.df:
+                yield _Move((test.statistic - self.price * test.df,), at, test)
+            elif self.price is None and test.p_value > self.p_remove:
+                yield _Move((-test.p_value,), at, test)
+
+    def _adds(self, current: Fitted, allowed: list[int]) -> Iterator[_Move]:
+        family, left_out = self.family, current.left_out()
+        for at in allowed:
+            terms = family.new_terms(left_out, at)
+            if not terms.any():
+                continue
+            larger = family.fit(left_out & ~terms, current)
+            by_wald = self.criterion == "wald"
+            test = self._wald(larger, at) if by_wald else family.likelihood_ratio(larger, current)
+            if self.price is not None and test.statistic > self.price * test.df:
+                yield _Move((self.price * test.df - test.statistic,), at, test)
+            elif self.price is None and test.p_value < self.p_enter:
+                yield _Move((test.p_value, test.df - test.statistic), at, test)  # p may round to 0
+
+    def _wald(self, fitted: Fitted, at: int) -> ChiSquare:
+        assert fitted.estimate is not None
+        test = fitted.estimate.wald_of_terms(self.family.terms([at]))
+        if test.statistic != test.statistic:
+            cause = "there are too few clusters for its terms"
+            if fitted.separated:
+                cause = "of separation. Use criterion='lr', or Logit(firth=True)"
+            name = self.family.attributes[at].name
+            raise ValueError(f"{name!r} has no Wald test, because {cause}.")
+        return test

@@ -1,0 +1,134 @@
+"""The tables of a fitted model: its summary and its odds ratios."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fastlogit._data.schema import Schema
+from fastlogit._data.tables import preview
+from fastlogit._inference.distributions import normal_limit, normal_p_values
+from fastlogit._inference.estimate import Estimate
+from fastlogit._inference.report import Report
+from fastlogit._typing import Floats
+
+
+def labels(heading: str, names: list[str], classes: list[Any]) -> dict[str, Any]:
+    """The labelling columns for a row of each name in each of `classes`, if they are several."""
+    if len(classes) == 1:
+        return {heading: names}
+    return {heading: names * len(classes), "class": [each for each in classes for _ in names]}
+
+
+def wald_columns(heading: str, values: Floats, errors: Floats, level: float) -> dict[str, Floats]:
+    values, errors = values.ravel(), errors.ravel()
+    with np.errstate(divide="ignore", invalid="ignore"):  # a sandwich can be zero
+        z = values / errors
+    reach = normal_limit(level) * errors
+    return {
+        heading: values,
+        "std_err": errors,
+        "z": z,
+        "p_value": normal_p_values(z),
+        "low": values - reach,
+        "high": values + reach,
+    }
+
+
+def outcome_facts(found: Estimate, schema: Schema, classes: list[Any]) -> list[tuple[str, str]]:
+    if found.log_binomials is not None:
+        facts = [("outcome", "successes out of trials")]
+    elif len(classes) == 2:
+        facts = [("positive class", f"{classes[1]!r}, against {classes[0]!r}")]
+    else:
+        facts = [("reference class", repr(classes[0]))]
+    used = np.ones(found.width, bool) if found.excluded is None else ~found.excluded
+    references = [
+        f"{each.name} = {each.reference!r}"
+        for each in schema.features
+        if each.reference is not None and used[1 + each.start : 1 + each.stop].all()
+    ]
+    return facts + [("reference levels", ", ".join(references))] * bool(references)
+
+
+def summarize(model: Any, level: float) -> Report:
+    found: Estimate = model._fitted()
+    terms, classes = model.terms_, model.classes_.tolist()
+    columns = wald_columns("coef", model.params_, model.std_err_, level)
+    diverges = found.diverging()[found.positions().ravel()]
+    aliased = np.isnan(columns["coef"])
+    columns["coef"] = np.where(diverges, np.nan, columns["coef"])
+    weak = (columns["p_value"] > 1 - level) & (found.positions().ravel() % found.width > 0)
+    marks = np.select([aliased, diverges, weak], ["aliased", "diverges", "no clear effect"], "")
+
+    errors = {"model": "from the information", "cluster": f"clustered in {found.n_groups} groups"}
+    facts = [
+        *outcome_facts(found, model._schema, classes),
+        ("observations", f"{found.n_obs:,.10g}" + ", with sampling weights" * found.weighted),
+        ("standard errors", errors.get(found.cov_type, f"robust ({found.cov_type.upper()})")),
+        ("log-likelihood", f"{model.log_likelihood_:.3f} (null {model.null_log_likelihood_:.3f})"),
+        ("deviance", f"{model.deviance_:.3f} (null {model.null_deviance_:.3f})"),
+        *[("AIC, BIC", f"{model.aic_:.3f}, {model.bic_:.3f}")] * (not found.weighted),
+        ("McFadden's R2", f"{model.pseudo_r2_:.4f}"),
+    ]
+    notes = [f"low, high: {100 * level:g}% Wald interval."]
+    if weak.any():
+        notes.append(
+            f"no clear effect: p > {1 - level:.6g}, so the term is not shown to help, given the "
+            "others."
+        )
+    if aliased.any():
+        notes.append("aliased: constant, or a combination of earlier terms, and so left out.")
+    if diverges.any():
+        remedy = "Use firth=True." if len(classes) == 2 else "Merge or drop the levels at fault."
+        notes.append(
+            f"diverges: {model.separation_} separation leaves no finite estimate. {remedy} "
+            "drop1's likelihood-ratio test still holds."
+        )
+    elif not model.converged_:
+        notes.append("The fit did not converge, so these figures cannot be trusted.")
+    title = "Logistic regression" if len(classes) == 2 else "Multinomial logistic regression"
+    if found.penalized_loss is not None:
+        title += " by Firth's penalised likelihood"
+        notes.append("With Firth's estimator, prefer drop1 and profile_conf_int to Wald's figures.")
+    if model._selection is not None:
+        notes.append(
+            f"The attributes were selected on these same rows ({model._selection.method}), so the "
+            "p-values are optimistic and the intervals too narrow."
+        )
+    table = {**labels("term", terms, classes[1:]), **columns, "note": marks.tolist()}
+    return Report(title, table, facts, notes)
+
+
+def odds_ratios(model: Any, unit: Any, level: float) -> Report:
+    found: Estimate = model._fitted()
+    first = int(found.excluded is None or not found.excluded[0])
+    terms, classes = model.terms_[first:], model.classes_.tolist()
+    if not isinstance(unit, Mapping):  # a level has no unit
+        features = model._schema.all_features()
+        numeric = {each.name for each in features if each.levels is None}
+        unit = {term: unit for term in terms if term in numeric and unit is not None}
+    unit = {str(key): value for key, value in unit.items()}
+    for key, value in unit.items():
+        if key not in terms:
+            raise ValueError(f"unit names {key!r}, which is not among the terms {preview(terms)}.")
+        if not (isinstance(value, int | float | np.number) and value and np.isfinite(value)):
+            raise ValueError(f"The unit of {key!r} must be a number other than 0, not {value!r}.")
+    units = np.array([float(unit.get(term, 1)) for term in terms])
+    values = np.where(found.diverging()[found.positions()], np.nan, model.params_)
+    wald = wald_columns(
+        "coef", values[..., first:] * units, model.std_err_[..., first:] * abs(units), level
+    )
+    with np.errstate(over="ignore"):
+        ratios = {"odds_ratio": wald["coef"], "low": wald["low"], "high": wald["high"]}
+        ratios = {name: np.exp(values) for name, values in ratios.items()}
+    table = {
+        **labels("term", terms, classes[1:]),
+        "unit": np.tile(units, len(classes) - 1),
+        **ratios,
+        "p_value": wald["p_value"],
+    }
+    notes = [f"low, high: {100 * level:g}% Wald interval."]
+    return Report("Odds ratios", table, outcome_facts(found, model._schema, classes), notes)
