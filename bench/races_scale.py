@@ -72,13 +72,16 @@ def dask_glm(problem, solver):
 
 
 def dask_passes(problem):
-    """Every computation that the fit asks of Dask counts as a pass."""
-    from dask.callbacks import Callback
+    """From the cluster's own record: the stages of the set-up, and the rounds of sums."""
+    import distributed
 
-    graphs = []
-    with Callback(start=graphs.append):
-        peers.fastlogit(problems.Problem(*partition(problem.X, problem.y)))()
-    return len(graphs)
+    fit = dask_fit(problem)
+    with distributed.get_task_stream() as stream:
+        fit()
+    keys = [task["key"] for task in stream.data]
+    sums = {key[0] for key in keys if isinstance(key, tuple) and "sum_blocks" in key[0]}
+    stages = {key.split("-")[0] for key in keys if isinstance(key, str)}
+    return len(sums) + len(stages & {"fastlogit_scan_partitions", "fastlogit_read_blocks"})
 
 
 def cluster_costs():

@@ -40,6 +40,7 @@ def read_partitions(
     for found in scans:
         whole = whole.followed_by(found)
         bounds.append(whole.survey.n_rows)
+    del handles  # see `Cluster.gather`
     reader, census = settle(whole, options, n_threads or 1)  # Dask runs a task on each core
     readers = [
         partial(read_blocks, data.layout, reader, [(at, *bounds[at : at + 2]) for at in numbers])

@@ -19,7 +19,7 @@ from uuid import uuid4
 import cloudpickle
 import dask
 
-from fastlogit._objective.batches import changed, fingerprint
+from fastlogit._objective.batches import BYTE_COST, changed, fingerprint
 from fastlogit._objective.pieces import (
     Census,
     Pieces,
@@ -38,7 +38,7 @@ Handle: TypeAlias = Any  # of a task's result: a future, or a delayed value
 
 FAN_IN = 32  # the most results that one task, or the client, adds up
 MOST_TASK_BYTES = 2**28
-ROUND_COST, PARTITION_COST = 2e8, 5e6  # in the units of `row_cost`
+ROUND_COST, PARTITION_COST = 4e7, 2e6  # in the units of `row_cost`
 
 
 class Group(NamedTuple):
@@ -88,6 +88,7 @@ class Cluster(Local):
 
     def __init__(self, client: Any) -> None:
         self.client = client
+        self.gathered: Sequence[Handle] = ()
 
     def group(self, partitions: Sequence[Sequence[Handle]]) -> list[Group]:
         from distributed import Future, wait
@@ -131,6 +132,9 @@ class Cluster(Local):
         return list(self.client.map(partial(call_packed, pack(function)), arguments, key=keys))
 
     def gather(self, handles: Sequence[Handle]) -> list[Any]:
+        # The client sends at most one message in 10 ms, and dropping a future takes one. So the
+        # last round's are dropped only now, when this round's tasks are on their way.
+        self.gathered = handles
         return list(self.client.gather(handles))
 
     def in_turn(self, handles: Sequence[Handle], groups: Sequence[Group]) -> Iterator[Any]:
@@ -161,7 +165,7 @@ class Remote(Source):
         self.outline = self.total(outline_of)
 
     def total(self, task: Callable[[Block], Totals]) -> Totals:
-        sums = self.cluster.submit(partial(sum_blocks, task), self.handle).result()
+        (sums,) = self.cluster.gather([self.cluster.submit(partial(sum_blocks, task), self.handle)])
         total: Totals = deepcopy(sums[0][1])  # see `pack`
         return total
 
@@ -215,8 +219,14 @@ class Partitions(Pieces):
         ]
         self.fingerprint: int | None = None
         drawn = scheduler.map(partial(draw_sample, census.sample_rates()), self.blocks)
-        super().__init__(census, scheduler.keep(scheduler.submit(join_sample, drawn)))
-        self.pass_overhead = ROUND_COST + PARTITION_COST * len(groups)
+        sample = scheduler.submit(join_sample, drawn)
+        del drawn  # see `Cluster.gather`
+        super().__init__(census, scheduler.keep(sample))
+        # Not by the groups, or the solver's path would depend on where the partitions are.
+        n_partitions = sum(len(group.numbers) for group in groups)
+        self.pass_overhead = ROUND_COST + PARTITION_COST * n_partitions
+        if not scheduler.keeps_rows:
+            self.pass_overhead += BYTE_COST * census.n_rows * census.row_bytes
 
     def _total(self, task: Callable[[Block], Totals]) -> Totals:
         if self.scheduler.keeps_rows:

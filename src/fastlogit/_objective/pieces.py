@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
+from fastlogit._data.design import LARGEST_VALUE
 from fastlogit._data.excerpts import arrays_of, join_rows, take_rows
 from fastlogit._objective.source import Block, Outline, Source, Totals, pilot_rows, sample_rates
 from fastlogit._typing import Array, Floats
@@ -99,12 +100,9 @@ def draw(block: Block, rates: Floats) -> Block | None:
     if not len(rows):
         return None
     design = take_rows(block.design, rows)
-    try:
-        design.check_finite()
-    except ValueError:
-        design = block.design  # which can name the row
-    if design is block.design:
-        design.check_finite()
+    for array in arrays_of(design):
+        if not max(float(array.max(initial=0)), -float(array.min(initial=0))) <= LARGEST_VALUE:
+            block.design.check_finite()  # the sample would name the wrong row
     offset, trials = (None if each is None else each[rows] for each in (block.offset, block.trials))
     target = block.target[rows]
     return Block(
