@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from math import isclose, nan
 from typing import Any
 
@@ -96,7 +97,7 @@ def add1(
     return _report("Tests of adding each attribute", rows, model)
 
 
-def _report(title: str, rows: dict[str, tuple[ChiSquare, ...]], model: Logit) -> Report:
+def _report(title: str, rows: Mapping[str, tuple[ChiSquare, ...]], model: Logit) -> Report:
     figures = np.array(list(rows.values()), float).reshape(-1, 3, 3)
     columns = {"attribute": list(rows), "df": figures[:, 1, 1].astype(np.int64)}
     for at, name in enumerate(("wald", "lr", "score")):

@@ -32,7 +32,8 @@ class Constrained:
         if self.contrast is None:
             return self.factor.solve(gradient)
         step = self.factor.solve(gradient - self.contrast * dot(self.along, gradient))
-        return step - self.along * dot(self.contrast, step)
+        step -= self.along * dot(self.contrast, step)
+        return step
 
 
 def minimize_subject_to(

@@ -31,7 +31,7 @@ def log_odds_with_errors(log_probabilities: Floats, spread: Floats) -> tuple[Flo
     for at in range(log_probabilities.shape[1]):
         others = log_probabilities.copy()
         others[:, at] = -np.inf
-        rest = np.logaddexp.reduce(others, axis=1)
+        rest = np.asarray(np.logaddexp.reduce(others, axis=1))
         slopes = -np.exp(others - rest[:, None])
         slopes[:, at] = 1
         log_odds[:, at] = log_probabilities[:, at] - rest

@@ -34,7 +34,8 @@ class Profile:
         self.along, self.scale = inverse.along, sqrt(dot(contrast, inverse.factor.solve(contrast)))
 
     def _shift(self, theta: Floats, value: float, along: Floats) -> Floats:
-        return theta + along * (value - dot(self.contrast, theta))
+        shifted: Floats = theta + along * (value - dot(self.contrast, theta))
+        return shifted
 
     def _solve(self, starts: list[Floats]) -> Point:
         points = (
