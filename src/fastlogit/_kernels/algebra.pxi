@@ -11,13 +11,57 @@ def dot(cnp.ndarray a not None, cnp.ndarray b):
     return inner(doubles(a, count), doubles(b, count), count)
 
 
-def add_scaled(cnp.ndarray out not None, double factor, cnp.ndarray values):
-    """out += factor * values, without a temporary."""
-    cdef Py_ssize_t at, count = cnp.PyArray_SIZE(out)
-    cdef double* target = doubles(out, count)
-    cdef const double* source = doubles(values, count)
+def two_loop(list pairs, cnp.ndarray gradient not None, precondition):
+    """L-BFGS's estimate of H⁻¹ gradient, from (move, change, move · change), the oldest first."""
+    cdef Py_ssize_t at, count = cnp.PyArray_SIZE(gradient), n_pairs = len(pairs)
+    cdef cnp.ndarray vector = gradient.copy(), shares = new_array(1, n_pairs)
+    cdef double* share = doubles(shares, n_pairs)
+    cdef double* values = doubles(vector, count)
+    cdef double curvature, scale
+    for at in range(n_pairs - 1, -1, -1):
+        move, change, curvature = pairs[at]
+        share[at] = inner(doubles(move, count), values, count) / curvature
+        add_scaled(values, -share[at], doubles(change, count), count)
+    vector = precondition(vector)
+    values = doubles(vector, count)
+    if n_pairs:
+        _, change, curvature = pairs[n_pairs - 1]
+        scale = curvature / (dot(change, precondition(change)) or curvature)
+        for at in range(count):
+            values[at] *= scale
+    for at in range(n_pairs):
+        move, change, curvature = pairs[at]
+        scale = share[at] - inner(doubles(change, count), values, count) / curvature
+        add_scaled(values, scale, doubles(move, count), count)
+    return vector
+
+
+cdef inline void add_scaled(
+    double* out, double factor, const double* values, Py_ssize_t count
+) noexcept nogil:
+    cdef Py_ssize_t at
     for at in range(count):
-        target[at] += factor * source[at]
+        out[at] += factor * values[at]
+
+
+def solve_centered(cnp.ndarray gradient not None, cnp.ndarray means not None, cnp.ndarray scales):
+    """Scale the gradient as if each term were centred on its mean, and return a step in θ.
+
+    `means` and `scales` have a line an output, which starts at the intercept, whose mean is 0.
+    """
+    cdef Py_ssize_t first, at, count = cnp.PyArray_SIZE(gradient), width = len(means[0])
+    cdef cnp.ndarray result = new_array(1, count)
+    cdef double* out = doubles(result, count)
+    cdef const double* given = doubles(gradient, count)
+    cdef const double* mean = doubles(means, count)
+    cdef const double* scale = doubles(scales, count)
+    cdef double intercept
+    for first from 0 <= first < count by width:
+        intercept = given[first]
+        for at in range(first, first + width):
+            out[at] = scale[at] * (given[at] - mean[at] * intercept)
+        out[first] -= inner(out + first, mean + first, width)
+    return result
 
 
 def moved(cnp.ndarray start not None, double length, cnp.ndarray step):
@@ -139,7 +183,7 @@ cdef class Cholesky:
 
     def solve(self, cnp.ndarray vector):
         """A⁻¹ vector."""
-        cdef Py_ssize_t row, column, size = self.size
+        cdef Py_ssize_t row, size = self.size
         cdef cnp.ndarray solution = new_array(1, size)
         cdef double* x = doubles(solution, size)
         cdef const double* line
@@ -149,8 +193,7 @@ cdef class Cholesky:
             line = self.upper + row * self.stride
             value = x[row] * self.reciprocals[row]
             x[row] = value
-            for column in range(row + 1, size):
-                x[column] -= value * line[column]
+            add_scaled(x + row + 1, -value, line + row + 1, size - row - 1)
         for row in range(size - 1, -1, -1):
             line = self.upper + row * self.stride
             value = inner(line + row + 1, x + row + 1, size - row - 1)
@@ -211,7 +254,7 @@ def descend_coordinates(
 
     Returns the last round's Σ curvature × step², having stopped if that is below `tolerance`.
     """
-    cdef Py_ssize_t _, at, other, size = theta.shape[0]
+    cdef Py_ssize_t _, at, size = theta.shape[0]
     cdef double curvature, pull, step, progress = 0
     with nogil:
         for _ in range(most_rounds):
@@ -228,8 +271,7 @@ def descend_coordinates(
                 if step != 0:
                     theta[at] += step
                     progress += curvature * step * step
-                    for other in range(size):
-                        gradient[other] += step * hessian[at, other]
+                    add_scaled(&gradient[0], step, &hessian[at, 0], size)
             if progress <= tolerance:
                 break
     return progress

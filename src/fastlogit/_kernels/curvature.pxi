@@ -28,6 +28,7 @@ cdef struct GramSpace:
     double* packed
     double* weighted
     double* weights
+    double* by_term  # zeros, for adding up a row's repeated indices
 
 
 cdef void assign_slots(
@@ -110,6 +111,21 @@ cdef inline Py_ssize_t read_scattered(
     return count
 
 
+cdef inline void merge_repeats(
+    const Py_ssize_t* terms, double* values, Py_ssize_t length, double* by_term
+) noexcept nogil:
+    """Move all of a repeated term's value to its first entry, as it is about to be squared."""
+    cdef Py_ssize_t entry, out_of_order = 0
+    for entry in range(1, length):
+        out_of_order += terms[entry] <= terms[entry - 1]
+    if out_of_order:
+        for entry in range(length):
+            by_term[terms[entry]] += values[entry]
+        for entry in range(length):
+            values[entry] = by_term[terms[entry]]
+            by_term[terms[entry]] = 0
+
+
 cdef void add_diagonals(
     const Gram* gram, const Model* model, Workspace* work, GramSpace* space, double* out
 ) noexcept nogil:
@@ -131,6 +147,8 @@ cdef void add_diagonals(
     multiply_add(product, model.n_outputs, gram.n_dense + 1)
     for at in range(count if gram.n_terms > gram.n_dense else 0):
         length = read_entries(model.layout, work.tile.rows[at], work.entry_terms, work.entry_values)
+        if model.layout.indptr != NULL:
+            merge_repeats(terms, work.entry_values, length, space.by_term)
         for k in range(n_outputs):
             weight, sums = work.link.curvature[k * work.link.stride + at], scattered + 2 * k
             for entry in range(length):

@@ -38,22 +38,45 @@ cdef inline vec curvature_of(vec probability, vec complement, vec residual) noex
     return v_max(v_mul(v_abs(residual), v_set(LEAST_CURVATURE)), v_mul(probability, complement))
 
 
-cdef double binary_loss(const Link* link, Py_ssize_t count, bint curved) noexcept nogil:
+cdef inline vec sum_log1p(
+    const double* values, const double* weights, Py_ssize_t count
+) noexcept nogil:
+    """Σ weight log(1 + value), for weights of 0 or 1, as the logarithm of a product.
+
+    The product is carried less its 1, so that small values keep their digits.
+    """
+    cdef Py_ssize_t first, at
+    cdef vec value, excess, total = v_zero()
+    for first from 0 <= first < count by 32 * LANES:  # which keeps it within v_log1p's range
+        excess = v_zero()
+        for at from first <= at < min(count, first + 32 * LANES) by LANES:
+            value = v_mul(v_load(values + at), v_load(weights + at))
+            excess = v_fma(excess, value, v_add(excess, value))
+        total = v_add(total, v_log1p(excess))
+    return total
+
+
+cdef double binary_loss(
+    const Link* link, Py_ssize_t count, bint curved, bint unit_weights
+) noexcept nogil:
     """The tile's loss, which is not finite if any logit is not."""
     cdef Py_ssize_t at
     cdef Sigmoid sigmoid
-    cdef vec logit, target, miss, weight, residual, loss, total = v_zero()
-    # Three loops, each short enough for the processor to overlap its iterations.
+    cdef vec logit, target, miss, weight, residual, total = v_zero()
+    # Separate loops, each short enough for the processor to overlap its iterations.
     for at from 0 <= at < count by LANES:
         v_store(link.curvature + at, decay_of(v_load(link.logits + at)))
-    for at from 0 <= at < count by LANES:
-        logit, target = v_load(link.logits + at), v_load(link.target + at)
-        miss = v_if_less(logit, v_zero(), target, v_sub(v_set(1), target))
-        loss = v_fma(miss, v_abs(logit), v_log1p(v_load(link.curvature + at)))
-        total = v_fma(v_load(link.weight + at), loss, total)
+    if unit_weights:
+        total = sum_log1p(link.curvature, link.weight, count)
+    else:
+        for at from 0 <= at < count by LANES:
+            total = v_fma(v_load(link.weight + at), v_log1p(v_load(link.curvature + at)), total)
     for at from 0 <= at < count by LANES:
         target, weight = v_load(link.target + at), v_load(link.weight + at)
-        sigmoid = sigmoid_from(v_load(link.logits + at), v_load(link.curvature + at))
+        logit = v_load(link.logits + at)
+        miss = v_if_less(logit, v_zero(), target, v_sub(v_set(1), target))
+        total = v_fma(v_mul(weight, miss), v_abs(logit), total)
+        sigmoid = sigmoid_from(logit, v_load(link.curvature + at))
         residual = v_sub(
             v_mul(v_sub(v_set(1), target), sigmoid.probability), v_mul(target, sigmoid.complement)
         )

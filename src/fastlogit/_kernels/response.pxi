@@ -12,10 +12,12 @@ cdef class Response:
     cdef const double[::1] weights
     cdef const int64_t[::1] subset
     cdef object offset
+    cdef bint unit_weights  # all are 0 or 1
     cdef Py_ssize_t n_outputs, n_rows
     cdef readonly Py_ssize_t n_visited
 
     def __init__(self, target, Py_ssize_t n_outputs, weights=None, offset=None, subset=None):
+        cdef Py_ssize_t at
         self.classes = target if target.itemsize == 4 else None
         self.shares = None if target.itemsize == 4 else target
         self.n_outputs, self.n_rows = n_outputs, len(target)
@@ -24,6 +26,11 @@ cdef class Response:
         if weights is not None and len(weights) != self.n_visited:
             raise ValueError("There must be one weight a row.")
         check_range(self.subset, self.n_rows)
+        self.unit_weights = True
+        for at in range(0 if weights is None else self.n_visited):
+            if self.weights[at] * (self.weights[at] - 1) != 0:
+                self.unit_weights = False
+                break
 
     cdef void read(self, const Tile* tile, Py_ssize_t start, const Link* link) noexcept nogil:
         cdef Py_ssize_t at, size = tile.size, first = tile.rows[0]

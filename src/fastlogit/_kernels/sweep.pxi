@@ -84,6 +84,10 @@ cdef class Sweep(Linear):
         space.packed = take(arena, rows * self.gram.packed_stride)
         space.weighted = take(arena, rows * self.gram.packed_stride)
         space.weights = take(arena, rows)
+        space.by_term = take(arena, self.n_merged())
+
+    cdef Py_ssize_t n_merged(self) noexcept:
+        return self.rows.n_terms if self.gram.kind == DIAGONAL else 0
 
     def run(self, Py_ssize_t start, Py_ssize_t stop, cnp.ndarray accumulator):
         """Add the visited rows from `start` to `stop`."""
@@ -100,6 +104,7 @@ cdef class Sweep(Linear):
         reserve(&arena)
         self.lay_out(&work, &space, &arena)
         clear(space.packed, self.model.tile_rows * self.gram.packed_stride)
+        clear(space.by_term, self.n_merged())
         state = release_gil((stop - start) * self.row_cost)
         self.add_rows(start, stop, &work, &space, out)
         regain_gil(state)
@@ -118,7 +123,7 @@ cdef class Sweep(Linear):
             self.response.read(&work.tile, start, &work.link)
             self.logits(work, False)
             if model.n_outputs == 1:
-                out[0] += binary_loss(&work.link, work.tile.size, curved)
+                out[0] += binary_loss(&work.link, work.tile.size, curved, self.response.unit_weights)
             else:
                 out[0] += softmax_loss(&work.link, model.n_outputs, work.tile.size, curved)
             backward(model, work, out + LINE + lead_in(model))

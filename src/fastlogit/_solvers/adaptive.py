@@ -42,7 +42,10 @@ class Adaptive(Method):
             self._adopt(curved)
         # Curvature from elsewhere must at least cover every direction.
         if curved is None or (isinstance(self.inverse, Factored) and self.inverse.is_singular()):
-            self.kind = "full" if goal.with_hessian else _affordable(objective, FIRST_COST)
+            self.kind = self._fresh_kind(FIRST_COST)
+
+    def _fresh_kind(self, budget: float) -> Curvature:
+        return "full" if self.goal.with_hessian else _affordable(self.objective, budget)
 
     def _adopt(self, point: Point) -> None:
         self.curved = point
@@ -53,7 +56,7 @@ class Adaptive(Method):
     def restart(self) -> None:
         self.memory.pairs.clear()
         self.previous = None
-        self.kind = "full" if self.full_cost < 10 * FIRST_COST else self.curved.kind
+        self.kind = self._fresh_kind(10 * FIRST_COST)
 
     def step(self, point: Point) -> Floats:
         self.memory.remember(point, self.previous)
@@ -64,6 +67,10 @@ class Adaptive(Method):
         if point.kind == "full":
             self.memory.pairs.clear()
         step = self.memory.solve(point.gradient, self.inverse.solve)
+        if self.n_steps == 1 and point.kind is None and dot(point.gradient, step) > point.value:
+            # No step can gain that much: the borrowed curvature has missed a rare column.
+            self._adopt(self.objective.evaluate(point.theta, self._fresh_kind(FIRST_COST)))
+            step = self.inverse.solve(point.gradient)
         self.decrements.append(max(dot(point.gradient, step), 1e-300))
         self.kind = self._next_curvature(point)
         return step
@@ -75,7 +82,7 @@ class Adaptive(Method):
             return "full" if kind == "full" and self.full_cost <= NEWTON_COST else None
         gain = log(recent[0] / recent[-1]) / (len(recent) - 1)
         tolerance = self.goal.tolerance(point.value) + 1e-300
-        needed = log(recent[-1] / tolerance * (MARGIN if self._is_quick() else 1e3))
+        needed = log(recent[-1] / tolerance * (MARGIN if self.is_quick() else 1e3))
         remaining = needed / gain if gain > 0 else inf
         if self.goal.with_hessian and remaining < 1:
             return "full"
@@ -92,7 +99,7 @@ class Adaptive(Method):
                     return choice
         return None
 
-    def _is_quick(self) -> bool:
+    def is_quick(self) -> bool:
         recent = self.decrements[-3:]
         return (
             self.curved.kind == "full"
@@ -103,8 +110,9 @@ class Adaptive(Method):
     def bound(self, point: Point, decrement: float, tolerance: float) -> float:
         if decrement > tolerance:
             return inf
-        if self._is_quick():
-            return MARGIN * decrement
+        if self.is_quick():
+            # The memory rescales every direction by what it saw along the last one.
+            return MARGIN * max(decrement, dot(point.gradient, self.inverse.solve(point.gradient)))
         self.diagonal = self.diagonal or Diagonal(self.objective, self.curved)
         return self.diagonal.pessimistic_decrement(point.gradient)
 

@@ -30,6 +30,10 @@ class Method:
         """An upper estimate of the Newton decrement, given gradient · step."""
         raise NotImplementedError
 
+    def is_quick(self) -> bool:
+        """Whether the steps are as good as Newton's, so that the last one needs no line search."""
+        return False
+
     def restart(self) -> None:
         """Forget what may have misled a line search."""
 
@@ -48,7 +52,8 @@ def descend(method: Method, point: Point, cold: bool = False) -> Solution:
             if exact:
                 return Solution(point.theta - step, point, True, history, point)
             if not goal.with_hessian:
-                return Solution(point.theta, point, True, history, method.curved)
+                theta = point.theta - step if method.is_quick() else point.theta
+                return Solution(theta, point, True, history, method.curved)
             point = objective.evaluate(point.theta, "full")
             continue
         if len(history) > goal.max_iter:

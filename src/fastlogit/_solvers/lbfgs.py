@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from fastlogit._kernels.passes import add_scaled, dot
+from fastlogit._kernels.passes import dot, two_loop
 from fastlogit._objective.objective import Point
 from fastlogit._solvers.first_order import FirstOrder
 from fastlogit._typing import Floats
@@ -30,20 +30,7 @@ class Memory:
             self.add(point.theta - previous.theta, point.gradient - previous.gradient)
 
     def solve(self, gradient: Floats, precondition: Callable[[Floats], Floats]) -> Floats:
-        """The two-loop recursion."""
-        if not self.pairs:
-            return precondition(gradient)
-        rest = gradient.copy()
-        shares = []
-        for move, change, curvature in reversed(self.pairs):
-            shares.append(dot(move, rest) / curvature)
-            add_scaled(rest, -shares[-1], change)
-        step = precondition(rest)
-        _, change, curvature = self.pairs[-1]
-        step *= curvature / (dot(change, precondition(change)) or curvature)
-        for move, change, curvature in self.pairs:
-            add_scaled(step, shares.pop() - dot(change, step) / curvature, move)
-        return step
+        return two_loop(self.pairs, gradient, precondition)
 
 
 class Lbfgs(FirstOrder):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastlogit._kernels.passes import Cholesky, dot
+from fastlogit._kernels.passes import Cholesky, dot, solve_centered
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._typing import Floats, Mask
 
@@ -39,16 +39,17 @@ class Diagonal:
         return lines - self.means * lines[:, :1]
 
     def solve(self, gradient: Floats) -> Floats:
-        step = self._centered(gradient)
+        if not self.groups:
+            return _settle(self.objective, solve_centered(gradient, self.means, self.scales))
         # Raising all of a categorical's levels at once meets only the penalty's curvature.
-        pulls = [step[:, group].mean(axis=1, keepdims=True) for group in self.groups]
+        rest = self._centered(gradient)
+        pulls = [rest[:, group].mean(axis=1, keepdims=True) for group in self.groups]
         for group, pull in zip(self.groups, pulls, strict=True):
-            step[:, group] -= pull
-        step *= self.scales
+            rest[:, group] -= pull
+        step = rest * self.scales
         for group, pull in zip(self.groups, pulls, strict=True):
             step[:, group] += pull / self.objective.l2 - step[:, group].mean(axis=1, keepdims=True)
-        for line, means in zip(step, self.means, strict=True):
-            line[0] -= dot(line, means)
+        step[:, 0] -= (step * self.means).sum(axis=1)
         return _settle(self.objective, step.ravel())
 
     def pessimistic_decrement(self, gradient: Floats) -> float:

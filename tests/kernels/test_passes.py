@@ -1,0 +1,148 @@
+"""Every pass, on every build and layout, against the NumPy reference."""
+
+import numpy as np
+import pytest
+import reference
+from numpy.testing import assert_allclose
+
+from fastlogit._data.design import Column, Design, Factor, Sparse
+from fastlogit._kernels.rows import Rows
+
+# Around the sizes of vectors, groups, tiles and strips.
+WIDTHS = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 23, 24, 25, 31, 32, 33, 49, 57, 130]
+LENGTHS = [1, 2, 7, 8, 9, 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257, 600]
+
+
+def matrix_design(rng, n, d, order):
+    """A view that starts off a cache line, may skip or run backwards, and has NaN all around."""
+    step = rng.choice([1, 2, -1])
+    lines, length = (n, d) if order == "C" else (d, n)
+    lead = rng.integers(4)
+    room = np.full((lines * abs(step), lead + length + rng.integers(3)), np.nan)
+    view = room.astype(rng.choice(["f4", "f8"]))[::step, lead : lead + length]
+    view[:] = rng.normal(size=view.shape)
+    return Design(n, d, matrix=view if order == "C" else view.T)
+
+
+def sparse_design(rng, n, d):
+    """Unsorted and repeated indices, and empty rows."""
+    index = rng.choice(["i4", "i8"])
+    indptr = np.r_[0, rng.integers(min(d, 12) + 2, size=n).cumsum()].astype(index)
+    values = rng.normal(size=indptr[-1]).astype(rng.choice(["f4", "f8"]))
+    indices = rng.integers(d, size=indptr[-1]).astype(index)
+    return Design(n, d, sparse=Sparse(values, indices, indptr))
+
+
+def table_design(rng, n, d):
+    columns, factors, term = [], [], 0
+    while term < d:
+        if rng.random() < 0.6:
+            columns.append(Column(term, rng.normal(size=n).astype(rng.choice(["f4", "f8"]))))
+            term += 1
+            continue
+        stop = min(d, term + int(rng.integers(1, 6)))
+        terms = rng.integers(term - 1, stop, size=n).astype("i4")
+        terms[terms < term] = -1
+        factors.append(Factor(term, stop, terms, rng.normal(size=n) if term % 2 else None))
+        term = stop
+    return Design(n, d, columns=tuple(columns), factors=tuple(factors))
+
+
+def draw(layout, seed):
+    rng = np.random.default_rng(seed)
+    n, d = int(rng.choice(LENGTHS)), WIDTHS[seed % len(WIDTHS)]
+    if layout in "CF":
+        design = matrix_design(rng, n, d, layout)
+    else:
+        design = (sparse_design if layout == "sparse" else table_design)(rng, n, d)
+    center = rng.normal(size=d) * (rng.random(d) < 0.5)
+    for factor in design.factors:
+        center[factor.start : factor.stop] = 0
+    n_outputs = int(rng.choice([1, 1, 1, 3, 4, 9] if d < 50 else [1, 3]))
+    theta = rng.normal(size=(n_outputs, d + 1)) / np.sqrt(d)
+    offset = rng.normal(size=n) if n_outputs == 1 and rng.random() < 0.5 else None
+    X = np.c_[np.ones(n), design.dense(0, n) - center]
+    return rng, design, X, center, theta, offset
+
+
+def check(actual, expected):
+    assert_allclose(actual, expected, rtol=1e-11, atol=1e-11)
+
+
+@pytest.mark.parametrize("layout", ["C", "F", "sparse", "table"])
+def test_sweep(passes, layout):
+    for seed in range(100):
+        rng, design, X, center, theta, offset = draw(layout, seed)
+        (n, width), n_outputs = X.shape, len(theta)
+        target = rng.integers(max(2, n_outputs), size=n).astype("i4")
+        if n_outputs == 1 and rng.random() < 0.3:
+            target = rng.random(n)
+        subset = rng.integers(n, size=rng.choice(LENGTHS)) if rng.random() < 0.3 else None
+        rows = np.arange(n) if subset is None else subset
+        weights = rng.integers(3, size=len(rows)) / 2 if rng.random() < 0.5 else None
+        kind = [None, "diagonal", "blocks", "full"][rng.integers(4)]
+        terms, kept = None, np.arange(width)
+        if kind in ("blocks", "full") and rng.random() < 0.4:
+            terms = np.flatnonzero(rng.random(width - 1) < 0.5)
+            kept = np.r_[0, terms + 1]
+
+        response = passes.Response(target, n_outputs, weights, offset, subset)
+        sweep = passes.Sweep(Rows(design), response, center, theta, kind, terms)
+        total, cut = sweep.accumulator(), rng.integers(len(rows) + 1)
+        sweep.run(0, cut, total)
+        sweep.run(cut, len(rows), total)
+
+        z = reference.logits(X, theta[0] if n_outputs == 1 else theta, offset=offset)[rows]
+        value, residual = reference.log_likelihood_and_residual(z, target[rows], weights)
+        chosen = X[rows][:, kept]
+        hessian = reference.information(chosen, z, weights)
+        blocks = np.einsum("kikj->kij", hessian.reshape(2 * (n_outputs, len(kept))))
+        expected = {
+            "diagonal": [blocks[:, 0], np.einsum("kii->ki", blocks)],
+            "blocks": blocks,
+            "full": hessian[None],
+        }
+        for loss, gradient, curvature in (sweep.finish(total), sweep.run_all()):
+            check(loss, -value)
+            check(gradient, -(residual.T @ X[rows]).ravel())
+            if kind:
+                check(curvature, expected[kind])
+
+
+@pytest.mark.parametrize("layout", ["C", "F", "sparse", "table"])
+def test_prediction(passes, layout):
+    for seed in range(60):
+        rng, design, X, center, theta, offset = draw(layout, seed)
+        z = reference.logits(X, theta[0] if len(theta) == 1 else theta, offset=offset)
+        log_proba = reference.log_softmax(np.c_[0 * z, z] if z.ndim == 1 else z)
+        for output, expected in {
+            "logits": z,
+            "probabilities": np.exp(log_proba),
+            "log_probabilities": log_proba,
+            "classes": log_proba.argmax(axis=1),
+        }.items():
+            prediction = passes.Prediction(Rows(design), center, theta, output, offset)
+            cut = rng.integers(len(X) + 1)
+            assert prediction.run(0, cut) and prediction.run(cut, len(X))
+            check(prediction.result, expected)
+
+
+@pytest.mark.parametrize("n_outputs", [1, 3])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+def test_a_bad_value_shows_even_under_zero_coefficients_and_weight(passes, bad, order, n_outputs):
+    for row, column, coefficient in [(0, 0, 0.0), (20, 10, 0.0), (9, 3, 1.0), (8, 8, -1.0)]:
+        X = np.ones((21, 11), order=order)
+        X[row, column] = bad
+        rows, theta = Rows(Design(21, 11, X)), np.full((n_outputs, 12), coefficient)
+        response = passes.Response(np.arange(21, dtype="i4") % 2, n_outputs, np.zeros(21))
+        assert np.isnan(passes.Sweep(rows, response, np.zeros(11), theta).run_all()[0])
+        assert not passes.Prediction(rows, np.zeros(11), theta, "classes").run(0, 21)
+
+
+def test_a_sample_keeps_rare_rows_and_each_class_s_weight(passes):
+    target = (np.arange(200_000) % 1000 == 0).astype("i4")
+    weights = np.where(np.arange(200_000) == 77, 1e4, 1.0)
+    rows, new = passes.Response(target, 1, weights).sample(np.array([0.05, 2.0]), 0)
+    assert target[rows].sum() == 200 and 77 in rows and 9000 < len(rows) < 11_500
+    assert_allclose(np.bincount(target[rows], new), np.bincount(target, weights), rtol=0.08)

@@ -1,0 +1,96 @@
+import _thread
+import os
+import signal
+import subprocess
+import sys
+import tracemalloc
+from operator import add
+
+import numpy as np
+import problems
+import pytest
+
+import fastlogit as fl
+from fastlogit._objective.threads import spread
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("l1_ratio", [0, 0.5])
+def test_the_same_bits_for_any_number_of_threads(classes, l1_ratio):
+    data = problems.dense(150_001, 9, classes=classes)
+    models = [
+        fl.LogisticRegression(l1_ratio=l1_ratio, n_threads=count).fit(data.X, data.y)
+        for count in (1, 2, 7)
+    ]
+    assert len({model.coef_.tobytes() for model in models}) == 1
+    assert len({model.predict_proba(data.X).tobytes() for model in models}) == 1
+
+
+def test_one_thread_starts_no_other(monkeypatch):
+    started = []
+    start = _thread.start_new_thread
+    monkeypatch.setattr(_thread, "start_new_thread", lambda *call: started.append(start(*call)))
+    data = problems.dense(150_000, 9)
+    fl.LogisticRegression(n_threads=1).fit(data.X, data.y).predict(data.X)
+    assert not started
+    fl.LogisticRegression(n_threads=2).fit(data.X, data.y)
+    assert started
+
+
+def test_lanes_cover_the_rows_in_order_and_errors_come_back():
+    chunks = spread(list, add, 100_003, 1e6, 0, 4)
+    assert [start for start, _ in chunks] == [0] + [stop for _, stop in chunks[:-1]]
+    assert chunks[-1][1] == 100_003
+
+    def fail(lane):
+        return sum(1 / (not start <= 50_000 < stop) for start, stop in lane)
+
+    with pytest.raises(ZeroDivisionError):
+        spread(fail, add, 100_003, 1e6, 0, 4)
+
+
+SET_UP = """
+import os, numpy as np, fastlogit as fl
+rng = np.random.default_rng(0)
+X, y = rng.normal(size=(200_000, 20)), rng.integers(2, size=200_000)
+model = fl.LogisticRegression(n_threads=2).fit(X, y)
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork here")
+def test_a_forked_child_can_fit():
+    script = f"""{SET_UP}
+if os.fork() == 0:
+    os._exit(7 * int((fl.LogisticRegression(n_threads=2).fit(X, y).coef_ == model.coef_).all()))
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], timeout=120).strip() == b"7"
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="no interval timer here")
+def test_ctrl_c_ends_a_long_fit_and_leaves_the_model():
+    script = f"""{SET_UP}
+import signal
+wide, before = rng.random((10_000, 3000), "f4"), model.coef_
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+signal.setitimer(signal.ITIMER_REAL, 0.05)
+try:
+    model.set_params(solver="newton").fit(wide, y[:10_000])
+except KeyboardInterrupt:
+    print(model.coef_ is before)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], timeout=120).strip() == b"True"
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_read_only_map_is_not_copied(tmp_path, order, dtype):
+    data = problems.dense(100_000, 40)
+    np.save(tmp_path / "X.npy", np.asarray(data.X, dtype, order))
+    X, model = np.load(tmp_path / "X.npy", mmap_mode="r"), fl.LogisticRegression()
+    tracemalloc.start()
+    model.fit(X, data.y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3 * 8 * len(X)
+    np.testing.assert_allclose(model.coef_, model.fit(data.X, data.y).coef_, atol=1e-4)
