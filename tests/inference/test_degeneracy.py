@@ -159,3 +159,10 @@ def test_too_wide_for_a_hessian():
         fl.LogisticRegression(alpha=0).fit(sparse.eye(width), rng.random(width) < 0.5)
     with pytest.raises(ValueError, match="limit is 10,000"):
         fl.Logit().fit(X, y)
+
+
+@pytest.mark.parametrize("model", UNPENALIZED[:2], ids=repr)
+def test_a_categorical_with_one_level_is_named(players, model):
+    X, y = players
+    with pytest.warns(fl.CollinearityWarning, match="terms: 'server'"):
+        model.fit(X.assign(server="main"), y)

@@ -116,6 +116,17 @@ def test_hc3_is_the_one_step_jackknife(n_classes):
     assert_allclose(model.cov_, moves.T @ moves, rtol=1e-6)
 
 
+def test_errors_of_logits_through_interactions(tiers):
+    X, y = tiers
+    model = fl.Logit(interactions=[("level", "region"), ("region", "device")]).fit(X, y)
+    eu, us, pc = X.region == "eu", X.region == "us", X.device == "pc"
+    terms = np.c_[
+        X.level, X.noise, eu, us, X.gold, pc, X.level * eu, X.level * us, eu & pc, us & pc
+    ]
+    expected = fl.Logit().fit(terms, y).predict_interval(terms)
+    assert_allclose(model.predict_interval(X), expected, rtol=1e-6)
+
+
 def test_no_intercept_and_another_reference(players):
     X, y = players
     X = X[["region", "level"]]

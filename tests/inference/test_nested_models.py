@@ -135,3 +135,10 @@ def test_selection_under_separation(players):
         assert fl.select_features(fl.Logit(), X, y).features == ["level", "region", "gold", "leak"]
     with pytest.raises(ValueError, match="'leak' has no Wald test"):
         fl.select_features(fl.Logit(), X, y, criterion="wald")
+
+
+def test_forward_selection_among_candidates(players):
+    chosen = fl.select_features(
+        fl.Logit(), *players, direction="forward", candidates=CROSSED, keep="noise"
+    )
+    assert (chosen.features, chosen.interactions) == (["level", "noise", "region"], CROSSED)

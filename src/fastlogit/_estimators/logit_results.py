@@ -13,9 +13,10 @@ from fastlogit._estimators import logit_state
 from fastlogit._estimators.saved_state import BATCH_FIT
 from fastlogit._estimators.scalable import ScalableClassifier
 from fastlogit._estimators.training import read_offset
+from fastlogit._inference.diagnosis import aliased_names, names_of
 from fastlogit._inference.distributions import normal_limit, normal_p_values
 from fastlogit._inference.estimate import ChiSquare, Estimate
-from fastlogit._typing import Floats, Mask
+from fastlogit._typing import Floats
 
 if TYPE_CHECKING:
     from fastlogit._inference.report import Report
@@ -36,29 +37,23 @@ class LogitResults(ScalableClassifier):
         self._check_fitted()
         return self._estimate
 
-    def _names(self, terms: Mask) -> list[str]:
-        names = ["intercept", *self._schema.term_names()]
-        return [names[at] for at in np.flatnonzero(terms)]
-
     @property
     def terms_(self) -> list[str]:
         """What each of `params_` stands for."""
         found = self._fitted()
-        return self._names(
-            np.ones(found.width, bool) if found.excluded is None else ~found.excluded
-        )
+        used = np.ones(found.width, bool) if found.excluded is None else ~found.excluded
+        return names_of(used, self._schema)
 
     @property
     def aliased_(self) -> list[str]:
         """The terms that were left out as constant, or as combinations of earlier ones."""
-        aliased = self._fitted().aliased
-        return [] if aliased is None else self._names(aliased)
+        return aliased_names(self._fitted().aliased, self._schema)
 
     @property
     def diverging_(self) -> list[str]:
         """The terms that separation leaves without a finite estimate, in some equation."""
         found = self._fitted()
-        return self._names(found.diverging().reshape(-1, found.width).any(axis=0))
+        return names_of(found.diverging().reshape(-1, found.width).any(axis=0), self._schema)
 
     @property
     def separation_(self) -> str | None:

@@ -177,6 +177,9 @@ class Study:
         """The model on this design. Its loss there, at its own θ, is the data's fingerprint."""
         model, family = self.model, self.family
         found, outline = model._estimate, family.source.outline
+        had_intercept = found.excluded is None or not found.excluded[0]
+        if (model.firth, model.fit_intercept) != (found.penalized_loss is not None, had_intercept):
+            raise ValueError("firth or fit_intercept has changed since the fit. Fit again.")
         if outline.n_rows != found.n_rows:
             raise ValueError(
                 f"{_OTHER_DATA}: it has {outline.n_rows:,} rows, not {found.n_rows:,}."

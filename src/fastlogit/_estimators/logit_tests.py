@@ -10,6 +10,7 @@ import numpy as np
 
 from fastlogit._data.tables import preview
 from fastlogit._estimators.logit import Logit
+from fastlogit._estimators.logit_data import as_list
 from fastlogit._estimators.logit_study import (
     Data,
     Study,
@@ -248,8 +249,8 @@ def select_features(
     Parameters
     ----------
     model : gives the settings and the attributes to start from. It need not be fitted.
-    direction : "backward", "forward" or "both". If the model has every candidate already,
-        "forward" starts from `keep` alone.
+    direction : "backward", "forward" or "both". "forward" starts from `keep` alone if the
+        model has every candidate already, or is unfitted and lists no `features`.
     criterion : "aic", "bic", "lr" or "wald". By default the first of "aic", "lr" and "wald" that
         is valid for the model.
     p_enter, p_remove : the thresholds of "lr" and "wald".
@@ -274,13 +275,19 @@ def select_features(
         raise ValueError("candidates= needs direction='forward' or 'both'.")
 
     data = Data(X, y, sample_weight, offset, trials, groups)
+    is_fitted = model.__sklearn_is_fitted__()
+    from_nothing = direction == "forward" and model.features is None and not is_fitted
+    if from_nothing:
+        model = Logit(**model.get_params()).set_params(features=[])
+    if candidates is not None:
+        candidates = as_list(candidates) + as_list(keep)
     study = Study(model, data, () if direction == "backward" else candidates)
     family, scope, present = study.family, study.scope, study.present
-    near = study.fitted() if model.__sklearn_is_fitted__() else None
+    near = study.fitted() if is_fitted else None
     kept = frozenset(study.attribute(each) for each in study.locate(keep, "keep"))
     kept |= {parent for at in kept for parent in family.attributes[at].parents}
     scope |= {parent for at in scope for parent in family.attributes[at].parents}
-    if direction == "forward" and present == scope:
+    if from_nothing or (direction == "forward" and present == scope):
         present, near = frozenset(), None
     stepwise = Stepwise(family, criterion, p_enter, p_remove)
     present, selection = stepwise.run(direction, present | kept, scope, kept, near)

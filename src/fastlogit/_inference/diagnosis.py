@@ -33,7 +33,7 @@ MOST_COST = 5e9
 
 def warn_of_degeneracy(maximum: Maximum, schema: Schema) -> None:
     objective, separation = maximum.objective, maximum.separation
-    if maximum.aliased is not None:
+    if maximum.aliased is not None or schema.features:
         _warn_aliased(maximum.aliased, schema)
     if separation is not None:
         terms = diverging(separation.flat, objective.center).reshape(objective.shape).any(axis=0)
@@ -42,28 +42,35 @@ def warn_of_degeneracy(maximum: Maximum, schema: Schema) -> None:
         )
 
 
-def _names(terms: Mask, schema: Schema) -> str:
+def names_of(terms: Mask, schema: Schema) -> list[str]:
     names = ["intercept", *schema.term_names()]
-    return preview([names[at] for at in np.flatnonzero(terms)], 20)
+    return [names[at] for at in np.flatnonzero(terms)]
 
 
-def _warn_aliased(terms: Mask, schema: Schema) -> None:
-    warn(
-        f"Left out of the fit, as constant or a linear combination of earlier terms: "
-        f"{_names(terms, schema)}.",
-        CollinearityWarning,
-    )
+def aliased_names(terms: Mask | None, schema: Schema) -> list[str]:
+    """And those of categoricals with only a reference level, which make no term."""
+    constant = [each.name for each in schema.features if each.start == each.stop]
+    return constant if terms is None else names_of(terms, schema) + constant
+
+
+def _warn_aliased(terms: Mask | None, schema: Schema) -> None:
+    if names := aliased_names(terms, schema):
+        warn(
+            "Left out of the fit, as constant or a linear combination of earlier terms: "
+            f"{preview(names, 20)}.",
+            CollinearityWarning,
+        )
 
 
 def _warn_separated(terms: Mask, schema: Schema, objective: Objective, n_rows: int | None) -> None:
-    binary = objective.shape[0] == 1
+    binary, names = objective.shape[0] == 1, preview(names_of(terms, schema), 20)
     if n_rows is None:
         finding = "Complete separation: every row's class is predicted perfectly"
     else:
         what = "the class is predicted perfectly" if binary else "a class is ruled out"
         finding = f"Quasi-complete separation: {what} in {n_rows:,} row{'s' * (n_rows != 1)}"
     warn(
-        f"{finding}, so no finite estimate exists for {_names(terms, schema)}. Use "
+        f"{finding}, so no finite estimate exists for {names}. Use "
         f"{'Logit(firth=True) or ' * binary}a penalty (LogisticRegression with alpha > 0), or drop "
         "or merge the columns or levels at fault.",
         SeparationWarning,
@@ -89,6 +96,7 @@ def check_unpenalized(
     if point.kind != "full":
         point = plain.evaluate(theta, "full")
     if regular_factor(plain, point):
+        _warn_aliased(None, schema)
         return solution, False
     plain, moved, aliased = drop_aliased(plain, solution.theta)
     if aliased is not None:
@@ -113,8 +121,8 @@ def _check_each_term(
         partial(_survey_terms, center=center, theta=solution.theta)
     )
     constant = spread == 0
+    _warn_aliased(constant, schema)
     if constant.any():
-        _warn_aliased(constant, schema)
         theta = (solution.theta.reshape(objective.shape) * ~constant).ravel()
         solution = solution._replace(theta=theta)
     lone = (signs == 0).any(axis=0) & (by_class == 0).any(axis=0) & ~constant

@@ -21,7 +21,7 @@ from fastlogit._inference.maximum import (
 )
 from fastlogit._inference.sandwich import Sampling, count_groups, count_observations, sandwich
 from fastlogit._inference.separation import is_identified
-from fastlogit._kernels.passes import Cholesky, dot
+from fastlogit._kernels.passes import Cholesky, dot, multiply
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._objective.source import Block, Source
 from fastlogit._solvers.minimize import minimize
@@ -114,14 +114,15 @@ class Estimate(NamedTuple):
 
     def std_err(self) -> Floats:
         covariance, width = self.covariance, self.width
-        variances = covariance.diagonal().copy()
+        variances = abs(covariance.diagonal())
         to_zero = np.empty(width)
         to_zero[0], to_zero[1:] = -1, self.center
         for at in range(0, len(variances), width):
-            variances[at] = dot(covariance[at : at + width, at : at + width].dot(to_zero), to_zero)
+            block = np.ascontiguousarray(covariance[at : at + width, at : at + width])
+            variances[at] = abs(dot(multiply(block, to_zero), to_zero))
         if self.flat is not None:
             variances[self.diverging()] = nan
-        return self.shown(np.sqrt(np.abs(variances)))
+        return self.shown(np.sqrt(variances))
 
     def raw_covariance(self) -> Floats:
         raw = uncenter(uncenter(self.covariance, self.center).T, self.center)

@@ -13,7 +13,7 @@ import numpy as np
 from fastlogit._inference.aliasing import dependent, factorize
 from fastlogit._inference.constrained import minimize_subject_to
 from fastlogit._inference.maximum import Maximum, drop_aliased, hessian
-from fastlogit._inference.rows import chunks, moments, outputs, row_weights
+from fastlogit._inference.rows import logit_covariances, moments, outputs, row_weights
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._objective.source import Block, Curvature
 from fastlogit._solvers.progress import Goal
@@ -52,10 +52,8 @@ def _pull(block: Block, center: Floats, theta: Floats, inverse: Floats) -> tuple
     """The gradient of log det / 2, which is Σ leverage (1/2 - p) x."""
     failure, success = outputs(block, center, theta, "probabilities").T
     factors = row_weights(block) * failure * success * (failure - success) / 2
-    pull = np.zeros(len(theta))
-    for rows, x in chunks(block.design, center):
-        pull += (factors[rows] * np.einsum("ij,ij->i", x @ inverse, x)) @ x
-    return (pull,)
+    factors *= logit_covariances(block.design, center, inverse).ravel()
+    return (moments(block, center, factors, gram=False),)
 
 
 def maximize_penalized(objective: Objective, goal: Goal) -> tuple[Maximum, float]:

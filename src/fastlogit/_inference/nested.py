@@ -130,6 +130,14 @@ class Family:
         _check(solution, larger.separated)
         return 2 * (solution.point.value - value), solution.theta
 
+    def gain(self, near: Fitted, left_out: Mask) -> float:
+        """How much less deviance a neighbouring model has, without Firth's penalty or a Hessian."""
+        objective = likelihood(self.source, None, left_out)
+        goal = Goal(1e-11, 1e-5, self.goal.max_iter)
+        solution = minimize(objective, goal, "auto", *self._start(objective, near))
+        _check(solution, near.separated)
+        return 2 * (near.point.value - solution.point.value)
+
     def likelihood_ratio(self, larger: Fitted, smaller: Fitted) -> ChiSquare:
         df = self.df(larger.left_out(), smaller.left_out())
         if self.firth:

@@ -98,12 +98,15 @@ class Stepwise:
             terms = family.terms([at])
             if self.criterion == "wald":
                 test = self._wald(current, at)
-            else:
-                # Terms that were aliased with this attribute come back without it.
-                smaller = left_out | terms if family.firth else family.left_out(present - {at})
+            elif family.firth:
+                smaller = left_out | terms
                 test = chi_square(
                     family.restrict(current, smaller)[0], family.df(left_out, smaller)
                 )
+            else:
+                # Terms that were aliased with this attribute come back without it.
+                smaller = family.left_out(present - {at})
+                test = chi_square(-family.gain(current, smaller), family.df(left_out, smaller))
             if not test.df:
                 yield _Move((-np.inf,), at, test)
             elif self.price is not None and test.statistic < self.price * test.df:
@@ -117,9 +120,13 @@ class Stepwise:
             terms = family.new_terms(left_out, at)
             if not terms.any():
                 continue
-            larger = family.fit(left_out & ~terms, current)
-            by_wald = self.criterion == "wald"
-            test = self._wald(larger, at) if by_wald else family.likelihood_ratio(larger, current)
+            larger = left_out & ~terms
+            if self.criterion == "wald":
+                test = self._wald(family.fit(larger, current), at)
+            elif family.firth:
+                test = family.likelihood_ratio(family.fit(larger, current), current)
+            else:
+                test = chi_square(family.gain(current, larger), family.df(larger, left_out))
             if self.price is not None and test.statistic > self.price * test.df:
                 yield _Move((self.price * test.df - test.statistic,), at, test)
             elif self.price is None and test.p_value < self.p_enter:
