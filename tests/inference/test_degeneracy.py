@@ -166,3 +166,13 @@ def test_a_categorical_with_one_level_is_named(players, model):
     X, y = players
     with pytest.warns(fl.CollinearityWarning, match="terms: 'server'"):
         model.fit(X.assign(server="main"), y)
+
+
+@pytest.mark.parametrize("seed", [0, 15, 124])
+def test_batches_find_the_same_separation(seed):
+    X, y = random_problem(seed)
+    X, y = np.r_[np.c_[X, np.zeros(len(X))], [[*X[0], 1]]], np.r_[y, y[0]]
+    with pytest.warns(fl.SeparationWarning):
+        model = fl.Logit().fit_batches([(X[:9], y[:9]), (X[9:], y[9:])])
+    expected = diverging_by_linear_programs(X, y)
+    assert np.isnan(np.atleast_2d(model.std_err_)).tolist() == expected.tolist()

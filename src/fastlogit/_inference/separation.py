@@ -36,7 +36,10 @@ class Separation(NamedTuple):
 def is_settled(objective: Objective, theta: Floats, step: Floats) -> bool:
     """Whether this Newton step, from a Hessian of full rank, shows that the optimum is finite."""
     # Under separation a step adds 1 to logits that are below 745, or their curvature would be 0.
-    if not np.count_nonzero(np.abs(step) * 1e4 > np.abs(theta)):
+    for move, value in zip(step.tolist(), theta.tolist(), strict=True):
+        if abs(move) * 1e4 > abs(value):
+            break
+    else:
         return True
     return not objective.source.total(partial(_count_moved, center=objective.center, step=step))[0]
 
@@ -130,7 +133,7 @@ def _leads(block: Block, center: Floats, direction: Floats) -> Floats:
 
 def _count_favoured(block: Block, center: Floats, direction: Floats) -> tuple[float]:
     leads = _leads(block, center, direction) * row_weights(block)[:, None]
-    return (-np.inf if leads.min() < -1e-7 else np.count_nonzero(leads > 1e-5),)
+    return (-np.inf if leads.min() < -1e-7 else int(np.count_nonzero(leads > 1e-5)),)
 
 
 def _flat_directions(
