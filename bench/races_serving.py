@@ -1,5 +1,6 @@
 """One row at a time: scoring, learning and recommending."""
 
+import itertools
 import math
 from contextlib import suppress
 from functools import partial
@@ -194,22 +195,43 @@ def scikit_learn_top(shop):
     )
 
 
+def growth(ten_calls):
+    for _ in range(1000):
+        ten_calls()
+    before = resident_bytes()
+    for _ in range(1_000_000):
+        ten_calls()
+    return (resident_bytes() - before) / 1e6
+
+
 def memory_growth(problem):
     scorer, learner = fitted(problem).scorer(), learn(problem).function
     row, values = problem.X[0], problem.X[1].tolist()
     bad = np.full_like(row, np.nan)
 
-    def ten_calls_each(rounds):
-        for _ in range(rounds):
-            scorer(row), scorer(values), scorer(row), scorer(values), scorer(row), scorer(values)
-            learner(row, 1), learner(row, 0), learner(values, 1)
-            with suppress(ValueError):
-                scorer(bad)
+    def ten_calls():
+        scorer(row), scorer(values), scorer(row), scorer(values), scorer(row), scorer(values)
+        learner(row, 1), learner(row, 0), learner(values, 1)
+        with suppress(ValueError):
+            scorer(bad)
 
-    ten_calls_each(1000)
-    before = resident_bytes()
-    ten_calls_each(1_000_000)
-    return (resident_bytes() - before) / 1e6
+    return growth(ten_calls)
+
+
+def shop_memory_growth(shop):
+    scorer, [offer] = shop_scorer(shop), shop.offers.X[:1].to_dict("records")
+    top, serial = scorer.catalog(shop.items[:50]).top, itertools.count()
+
+    def ten_calls():
+        stranger = offer | {"factor0": f"level {next(serial)}"}
+        scorer(offer), scorer.logit(offer), scorer.predict(offer), scorer(stranger)
+        top(offer), top(stranger), top(offer, 3, [1, 2]), top(offer, 0)
+        with suppress(ValueError):
+            scorer({})
+        with suppress(ValueError):
+            top(offer, 3, [-1])
+
+    return growth(ten_calls)
 
 
 LEARNERS = [
@@ -251,6 +273,14 @@ RACES = [
         events,
         memory_growth,
         1,
+    ),
+    Check(
+        "shop-memory",
+        "the same for a table and its catalog, with unseen levels and a fifth failing",
+        shop,
+        shop_memory_growth,
+        1,
+        needs=TABLES,
     ),
     Race(
         "scorer-table",

@@ -50,6 +50,7 @@ def test_ids_and_exclusions(shop):
     for catalog in (
         scorer.catalog(items, ids=names),
         scorer.catalog(items.assign(sku=names), ids="sku"),
+        scorer.catalog(items.assign(sku=names).to_dict("records"), ids="sku"),
         scorer.catalog(pl.from_pandas(items.assign(sku=names)), ids="sku"),
         pickle.loads(pickle.dumps(scorer.catalog(items.to_dict("list"), ids=names))),
     ):

@@ -87,6 +87,8 @@ cdef inline bint same_bytes(const char* a, const char* b, Py_ssize_t size) noexc
 
 
 cdef inline bint same_text(PyObject* a, PyObject* b) noexcept:
+    if a == b:
+        return True
     cdef Py_ssize_t length = PyUnicode_GET_LENGTH(<object>a), kind = PyUnicode_KIND(<object>a)
     return (
         length == PyUnicode_GET_LENGTH(<object>b)
@@ -101,7 +103,7 @@ cdef inline Py_ssize_t find_name(RowReader reader, PyObject* key, Py_ssize_t gue
     """The position of the column with this name, or -1."""
     if not PyUnicode_CheckExact(<object>key):
         return -1
-    if key == reader.fields[guess].name or same_text(key, reader.fields[guess].name):
+    if guess >= 0 and same_text(key, reader.fields[guess].name):
         return guess
     cdef Py_hash_t hashed = PyObject_Hash(<object>key)
     cdef size_t at = <size_t>hashed & reader.key_mask
@@ -109,7 +111,7 @@ cdef inline Py_ssize_t find_name(RowReader reader, PyObject* key, Py_ssize_t gue
     while reader.keys[at].position >= 0:
         if reader.keys[at].hash == hashed:
             name = reader.fields[reader.keys[at].position].name
-            if name == key or same_text(name, key):
+            if same_text(name, key):
                 break
         at = (at + 1) & reader.key_mask
     return reader.keys[at].position
@@ -231,7 +233,6 @@ cdef class RowReader:
         return 0
 
     cdef object read_noting(self, object x, Row* row, dict unseen):
-        cdef Py_ssize_t at
         row.n_unseen = 0
         if type(x) is dict:
             owner = make_room(row, self.n_features + self.n_entries)
@@ -328,6 +329,7 @@ cdef class RowReader:
 
     cdef int read_dict(self, dict x, Row* row, dict unseen) except -1:
         cdef Py_ssize_t at, cursor = 0, found = 0, following = 0, count = self.n_features
+        cdef bint in_order = True
         cdef PyObject* key
         cdef PyObject* value
         for at in range(count):
@@ -336,11 +338,11 @@ cdef class RowReader:
         if self.keys != NULL and len(x) <= 2 * count:
             with cython.critical_section(x):
                 while found < count and PyDict_Next(x, &cursor, &key, &value):
-                    at = find_name(self, key, following)
+                    at = find_name(self, key, following if in_order else -1)
                     if at >= 0 and row.slots[at] == ABSENT:
                         read_cell(self, value, at, row, unseen)
                         found += 1
-                        following = min(at + 1, count - 1)
+                        in_order, following = at == following, min(at + 1, count - 1)
         for at in range(count if found < count else 0):
             if row.slots[at] == ABSENT:
                 held = look_up(self, x, at)
@@ -434,7 +436,9 @@ cdef int read_sequence(RowReader reader, object x, Row* row, dict unseen) except
 @cython.boundscheck(True)
 cdef inline object item_at(object vector, Py_ssize_t at):
     """Checked, as another thread may shorten a list."""
-    return vector[at]
+    if type(vector) is list:
+        return (<list>vector)[at]
+    return (<tuple>vector)[at] if type(vector) is tuple else vector[at]
 
 
 cdef object look_up(RowReader reader, dict x, Py_ssize_t at):
@@ -442,8 +446,10 @@ cdef object look_up(RowReader reader, dict x, Py_ssize_t at):
     value = x.get(name, x)
     if value is x and reader.schema.feature_names is None:
         value = x.get(at, x)
-    elif value is x:  # a table's labels, such as integers, were turned into text
-        value = {str(key): held for key, held in x.items()}.get(name, x)
+    elif value is x:  # a table's labels, most often integers, were turned into text
+        value = x.get(int(name), x) if name.isdecimal() and name == str(int(name)) else x
+        if value is x:
+            value = {str(key): held for key, held in x.items()}.get(name, x)
     if value is x:
         keys = ", ".join([repr(key)[:60] for key in list(x)[:8]]) + ", ..." * (len(x) > 8)
         raise ValueError(f"The row lacks the field {name!r}. It has {keys or 'none'}.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from fastlogit._data.columns import read_levels
 from fastlogit._data.design import Design
 from fastlogit._data.inputs import make_design
 from fastlogit._data.schema import Feature, lay_out
-from fastlogit._data.tables import Table, open_frame, open_input, preview
+from fastlogit._data.tables import Table, open_input, preview
 from fastlogit._serving.linear_model import LinearModel
 from fastlogit._serving.ranking import Catalog
 from fastlogit._serving.scorer import Scorer
@@ -30,11 +31,14 @@ class Link(NamedTuple):
 
 
 def make_catalog(scorer: Scorer, model: LinearModel, items: Any, ids: Any, label: Any) -> Catalog:
-    table = open_frame(items) or open_input(items)
+    if isinstance(items, list | tuple) and items and all(isinstance(e, Mapping) for e in items):
+        keys = dict.fromkeys(name for record in items for name in record)
+        items = {name: [record.get(name) for record in items] for name in keys}
+    table = open_input(items)
     features = model.schema.all_features()
     if not isinstance(table, Table) or table.names is None:
         raise TypeError(
-            "items must be a table with named columns: a data frame, or a dict of columns such as "
+            "items must be a table with named columns: a frame, a list of dicts, or a dict such as "
             f"{{{features[-1].name!r}: [...]}}."
         )
     given = {name: at for at, name in enumerate(table.names)}
