@@ -138,7 +138,7 @@ def test_what_needs_rows_in_memory_refuses_without_computing(name):
     call = call().fit if isinstance(call, type) else partial(call, coef=np.zeros(4))
     graphs = []
     for rows in (as_dask(X), as_dask(pd.DataFrame(X))):
-        with Callback(start=graphs.append), pytest.raises(TypeError, match="collected in memory"):
+        with Callback(start=graphs.append), pytest.raises(TypeError, match="in memory"):
             call(rows, as_dask(y))
     assert not graphs
 

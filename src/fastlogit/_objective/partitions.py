@@ -38,7 +38,7 @@ Handle: TypeAlias = Any  # of a task's result: a future, or a delayed value
 
 FAN_IN = 32  # the most results that one task, or the client, adds up
 MOST_TASK_BYTES = 2**28
-ROUND_COST, PARTITION_COST = 4e7, 2e6  # in the units of `row_cost`
+ROUND_COST, PARTITION_COST = 3e8, 2e6  # in the units of `row_cost`
 
 
 class Group(NamedTuple):
