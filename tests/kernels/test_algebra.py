@@ -13,6 +13,9 @@ def test_against_numpy(passes, size):
     assert_allclose(factor.solve(a), np.linalg.solve(whole, a), atol=1e-12)
     assert_allclose(factor.inverse(), np.linalg.inv(whole), atol=1e-12)
     assert_allclose(np.log(factor.pivots()).sum(), np.linalg.slogdet(whole)[1])
+    lower = np.linalg.cholesky(whole)
+    assert_allclose(factor.lower(), lower, atol=1e-12)
+    assert_allclose(factor.solve_upper(a), np.linalg.solve(lower.T, a), atol=1e-12)
     assert_allclose(passes.dot(a, b), a @ b)
     assert_allclose(passes.multiply(matrix, a), matrix @ a, atol=1e-10)
     assert_allclose(passes.moved(a, 3, b), a - 3 * b, atol=1e-14)
@@ -31,8 +34,14 @@ def test_dependent_columns_are_left_out_in_order(passes):
     assert_allclose(factor.solve(X.T @ (X @ expected)), expected, rtol=1e-9)
 
 
-def test_coordinate_descent_soft_thresholds(passes):
-    gradient, theta = np.array([-3.0, 0.5, 4.0]), np.zeros(3)
-    passes.descend_coordinates(np.diag([2.0, 1, 1]), gradient, theta, np.ones(3), 0, 5)
-    assert theta.tolist() == [1, 0, -3]
-    assert gradient.tolist() == [-1, 0.5, 1]
+@pytest.mark.parametrize("n_rows", [10, 100])
+def test_the_lasso_meets_its_optimality_conditions(passes, n_rows):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n_rows, 30)) + 30 * rng.normal(size=(n_rows, 1))
+    hessian, gradient, l1 = X.T @ X, X.T @ rng.normal(size=n_rows), np.r_[0, np.ones(29)]
+    theta, exact = passes.solve_lasso(hessian, gradient, np.zeros(30), l1, 1e-12)
+    slopes, used = gradient + hessian @ theta, theta != 0
+    assert exact and 1 < used.sum() < 30
+    assert_allclose(slopes[used], -(l1 * np.sign(theta))[used], atol=1e-8)
+    assert np.abs(slopes[~used]).max() < 1
+    assert_allclose(passes.shortest_subgradient(slopes, theta, l1), 0, atol=1e-8)

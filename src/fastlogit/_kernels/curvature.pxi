@@ -2,13 +2,17 @@
 #
 # Terms get slots: first the dense ones, then the intercept, then the scattered ones (sparse and
 # categorical). Dense slots are packed and multiplied as a block; a sparse term that has a centre
-# counts as dense, because centring it afterwards would cancel most of its digits.
+# counts as dense, because centring it afterwards would cancel most of its digits. So do all terms
+# if there are so few that filling in the zeros is faster than scattering.
 
 cdef enum Kind:
     FLAT
     DIAGONAL  # each output's Σ h x and Σ h x²
     BLOCKS  # each output's Gram matrix
     FULL  # those, and the ones between outputs
+
+cdef enum:
+    PAIRS = 32  # of classes, whose matrices are summed together
 
 cdef dict KINDS = {None: FLAT, "diagonal": DIAGONAL, "blocks": BLOCKS, "full": FULL}
 
@@ -17,6 +21,7 @@ cdef struct Gram:
     Kind kind
     Py_ssize_t n_terms
     Py_ssize_t n_dense  # and so the intercept's slot
+    Py_ssize_t n_stored_dense  # the first slots, which the design too holds densely
     Py_ssize_t stride
     Py_ssize_t packed_stride
     Py_ssize_t* sources  # of each dense slot: a column of the layout, or else a term
@@ -32,7 +37,8 @@ cdef struct GramSpace:
 
 
 cdef void assign_slots(
-    Gram* gram, const Model* model, const int64_t* terms, Py_ssize_t n_terms, Py_ssize_t* memory
+    Gram* gram, const Model* model, const int64_t* terms, Py_ssize_t n_terms, bint all_dense,
+    Py_ssize_t* memory,
 ) noexcept nogil:
     """`memory` holds three values a term of the design, and one more."""
     cdef const Layout* layout = model.layout
@@ -40,23 +46,33 @@ cdef void assign_slots(
     gram.n_terms = n_terms
     gram.slots, gram.sources = memory, memory + layout.n_terms
     gram.places = memory + 2 * layout.n_terms
-    # First, `slots` holds each chosen term's place, as -2 - place.
+    # Until a chosen term has its slot, `slots` holds -2 - its place.
     for term in range(layout.n_terms):
         gram.slots[term] = -1
     for at in range(n_terms):
         gram.slots[at if terms == NULL else terms[at]] = -3 - at
-    for at in range(layout.n_columns if layout.columns != NULL else layout.n_terms):
-        term = layout.columns[at].term if layout.columns != NULL else at
-        if gram.slots[term] != -1 and (layout.indptr == NULL or model.center[term] != 0):
-            gram.sources[slot], gram.places[slot] = at, -2 - gram.slots[term]
-            gram.slots[term] = slot
-            slot += 1
+    for at in range(model.n_dense):
+        term = at if layout.matrix != NULL else layout.columns[at].term
+        if gram.slots[term] != -1:
+            slot = assign(gram, term, slot)
+            gram.sources[slot - 1] = at
+    gram.n_stored_dense = slot
+    for term in range(layout.n_terms):
+        if gram.slots[term] < -1 and (all_dense or model.center[term] != 0):
+            slot = assign(gram, term, slot)
+            gram.sources[slot - 1] = term
     gram.n_dense, gram.places[slot] = slot, 0
+    slot += 1
     for term in range(layout.n_terms):
         if gram.slots[term] < -1:
-            slot += 1
-            gram.places[slot], gram.slots[term] = -2 - gram.slots[term], slot
+            slot = assign(gram, term, slot)
     gram.stride, gram.packed_stride = row_length(n_terms + 1), row_length(gram.n_dense + 1)
+
+
+cdef inline Py_ssize_t assign(Gram* gram, Py_ssize_t term, Py_ssize_t slot) noexcept nogil:
+    gram.places[slot] = -2 - gram.slots[term]
+    gram.slots[term] = slot
+    return slot + 1
 
 
 cdef inline Py_ssize_t count_matrices(Kind kind, Py_ssize_t n_outputs) noexcept nogil:
@@ -78,21 +94,24 @@ cdef void pack_dense(
     cdef Py_ssize_t at, slot, entry, stride = gram.packed_stride, n_dense = gram.n_dense
     if layout.matrix != NULL:
         pack_rows(layout, tile, model.center, gram.sources, n_dense, packed, stride)
-    elif layout.indptr == NULL:
-        for slot in range(n_dense):
-            column = &layout.columns[gram.sources[slot]]
-            gather_column(tile, column, model.center[column.term], packed + slot, stride)
-    elif n_dense:
+    if gram.n_stored_dense < n_dense:
+        # Each row starts as what a row of zeros becomes.
+        for slot in range(gram.n_stored_dense, n_dense):
+            packed[slot] = -model.center[gram.sources[slot]]
+        for at in range(1, tile.count):
+            for slot from 0 <= slot < n_dense by LANES:
+                v_store(packed + at * stride + slot, v_load(packed + slot))
         for at in range(tile.count):
-            clear(packed + at * stride, n_dense)
             for entry in range(
                 read_entries(layout, tile.rows[at], work.entry_terms, work.entry_values)
             ):
                 slot = gram.slots[work.entry_terms[entry]]
-                if 0 <= slot < n_dense:
-                    packed[at * stride + slot] += work.entry_values[entry]
-            for slot in range(n_dense):
-                packed[at * stride + slot] -= model.center[gram.sources[slot]]
+                # The intercept's slot, which is set last, takes what belongs nowhere.
+                slot = slot if <size_t>slot < <size_t>n_dense else n_dense
+                packed[at * stride + slot] += work.entry_values[entry]
+    for slot in range(gram.n_stored_dense if layout.matrix == NULL else 0):
+        column = &layout.columns[gram.sources[slot]]
+        gather_column(tile, column, model.center[column.term], packed + slot, stride)
     for at in range(tile.count):
         packed[at * stride + n_dense] = 1
 
@@ -157,60 +176,104 @@ cdef void add_diagonals(
                 sums[place + 1] += weight * value * value
 
 
-cdef void add_gram(
-    const Gram* gram, const Model* model, Workspace* work, GramSpace* space,
-    const double* weights, double* out,
+cdef inline void scale_rows(
+    const Gram* gram, GramSpace* space, const double* factors, Py_ssize_t step, Py_ssize_t count,
+    Py_ssize_t width,
 ) noexcept nogil:
-    """Add Σ weight x xᵀ to the lower triangle of `out`."""
-    cdef Py_ssize_t at, slot, entry, other, other_slot, length
-    cdef Py_ssize_t count = work.tile.count, stride = gram.packed_stride, width = gram.n_dense + 1
-    cdef const Py_ssize_t* slots = work.entry_terms
-    cdef const double* values = work.entry_values
+    cdef Py_ssize_t at, slot, stride = gram.packed_stride
     cdef const double* packed = space.packed
     cdef double* weighted = space.weighted
-    cdef double value
-    cdef vec weight
+    cdef vec factor
     for at in range(count):
-        weight = v_set(weights[at])
+        factor = v_set(factors[at * step])
         for slot from at * stride <= slot < at * stride + width by LANES:
-            v_store(weighted + slot, v_mul(weight, v_load(packed + slot)))
-    multiply_add(
-        Product(out, gram.stride, weighted, 1, stride, packed, stride, count), width, width, True
-    )
+            v_store(weighted + slot, v_mul(factor, v_load(packed + slot)))
+
+
+cdef void add_grams(
+    const Gram* gram, const Model* model, Workspace* work, GramSpace* space, const double* weights,
+    Py_ssize_t n_matrices, double* out,
+) noexcept nogil:
+    """For each line of `weights`, add Σ weight x xᵀ to the lower triangle of a matrix in `out`."""
+    cdef Py_ssize_t at, slot, matrix, length, size = matrix_size(gram), lines = work.link.stride
+    cdef Py_ssize_t count = work.tile.count, stride = gram.packed_stride, width = gram.n_dense + 1
+    if n_matrices >= 4 and width < 100:
+        # Small matrices cannot fill the registers, so take one row of all of them at once.
+        for slot in range(width):
+            scale_rows(gram, space, space.packed + slot, stride, count, slot + 1)
+            multiply_add(
+                Product(
+                    out + slot * gram.stride, size, weights, lines, 1, space.weighted, stride, count
+                ),
+                n_matrices, slot + 1,
+            )
+    else:
+        for matrix in range(n_matrices):
+            scale_rows(gram, space, weights + matrix * lines, 1, count, width)
+            multiply_add(
+                Product(
+                    out + matrix * size, gram.stride, space.weighted, 1, stride, space.packed,
+                    stride, count,
+                ),
+                width, width, True,
+            )
     for at in range(count if gram.n_terms > gram.n_dense else 0):
         length = read_scattered(gram, model, work, at)
-        for entry in range(length):
-            slot, value = slots[entry], weights[at] * values[entry]
-            add_vectors(out + slot * gram.stride, values[entry], weighted + at * stride, width)
-            out[slot * gram.stride + slot] += value * values[entry]
-            for other in range(entry):
-                other_slot = slots[other]
-                # A repeated index meets itself twice.
-                out[max(slot, other_slot) * gram.stride + min(slot, other_slot)] += (
-                    value * values[other] * (2 if slot == other_slot else 1)
-                )
+        for matrix in range(n_matrices):
+            add_scattered(
+                gram, work, length, space.packed + at * stride, weights[matrix * lines + at],
+                out + matrix * size,
+            )
+
+
+cdef inline void add_scattered(
+    const Gram* gram, const Workspace* work, Py_ssize_t length, const double* dense, double weight,
+    double* out,
+) noexcept nogil:
+    cdef const Py_ssize_t* slots = work.entry_terms
+    cdef const double* values = work.entry_values
+    cdef Py_ssize_t entry, other, slot, stride = gram.stride
+    cdef double value
+    for entry in range(length):
+        slot, value = slots[entry], weight * values[entry]
+        add_vectors(out + slot * stride, value, dense, gram.n_dense + 1)
+        out[slot * stride + slot] += value * values[entry]
+        for other in range(entry):
+            # A repeated index meets itself twice.
+            out[max(slot, slots[other]) * stride + min(slot, slots[other])] += (
+                value * values[other] * (2 if slot == slots[other] else 1)
+            )
 
 
 cdef void add_curvature(
     const Gram* gram, const Model* model, Workspace* work, GramSpace* space, double* out
 ) noexcept nogil:
     cdef const Link* link = &work.link
-    cdef Py_ssize_t k, other, at
+    cdef Py_ssize_t k, other, at, waiting = 0
+    cdef double* weights
     pack_dense(gram, model, work, space.packed)
     if gram.kind == DIAGONAL:
         add_diagonals(gram, model, work, space, out)
         return
+    if gram.kind == BLOCKS or model.n_outputs == 1:
+        add_grams(gram, model, work, space, link.curvature, model.n_outputs, out)
+        return
     for k in range(model.n_outputs):
-        for other in range(k if gram.kind == FULL else 0):
-            for at in range(work.tile.count):
-                space.weights[at] = -link.weight[at] * (
-                    link.probability[k * link.stride + at]
-                    * link.probability[other * link.stride + at]
-                )
-            add_gram(gram, model, work, space, space.weights, out)
-            out += matrix_size(gram)
-        add_gram(gram, model, work, space, link.curvature + k * link.stride, out)
-        out += matrix_size(gram)
+        for other in range(k + 1):
+            weights = space.weights + waiting * link.stride
+            if other == k:
+                memcpy(weights, link.curvature + k * link.stride, work.tile.count * sizeof(double))
+            else:
+                for at in range(work.tile.count):
+                    weights[at] = -link.weight[at] * (
+                        link.probability[k * link.stride + at]
+                        * link.probability[other * link.stride + at]
+                    )
+            waiting += 1
+            if waiting == PAIRS or other == model.n_outputs - 1:
+                add_grams(gram, model, work, space, space.weights, waiting, out)
+                out += waiting * matrix_size(gram)
+                waiting = 0
 
 
 cdef cnp.ndarray unpack_diagonals(const Gram* gram, Py_ssize_t n_outputs, const double* sums):

@@ -148,21 +148,6 @@ cdef void backward(const Model* model, Workspace* work, double* gradient) noexce
             )
 
 
-cdef inline void transpose(
-    const double* given, Py_ssize_t given_stride, double* out, Py_ssize_t out_stride,
-    Py_ssize_t n_rows, Py_ssize_t n_columns,
-) noexcept nogil:
-    cdef Py_ssize_t row, column
-    if n_rows < n_columns:
-        for row in range(n_rows):
-            for column in range(n_columns):
-                out[column * out_stride + row] = given[row * given_stride + column]
-    else:
-        for column in range(n_columns):
-            for row in range(n_rows):
-                out[column * out_stride + row] = given[row * given_stride + column]
-
-
 cdef Py_ssize_t tile_rows_for(const Layout* layout, Py_ssize_t n_outputs) noexcept:
     """About 10 kB, so that the first-level cache holds it beside two that are on their way."""
     cdef Py_ssize_t fitting
@@ -210,7 +195,7 @@ cdef class Linear:
             intercept[k] = given[k * (n_terms + 1)]
             if model.layout.indptr != NULL:  # centring would fill a sparse row
                 intercept[k] -= inner(model.center, given + k * (n_terms + 1) + 1, n_terms)
-        self.row_cost = row_cost(rows.n_dense, rows.entries_per_row, n_outputs)
+        self.row_cost = row_cost(n_terms, rows.n_dense, rows.entries_per_row, n_outputs)
 
     def __dealloc__(self):
         free(self.arena.memory)

@@ -6,7 +6,7 @@ the link, to its share of the gradient and the curvature: X is read from memory 
 
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport NAN, fabs, isfinite, sqrt
+from libc.math cimport INFINITY, NAN, copysign, fabs, isfinite, sqrt
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset
@@ -25,6 +25,8 @@ instruction_set = INSTRUCTION_SET.decode()
 include "runtime.pxi"
 include "products.pxi"
 include "algebra.pxi"
+include "cholesky.pxi"
+include "lasso.pxi"
 include "link.pxi"
 include "tiles.pxi"
 include "one_output.pxi"

@@ -144,3 +144,18 @@ cdef inline double inner(const double* a, const double* b, Py_ssize_t count) noe
     if at < count:
         sums[1] = v_fma(v_load_part(a + at, count - at), v_load_part(b + at, count - at), sums[1])
     return v_sum(v_add(v_add(sums[0], sums[1]), v_add(sums[2], sums[3])))
+
+
+cdef inline void transpose(
+    const double* given, Py_ssize_t given_stride, double* out, Py_ssize_t out_stride,
+    Py_ssize_t n_rows, Py_ssize_t n_columns,
+) noexcept nogil:
+    cdef Py_ssize_t row, column
+    if n_rows < n_columns:
+        for row in range(n_rows):
+            for column in range(n_columns):
+                out[column * out_stride + row] = given[row * given_stride + column]
+    else:
+        for column in range(n_columns):
+            for row in range(n_rows):
+                out[column * out_stride + row] = given[row * given_stride + column]

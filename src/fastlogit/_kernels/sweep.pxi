@@ -1,7 +1,13 @@
 # One fused pass: the loss, its gradient and, if asked, its curvature.
 
+cdef inline double matrix_cost(double n_dense, double entries) noexcept:
+    """For a row of one Gram matrix."""
+    return (n_dense + 1) * (n_dense + 10) / 11 + entries * (5 * entries + n_dense + 12)
+
+
 cpdef double row_cost(
-    double n_dense, double entries, Py_ssize_t n_outputs, curvature=None, double share=1
+    double n_terms, double n_dense, double entries, Py_ssize_t n_outputs, curvature=None,
+    double share=1,
 ):
     """Roughly the time that a row takes, in units of 0.1 ns on one core.
 
@@ -14,9 +20,8 @@ cpdef double row_cost(
         return cost
     if kind == DIAGONAL:
         return 2 * cost
-    n_dense, entries = n_dense * share + 12, entries * share
-    return 1.3 * cost + count_matrices(kind, n_outputs) * (
-        n_dense * n_dense / 12 + entries * (5 * entries + n_dense + 20)
+    return cost + 15 + 2 * n_dense * share + 12 * entries + count_matrices(kind, n_outputs) * min(
+        matrix_cost(n_terms * share, 0), matrix_cost(n_dense * share, entries * share)
     )
 
 
@@ -40,6 +45,7 @@ cdef class Sweep(Linear):
         cdef const int64_t[::1] chosen = terms
         cdef Py_ssize_t n_terms = rows.n_terms if terms is None else chosen.shape[0]
         cdef Model* model = &self.model
+        cdef double share = (n_terms + 1.0) / (rows.n_terms + 1)
         if response.n_rows != rows.n_rows or n_terms > rows.n_terms:
             raise ValueError("The response or the terms do not match the design.")
         if terms is not None and curvature == "diagonal":
@@ -57,16 +63,17 @@ cdef class Sweep(Linear):
             return
         assign_slots(
             &self.gram, model, &chosen[0] if terms is not None and n_terms else NULL, n_terms,
+            self.gram.kind != DIAGONAL and matrix_cost(n_terms, 0)
+            < matrix_cost(rows.n_dense * share, rows.entries_per_row * share),
             <Py_ssize_t*>reserve_zeros(&self.slots, 3 * rows.n_terms + 1),
         )
         self.size += count_matrices(self.gram.kind, model.n_outputs) * matrix_size(&self.gram)
         self.row_cost = row_cost(
-            rows.n_dense, rows.entries_per_row, model.n_outputs, curvature,
-            (n_terms + 1.0) / (rows.n_terms + 1),
+            rows.n_terms, rows.n_dense, rows.entries_per_row, model.n_outputs, curvature, share
         )
         if self.gram.kind != DIAGONAL:
             # Each tile reads and writes the whole matrix, so it must bring enough rows.
-            model.tile_rows = DEPTH if self.gram.n_dense > 48 else 64
+            model.tile_rows = DEPTH if self.gram.n_dense >= 100 else 64
 
     def __dealloc__(self):
         free(self.slots.memory)
@@ -83,7 +90,7 @@ cdef class Sweep(Linear):
         lay_out(&self.model, work, arena)
         space.packed = take(arena, rows * self.gram.packed_stride)
         space.weighted = take(arena, rows * self.gram.packed_stride)
-        space.weights = take(arena, rows)
+        space.weights = take(arena, PAIRS * row_length(rows) if self.model.n_outputs > 1 else 0)
         space.by_term = take(arena, self.n_merged())
 
     cdef Py_ssize_t n_merged(self) noexcept:

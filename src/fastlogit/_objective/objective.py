@@ -96,9 +96,12 @@ class Objective:
         cost = self.source.cost(kind, width / all_terms) * row_share
         if kind == "full" or kind == "blocks":
             count, side = (1, n_outputs * width) if kind == "full" else (n_outputs, width)
-            cost += count * side * side * (side / 8 + 80)
-        # A quasi-Newton step also goes over θ some dozens of times.
-        return cost / (self.source.cost() + 100 * self.size)
+            cost += count * side * side * (side / 12 + 25)
+        return cost / self.pass_cost()
+
+    def pass_cost(self) -> float:
+        """Of a plain pass and a quasi-Newton step, which goes over θ some dozens of times."""
+        return self.source.cost() + 120 * self.size
 
     def sampled(self, n_rows: int) -> Objective | None:
         """An estimate from about `n_rows` rows, of which rare classes get more than their share."""

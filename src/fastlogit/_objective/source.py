@@ -69,7 +69,8 @@ class Source:
         """Of a pass whose curvature covers this share of the terms."""
         outline = self.outline
         each = row_cost(
-            outline.n_dense, outline.entries_per_row, outline.n_outputs, curvature, share
+            *(outline.n_terms, outline.n_dense, outline.entries_per_row, outline.n_outputs),
+            *(curvature, share),
         )
         return outline.n_rows * each + self.pass_overhead
 

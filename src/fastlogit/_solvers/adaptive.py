@@ -13,6 +13,7 @@ from typing import Any
 
 from fastlogit._kernels.passes import dot
 from fastlogit._objective.objective import Objective, Point
+from fastlogit._objective.row_space import RowSpace, row_space_cost
 from fastlogit._objective.source import Block, Curvature, pilot_rows
 from fastlogit._solvers.descent import Method, descend
 from fastlogit._solvers.lbfgs import Memory
@@ -141,6 +142,24 @@ def minimize_adaptively(
             return descend(method, point)
     if objective.size <= 1000 and objective.cost("full") <= NEWTON_COST:
         return descend(Newton(objective, goal), objective.evaluate(theta, "full"), cold)
+    price = inf if goal.with_hessian else row_space_cost(objective)
+    # Rent or buy: wide data is often easy, so first spend a part of the price on it as it is.
+    first = goal._replace(max_iter=int(min(goal.max_iter, price if price > FIRST_COST * 3 else 0)))
+    solution = _descend_adaptively(objective, first, theta, curved, cold)
+    if solution.converged or first.max_iter == goal.max_iter:
+        return solution
+    space = RowSpace(objective)
+    rest = goal._replace(max_iter=goal.max_iter - len(solution.history) + 1)
+    tighter = rest._replace(relative=goal.relative / 1e4, absolute=goal.absolute / 1e4, report=None)
+    narrow = minimize_adaptively(space.objective, tighter, None, None)
+    # As with a subsample, the verdict is on the rows as given.
+    last = _descend_adaptively(objective, rest, space.widen(narrow.theta), None, False)
+    return last._replace(history=solution.history + last.history)
+
+
+def _descend_adaptively(
+    objective: Objective, goal: Goal, theta: Floats, curved: Point | None, cold: bool
+) -> Solution:
     method = Adaptive(objective, goal, curved)
     return descend(method, objective.evaluate(theta, method.kind), cold)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastlogit._kernels.passes import dot
+from fastlogit._kernels.passes import dot, shortest_subgradient
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._solvers.line_search import MOST_TRIALS, SUFFICIENT_DECREASE, VALUE_NOISE
 from fastlogit._typing import Floats
@@ -21,10 +21,7 @@ class L1:
         return point.value + dot(self.weights, np.abs(point.theta))
 
     def subgradient(self, point: Point) -> Floats:
-        """The shortest one, which is zero only at the optimum."""
-        absorbed = np.maximum(np.minimum(point.gradient, self.weights), -self.weights)
-        push = np.where(point.theta == 0, -absorbed, np.copysign(self.weights, point.theta))
-        return point.gradient + push
+        return shortest_subgradient(point.gradient, point.theta, self.weights)
 
     def decrease(self, point: Point, theta: Floats) -> float:
         """What the move to `theta` would gain if the smooth part were linear."""

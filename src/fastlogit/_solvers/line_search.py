@@ -11,7 +11,7 @@ from fastlogit._typing import Floats
 
 SUFFICIENT_DECREASE = 1e-4
 # Near the optimum, values differ by rounding alone while slopes still tell the way.
-VALUE_NOISE = 1e-12
+VALUE_NOISE = 1e-10
 MOST_TRIALS = 40
 
 
@@ -36,6 +36,7 @@ def search_line(
         point = objective.evaluate(moved(origin.theta, length, step), kind)
         slope = -dot(point.gradient, step)
         lower = point.value <= ceiling - SUFFICIENT_DECREASE * length * decrement
+        lower = lower or (slope <= 0 and point.value < inf)  # certain, as the objective is convex
         if lower and abs(slope) <= flatness * decrement:
             return point
         if lower and point.value < (best or origin).value:
@@ -53,7 +54,7 @@ def search_line(
         else:
             width = high - low
             rise = high_value - low_value
-            if abs(rise) <= 100 * VALUE_NOISE * origin.value:
+            if abs(rise) <= VALUE_NOISE * origin.value:
                 rise = (low_slope + high_slope) / 2 * width
             length = low + width * _interpolate(rise, low_slope * width, high_slope * width)
     return best
@@ -61,10 +62,14 @@ def search_line(
 
 def _interpolate(rise: float, first_slope: float, last_slope: float) -> float:
     """Where to try next in a bracket from 0 to 1, given the ends' values and slopes."""
-    if not rise < -3 * first_slope:
-        # Past a wild step the loss is nearly linear, and a cubic would shrink it too slowly.
-        return 0.1 if rise < -100 * first_slope else 0.01
+    if not rise < inf:
+        return 1e-3
+    if rise > -3 * first_slope and last_slope > first_slope:
+        # Past a wild step, the loss is a wall that rises in a straight line: go to its foot.
+        tangents_meet = (last_slope - rise) / (last_slope - first_slope)
+        if abs(tangents_meet - 0.5) > 0.02:  # which is where a parabola's would
+            return min(0.9, max(1e-6, 0.9 * tangents_meet))
     mixed = first_slope + last_slope - 3 * rise
     root = sqrt(max(0.0, mixed * mixed - first_slope * last_slope))
     spread = last_slope - first_slope + 2 * root
-    return min(0.9, max(0.1, 1 - (last_slope + root - mixed) / spread)) if spread > 0 else 0.5
+    return min(0.9, max(0.02, 1 - (last_slope + root - mixed) / spread)) if spread > 0 else 0.5

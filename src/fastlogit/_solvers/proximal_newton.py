@@ -10,9 +10,9 @@ from functools import partial
 
 import numpy as np
 
+from fastlogit._kernels.passes import solve_lasso
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._solvers.l1 import L1
-from fastlogit._solvers.lasso_subproblem import solve_lasso
 from fastlogit._solvers.orthant_wise import OrthantWise
 from fastlogit._solvers.preconditioner import LARGEST_MATRIX, Diagonal
 from fastlogit._solvers.progress import Goal, Solution

@@ -1,0 +1,150 @@
+# numpy.linalg has no triangular solve and no rule for dependent columns, and its BLAS wakes
+# threads that spin against ours and ignore n_threads.
+
+cdef enum:
+    PANEL = 48
+
+
+cdef class Cholesky:
+    """A = UᵀU for a positive semi-definite A: `matrix`, plus `extra` on its diagonal.
+
+    Columns go in order. One depends on the earlier ones if they leave less than `tolerance` of its diagonal.
+    With `drop` it is left out, as R does; otherwise its pivot is raised to that share.
+    A column whose diagonal is not positive is always left out. Solutions are zero in columns left out.
+    """
+
+    cdef Arena arena
+    cdef double* upper
+    cdef double* reciprocals  # of U's diagonal; 0 where left out
+    cdef Py_ssize_t size, stride
+    cdef readonly list dependent
+    cdef readonly double smallest_share  # of its diagonal, that any column kept
+
+    def __init__(
+        self, cnp.ndarray matrix not None, double tolerance=1e-13, bint drop=False,
+        cnp.ndarray extra=None,
+    ):
+        cdef Py_ssize_t row, column, first, size = <Py_ssize_t>sqrt(cnp.PyArray_SIZE(matrix))
+        cdef const double* added = NULL if extra is None else doubles(extra, size)
+        cdef const double* given = doubles(matrix, size * size)
+        cdef double* line
+        cdef double pivot, diagonal, scale
+        self.size, self.stride = size, row_length(size)
+        self.upper = reserve_zeros(&self.arena, (size + 1) * self.stride)
+        self.reciprocals = self.upper + size * self.stride
+        self.dependent = []
+        self.smallest_share = 1
+        for row in range(size):
+            # Rows gather what the earlier ones explain, and only then meet A.
+            first = row // PANEL * PANEL
+            self.gather(self.upper, row, first, size)
+            line = self.upper + row * self.stride
+            diagonal = given[row * size + row] + (0 if added == NULL else added[row])
+            pivot = diagonal - line[row]
+            if not (diagonal > 0 and pivot > tolerance * diagonal):
+                self.dependent.append(row)
+                pivot = 0 if drop else tolerance * diagonal
+            scale = 0
+            if pivot > 0:
+                scale = 1 / sqrt(pivot)
+                self.smallest_share = min(self.smallest_share, pivot / diagonal)
+            clear(line + first, row - first)
+            for column in range(row + 1, size):
+                line[column] = (given[row * size + column] - line[column]) * scale
+            line[row] = pivot * scale
+            self.reciprocals[row] = scale
+
+    def __dealloc__(self):
+        free(self.arena.memory)
+
+    cdef int gather(self, double* rows, Py_ssize_t row, Py_ssize_t start, Py_ssize_t stop) except -1:
+        """rows[row, start:stop] += Σ U[k, row] rows[k, start:stop] over k < row, a panel at once."""
+        cdef Py_ssize_t stride = self.stride, first = row // PANEL * PANEL
+        cdef Product product = Product(
+            rows + row * stride + start, stride, self.upper + row, 1, stride, rows + start, stride,
+            first,
+        )
+        if row == first and row > 0:
+            PyErr_CheckSignals()
+            multiply_add(product, min(<Py_ssize_t>PANEL, self.size - row), stop - start)
+        product.left += first * stride
+        product.right += first * stride
+        product.depth = row - first
+        multiply_add(product, 1, stop - start)
+        return 0
+
+    def solve(self, cnp.ndarray vector):
+        """A⁻¹ vector."""
+        cdef Py_ssize_t row, size = self.size
+        cdef cnp.ndarray solution = new_array(1, size)
+        cdef double* x = doubles(solution, size)
+        cdef const double* line
+        cdef double value
+        memcpy(x, doubles(vector, size), size * sizeof(double))
+        for row in range(size):
+            line = self.upper + row * self.stride
+            value = x[row] * self.reciprocals[row]
+            x[row] = value
+            add_scaled(x + row + 1, -value, line + row + 1, size - row - 1)
+        self.substitute_back(x)
+        return solution
+
+    def solve_upper(self, cnp.ndarray vector not None):
+        """U⁻¹ vector."""
+        cdef cnp.ndarray solution = vector.copy()
+        self.substitute_back(doubles(solution, self.size))
+        return solution
+
+    cdef void substitute_back(self, double* x) noexcept:
+        cdef Py_ssize_t row
+        for row in range(self.size - 1, -1, -1):
+            x[row] -= inner(self.upper + row * (self.stride + 1) + 1, x + row + 1, self.size - row - 1)
+            x[row] *= self.reciprocals[row]
+
+    def lower(self):
+        """Uᵀ."""
+        cdef cnp.ndarray result = new_array(2, self.size, self.size)
+        cdef double* out = <double*>cnp.PyArray_DATA(result)
+        transpose(self.upper, self.stride, out, self.size, self.size, self.size)
+        return result
+
+    def inverse(self):
+        """A⁻¹, as VᵀV with V = U⁻ᵀ."""
+        cdef Py_ssize_t row, column, first, size = self.size, stride = self.stride
+        cdef cnp.ndarray result = new_array(2, size, size)
+        cdef double* out = doubles(result, size * size)
+        cdef Arena arena = Arena(NULL, NULL, 0)
+        cdef double* root = reserve_zeros(&arena, 2 * size * stride)
+        cdef double* square = root + size * stride
+        cdef double* line
+        try:
+            for row in range(size):
+                self.gather(root, row, 0, row)
+                line = root + row * stride
+                line[row] = -1
+                for column in range(row + 1):
+                    line[column] *= -self.reciprocals[row]
+            for first from 0 <= first < size by DEPTH:
+                PyErr_CheckSignals()
+                line = root + first * stride
+                row = min(size, first + DEPTH)
+                multiply_add(
+                    Product(square, stride, line, 1, stride, line, stride, row - first),
+                    row, row, True,
+                )
+            for row in range(size):
+                for column in range(row + 1):
+                    out[row * size + column] = square[row * stride + column]
+                    out[column * size + row] = square[row * stride + column]
+        finally:
+            free(arena.memory)
+        return result
+
+    def pivots(self):
+        """The squares of U's diagonal. Their product is A's determinant."""
+        cdef cnp.ndarray result = new_array(1, self.size)
+        cdef double* out = doubles(result, self.size)
+        cdef Py_ssize_t row
+        for row in range(self.size):
+            out[row] = self.upper[row * self.stride + row] * self.upper[row * self.stride + row]
+        return result
