@@ -36,8 +36,11 @@ _SELECTION = (
     Saved("attributes", str, ("steps",), optional=True),
     Saved("figures", float, ("steps", 6), finite=False, optional=True),
 )
-FIELDS = {each.attribute: each for each in _ESTIMATE} | {
-    f"selection_{each.attribute}": each for each in _SELECTION
+_HELD = "_saved_"  # keeps a field apart from a parameter of the same name, such as cov_type
+FIELDS = {
+    prefix + each.attribute: each._replace(attribute=_HELD + each.attribute)
+    for prefix, fields in (("", _ESTIMATE), ("selection_", _SELECTION))
+    for each in fields
 }
 
 
@@ -45,7 +48,8 @@ def flatten(model: Any) -> dict[str, Any]:
     selection = {
         each.attribute: getattr(model._selection, each.attribute, None) for each in _SELECTION
     }
-    return {**model._estimate._asdict(), **selection}
+    fields = model._estimate._asdict() | selection
+    return {_HELD + name: value for name, value in fields.items()}
 
 
 def gather(model: Any) -> None:
@@ -53,8 +57,9 @@ def gather(model: Any) -> None:
     from fastlogit._inference.selection import Steps
 
     state = vars(model)
-    found = Estimate(center=model._center, **{each[0]: state.pop(each[0]) for each in _ESTIMATE})
-    selection = [state.pop(each.attribute) for each in _SELECTION]
+    fields = {each.attribute: state.pop(_HELD + each.attribute) for each in _ESTIMATE}
+    found = Estimate(center=model._center, **fields)
+    selection = [state.pop(_HELD + each.attribute) for each in _SELECTION]
     if len(found.theta) != len(model.coef_) * found.width or not np.array_equal(
         found.theta.reshape(-1, found.width)[:, 1:], model.coef_
     ):
