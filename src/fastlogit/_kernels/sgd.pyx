@@ -21,5 +21,6 @@ cnp.import_array()
 
 include "runtime.pxi"
 include "sgd_rules.pxi"
+include "sgd_ftrl.pxi"
 include "sgd_rows.pxi"
 include "sgd_learner.pxi"

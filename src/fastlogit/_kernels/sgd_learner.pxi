@@ -1,15 +1,13 @@
 # The objects that Python sees: a learner's state, and the estimator's compiled base class.
 
 cdef dict RULES = {"plain": PLAIN, "ftrl": FTRL, "anchored": ANCHORED}
-cdef double CHUNK_COST = 2e6  # terms × outputs stepped between two chances for Ctrl-C
+cdef double CHUNK_COST = 1e7  # terms × outputs stepped between two chances for Ctrl-C
 cdef double LOSS_ALARM = 50  # the loss beyond guessing at which the plain rule is reported
 
 
 @cython.final
 cdef class Learner:
-    """The state of one rule; see `_solvers.stream.Stream` for its parts. Not for sharing: `Live`
-    holds the lock.
-    """
+    """A `Rule` and its `Stream` of `_solvers.stream`. It has no lock: `Live` holds that."""
 
     cdef Desk desk
     cdef Arena arena
@@ -193,9 +191,7 @@ cdef class Learner:
         if desk.n_dense == desk.n_terms:
             return slice(0)
         cdef bint rescales = desk.rule == PLAIN and self.may_rescale(rows.n_rows)
-        if rescales or rows.n_rows * rows.entries_per_row > desk.n_terms / 4:
-            return slice(None)
-        if rows.layout.matrix != NULL:
+        if rescales or rows.n_rows * (rows.entries_per_row + rows.n_dense) > desk.n_terms / 4:
             return slice(None)
         terms = np.empty(
             <Py_ssize_t>(rows.n_rows * rows.entries_per_row) + 1 + rows.n_dense, np.intp
@@ -306,7 +302,7 @@ cdef class Live:
         A bad event raises an error and changes nothing.
         """
         cdef Listener listener
-        cdef bint usual, was_losing = False, is_losing = False
+        cdef bint usual, was_losing, is_losing
         with self.lock:
             listener = self.listener
             if type(sample_weight) is int:
@@ -317,11 +313,9 @@ cdef class Live:
                 and 0 <= <double>sample_weight <= 1e100
                 and not isinstance(y, (cnp.ndarray, list))
             )
-            if usual:
-                was_losing = losing(&listener.learner.desk)
-                usual = listener.take(x, y, sample_weight)
-                is_losing = losing(&listener.learner.desk)
-            if not usual:
+            was_losing = listener is not None and losing(&listener.learner.desk)
+            if not (usual and listener.take(x, y, sample_weight)):
                 self._learn_unusual(x, y, sample_weight)
+            is_losing = self.listener is not None and losing(&self.listener.learner.desk)
         if is_losing and not was_losing:
             self._warn_of_loss()

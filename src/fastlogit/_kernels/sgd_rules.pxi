@@ -28,9 +28,6 @@ cdef enum:  # what is kept of each output during a step
 cdef double TINY = 1e-300
 cdef double MOST_SQUARES = 1e280  # Σ weight × x² of a row, so that no sum overflows
 cdef double LEAST_SCALE = 1e-50
-cdef double MEMORY = 1000  # the curvature that is remembered, for each term in a row
-cdef double DRIFT_EVIDENCE = 3  # the log-likelihood ratio past which a trend counts as drift
-cdef double DRIFT_FORGETTING = 0.1  # the share forgotten for each unit beyond that
 
 
 cdef struct Tally:
@@ -221,107 +218,6 @@ cdef void apply_scale(Desk* desk) noexcept nogil:
     for at in range(desk.n_outputs * desk.n_terms):
         desk.records[at] *= desk.tally.scale
     desk.tally.scale = 1
-
-
-cdef inline bint step_ftrl(
-    Desk* desk, Py_ssize_t size, Py_ssize_t label, double weight, double offset
-) noexcept nogil:
-    """FTRL-Proximal (McMahan, 2011), with each term's precision taken from the loss's curvature.
-
-    A coefficient minimises (precision + l2) w² / 2 - pull × w + l1 |w|, so the penalty counts once.
-    While going further along the recent trend would have predicted better, by Page's CUSUM test,
-    the precisions are too high: the data drift, or correlated terms are still far from settled.
-    """
-    cdef Py_ssize_t k, at, stride = desk.stride
-    cdef double* logits = notes_of(desk, LOGIT)
-    cdef double* trends = notes_of(desk, SECOND_LOGIT)
-    cdef double* residuals = notes_of(desk, RESIDUAL)
-    cdef double* curvatures = notes_of(desk, CURVATURE)
-    cdef const double* line
-    cdef double miss, relative, excess, curvature, forgotten, evidence = 0, check = 0
-    cdef vec centered, logit, trend
-    for k in range(desk.n_outputs):
-        line, logit, trend = line_of(desk, k, 0), v_zero(), v_zero()
-        for at from 0 <= at < size by LANES:
-            centered = v_sub(v_load(desk.x + at), v_load(line + MEAN * stride + at))
-            logit = v_fma(centered, v_load(line + COEF * stride + at), logit)
-            trend = v_fma(centered, v_load(line + TREND * stride + at), trend)
-        logits[k] = v_sum(logit) + (desk.intercepts[k * MEAN + COEF] + offset)
-        trends[k] = v_sum(trend) + desk.intercepts[k * MEAN + TREND]
-        check += logits[k] * 0 + trends[k] * 0
-    if check != 0:
-        return False
-    miss = link(desk, logits, label, residuals, curvatures)
-    desk.tally.n_rows += 1
-    desk.tally.weight += weight
-    relative = weight * desk.tally.n_rows / desk.tally.weight
-    # The excess of the row before, which keeps the test off this step's critical path.
-    excess = max(desk.tally.alarm - DRIFT_EVIDENCE, 0.0)
-    for k in range(desk.n_outputs):
-        evidence -= trends[k] * (residuals[k] + curvatures[k] * trends[k] / 2)
-        curvature = safe_curvature(curvatures[k], residuals[k], miss)
-        forgotten = DRIFT_FORGETTING * excess + curvature * (
-            relative / (MEMORY * (1 + desk.n_dense + desk.n_entries))
-        )
-        follow_leader(
-            desk, k, size, weight * residuals[k], weight * curvature, 1 - min(forgotten, 0.5)
-        )
-    evidence = max(-1.0, min(relative * evidence, 1.0))
-    desk.tally.alarm = max(desk.tally.alarm - excess + evidence, 0.0)
-    put_back(desk)
-    return True
-
-
-cdef inline void follow_leader(
-    Desk* desk, Py_ssize_t output, Py_ssize_t size, double residual, double curvature, double kept
-) noexcept nogil:
-    cdef Py_ssize_t at, stride = desk.stride, front = desk.front
-    cdef double* line = line_of(desk, output, 0)
-    cdef double* intercept = desk.intercepts + output * MEAN
-    cdef double* x = desk.x
-    cdef double* inverses = desk.spare
-    cdef double* place
-    cdef double share = 0, inverse = 0, move
-    cdef vec centered, shift, added, before, after, coef, pull, trend, inverses_here
-    cdef vec coef_shift = v_zero(), trend_shift = v_zero(), leverage = v_zero()
-    cdef vec l1 = v_set(desk.l1), l2 = v_set(desk.l2 + TINY)
-    if desk.fit_intercept:
-        intercept[PRECISION] = kept * intercept[PRECISION] + curvature
-        intercept[PEAK] = max(intercept[PEAK], curvature)
-        inverse = 1 / (intercept[PRECISION] + TINY)
-        share = curvature * inverse
-    # Welford's update of each dense term's mean and spread, which the intercept makes up for.
-    for at from 0 <= at < size by LANES:
-        place = line + at
-        centered = v_sub(v_load(x + at), v_load(place + MEAN * stride))
-        shift = v_mul(centered, v_set(share if at < front else 0))
-        v_store(place + MEAN * stride, v_add(v_load(place + MEAN * stride), shift))
-        coef, trend = v_load(place + COEF * stride), v_load(place + TREND * stride)
-        coef_shift, trend_shift = v_fma(shift, coef, coef_shift), v_fma(shift, trend, trend_shift)
-        added = v_mul(v_mul(centered, v_set(curvature)), v_sub(centered, shift))
-        before = v_load(place + PRECISION * stride)
-        after = v_fma(before, v_set(kept), added)
-        inverses_here = v_div(v_set(1), v_add(after, l2))
-        v_store(inverses + at, inverses_here)
-        v_store(place + PRECISION * stride, after)
-        v_store(place + PEAK * stride, v_max(v_load(place + PEAK * stride), added))
-        pull = v_fma(v_sub(after, before), coef, v_load(place + PULL * stride))
-        v_store(place + PULL * stride, pull)
-        added = v_mul(added, inverses_here)
-        leverage = v_add(leverage, added)
-        v_store(place + TREND * stride, v_sub(v_sub(trend, v_mul(added, trend)), coef))
-    # Each term alone would explain its share of the residual. Together they may not overshoot.
-    move = -residual / max(1.0, reach(desk) * (v_sum(leverage) + share))
-    for at from 0 <= at < size by LANES:
-        place = line + at
-        centered = v_sub(v_load(x + at), v_load(place + MEAN * stride))
-        pull = v_fma(centered, v_set(move), v_load(place + PULL * stride))
-        coef = v_mul(v_shrink(pull, l1), v_load(inverses + at))
-        v_store(place + PULL * stride, pull)
-        v_store(place + COEF * stride, coef)
-        v_store(place + TREND * stride, v_add(v_load(place + TREND * stride), coef))
-    intercept[COEF] += v_sum(coef_shift) + move * inverse
-    intercept[TREND] = (intercept[TREND] + v_sum(trend_shift)) * (1 - share) + move * inverse
 
 
 cdef inline bint step_anchored(

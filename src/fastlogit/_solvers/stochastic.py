@@ -151,7 +151,7 @@ class Epochs:
                 self.block, self.rule.l2, self.rule.l1, objective.fit_intercept, held
             )
         step = Factored(objective, objective.evaluate(point.theta, "full")).solve(gradient)
-        if self.rule.l1:
+        if self.rule.l1 and not self.rule.l2:
             return self.bounded_gain(point, step) <= allowed / 2
         return dot(step, gradient) <= allowed
 
@@ -244,6 +244,7 @@ class Anchored(Epochs):
         shrunk = np.maximum(np.abs(pull) - self.l1.weights.reshape(objective.shape), 0)
         precision += objective.ridge.reshape(objective.shape) + 1e-300
         fields[COEF] = np.copysign(shrunk, pull) / precision + 0.0
+        fields[COEF, :, 0] *= rule.fit_intercept
         return Stream(fields, self.dense).theta(objective.center)
 
     def settled(self, theta: Floats) -> Floats:

@@ -1,0 +1,110 @@
+"""Learning from batches and events: from a batch fit, through mistakes, files and readers."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import problems
+import pytest
+
+import fastlogit as fl
+from fastlogit import SGDLogisticRegression as SGD
+
+RULES = [{}, {"l1_ratio": 0.5}, {"update": "plain", "learning_rate": 0.01}]
+
+
+def events(kind):
+    rng = np.random.default_rng(0)
+    data = problems.dense(200, 5, classes=3 if kind == "classes" else 2)
+    if kind == "sparse":
+        X = problems.counts(rng, 200, 2000, 5)
+        return X, data.y, [(row.indices, row.data) for row in X]
+    if kind == "table":
+        X = problems.to_frame(rng, data.X, (4,))
+        return X, data.y, X.to_dict("records")
+    return data.X, data.y, list(data.X)
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("kind", ["dense", "classes", "sparse", "table"])
+def test_events_batches_and_a_restored_stream_agree(kind, rule, tmp_path):
+    X, y, rows = events(kind)
+    whole, model = (SGD(**rule, shuffle=False).partial_fit(X[:50], y[:50]) for _ in range(2))
+    whole.partial_fit(X[50:], y[50:])
+    for at in range(50, 200):
+        model.learn_one(rows[at], y[at])
+        if at == 90:
+            model.save(tmp_path / "model.json")
+            model = fl.load(tmp_path / "model.json")
+        elif at == 120:
+            saved = pickle.dumps(model)
+            assert b"_kernels" not in saved
+            model = pickle.loads(saved)
+    np.testing.assert_array_equal(model.predict_proba(X), whole.predict_proba(X))
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("kind", ["dense", "sparse"])
+@pytest.mark.parametrize("bad", [np.nan, np.inf, 1e200])
+def test_a_bad_event_or_batch_changes_nothing(kind, rule, bad):
+    X, y, rows = events(kind)
+    model = SGD(**rule).partial_fit(X, y)
+    before, batch = pickle.dumps(model), X[:20].copy()
+    (batch.data if kind == "sparse" else batch.ravel())[-1] = bad
+    with pytest.raises(ValueError, match="row 19"):
+        model.partial_fit(batch, y[:20])
+    for event in [(batch[19], 1), (rows[0], 7), (rows[0], [1]), (rows[0], 1, -1.0), ([1.0], 1)]:
+        with pytest.raises(ValueError):
+            model.learn_one(*event)
+    assert pickle.dumps(model) == before
+
+
+@pytest.mark.parametrize("batch", [fl.LogisticRegression, fl.Logit])
+def test_from_model_keeps_the_fit_and_follows_drift(batch):
+    rng = np.random.default_rng(0)
+    normal = problems.gaussian(rng, 60_000, 4, 0.5)
+    X, z = normal * [1e5, 1e-2, 1, 50] + [1.7e9, 0, 2000, 0], problems.true_logits(rng, normal)
+    y = problems.labels(rng, z)
+    fitted = batch().fit(X[:20_000], y[:20_000])
+    model = SGD.from_model(fitted)
+    np.testing.assert_allclose(model.predict_proba(X), fitted.predict_proba(X), atol=1e-9)
+    model.partial_fit(X[20_000:40_000], y[20_000:40_000])
+    assert np.abs(model.predict_proba(X)[:, 1] - fl.sigmoid(z)).mean() < 0.015
+    model.partial_fit(X[40_000:], 1 - y[40_000:])
+    assert np.abs(model.predict_proba(X)[:, 0] - fl.sigmoid(z)).mean() < 0.025
+
+
+@pytest.mark.parametrize("batch", [fl.LogisticRegression, fl.Logit])
+def test_new_levels_are_learned_up_to_the_limit(batch):
+    table = pd.DataFrame({"item": ["axe", "bow"] * 100, "gold": np.arange(200.0) % 7})
+    model = SGD.from_model(batch().fit(table, np.arange(200) % 3 == 0), max_new_levels=1)
+    with pytest.raises(ValueError, match="infinity"):
+        model.learn_one({"item": "cap", "gold": np.inf}, True)
+    for at in range(300):
+        model.learn_one({"item": "pike", "gold": 3.0}, at % 10 > 0)
+    assert model.scorer()({"item": "pike", "gold": 3.0}) == pytest.approx(0.9, abs=0.05)
+    with pytest.raises(ValueError, match="max_new_levels is 1"):
+        model.learn_one({"item": "cap", "gold": 1.0}, True)
+
+
+@pytest.mark.parametrize("row", [np.ones(2), [1, 2.5], {"item": "axe", "gold": 2.0}])
+def test_a_stream_can_start_with_an_event(row):
+    model = SGD()
+    for at in range(200):
+        model.learn_one(row, int(at % 4 == 0))
+    assert model.scorer()(row) == pytest.approx(0.25, abs=0.05)
+
+
+def test_readers_see_only_states_between_steps():
+    X, y, rows = events("dense")
+    model, replay = (SGD().partial_fit(X, y) for _ in range(2))
+    states = {replay.scorer()(rows[0])}
+    for _ in range(300):
+        states.add(replay.partial_fit(X, y).scorer()(rows[0]))
+    with ThreadPoolExecutor(4) as pool:
+        readers = [
+            pool.submit(lambda: {model.scorer()(rows[0]) for _ in range(500)}) for _ in "abc"
+        ]
+        pool.submit(lambda: [model.partial_fit(X, y) for _ in range(300)]).result()
+    assert all(reader.result() <= states for reader in readers)
