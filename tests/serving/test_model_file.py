@@ -222,3 +222,15 @@ def test_saving_keeps_links_and_permissions(path):
     assert (fl.load(path).alpha, stat.S_IMODE(path.stat().st_mode)) == (5, 0o600)
     with pytest.raises(OSError, match="not a regular file"):
         fl.load(path).save(path.parent)
+
+
+def test_a_loaded_fit_goes_on_learning_as_the_original_does(case, path):
+    streams = []
+    for model in (case.model, reloaded(case.model, path)):
+        if not hasattr(model, "learn_one"):
+            model = fl.SGDLogisticRegression.from_model(model)
+        model = copy.copy(model)
+        for at, row in enumerate(case.rows):
+            model.learn_one(row, model.classes_[at % 2])
+        streams.append(model.coef_)
+    assert_equal(*streams)
