@@ -117,6 +117,7 @@ def test_scikit_learns_checks():
     expected = {
         f"check_sample_weight_equivalence_on_{form}_data": reason for form in ("dense", "sparse")
     }
+    expected["check_supervised_y_2d"] = "A column-vector y is ordinary input, and gets no warning."
     results = check_estimator(SGD(), expected_failed_checks=expected, on_fail=None)
     failed = {
         each["check_name"]: each["exception"] for each in results if each["status"] == "failed"

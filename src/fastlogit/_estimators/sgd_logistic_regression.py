@@ -122,7 +122,7 @@ class SGDLogisticRegression(LiveClassifier):
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
-        """Fit from zero to an array, a sparse matrix or a table. `offset` is added to each logit."""
+        """Fit from zero to an array, a sparse matrix or a table. `offset` adds to each logit."""
         rule, n_threads = self._rule(), check_threads(self.n_threads)
         epochs = None if self.epochs is None else check_count("epochs", self.epochs)
         plan = Plan(epochs, check_number("tol", self.tol), self._seed())
@@ -132,6 +132,7 @@ class SGDLogisticRegression(LiveClassifier):
         assert isinstance(block, Block)
         sparse = block.design.sparse is not None
         dense = streams.dense_terms(rule, schema, block.outline.center, sparse)
+        bar: Any
         with progress_bar("epochs", epochs) if self.verbose else nullcontext() as bar:
 
             def report(value: float) -> None:
@@ -173,7 +174,7 @@ class SGDLogisticRegression(LiveClassifier):
             model._adopt(model._retuned(source._learning), **record)
             return model
         # A cross-validated model has `alpha_`, and `Logit` has no penalty at all.
-        known = {"alpha": 0.0} | {
+        known: dict[str, Any] = {"alpha": 0.0} | {
             name: getattr(source, attribute)
             for name in INHERITED
             for attribute in (name, f"{name}_")
@@ -271,7 +272,7 @@ class SGDLogisticRegression(LiveClassifier):
             schema, moved, design = extend_schema(X, learning.schema, type(self).__name__)
             if classes is not None and not np.array_equal(_declared(classes), learning.classes):
                 raise ValueError(
-                    f"classes is not the same as on the first call: {preview(self.classes_.tolist())}."
+                    f"classes differs from the first call's: {preview(self.classes_.tolist())}."
                 )
             if moved is not None:
                 learning = self._widened(learning, schema, moved)
@@ -388,5 +389,5 @@ def _as_batch(x: Any) -> Any:
     elif not any(np.ndim(value) for value in x):
         return np.array([x], object)
     raise ValueError(
-        "The first event must be one row that shows every column: an array, list, dict or SciPy row."
+        "The first event must be one row with every column: an array, list, dict or SciPy row."
     )

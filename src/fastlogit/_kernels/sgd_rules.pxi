@@ -201,7 +201,8 @@ cdef inline bint step_plain(
 
 
 cdef inline double sparse_inner(
-    const double* coef, Py_ssize_t stride, const Py_ssize_t* terms, const double* x, Py_ssize_t count
+    const double* coef, Py_ssize_t stride, const Py_ssize_t* terms, const double* x,
+    Py_ssize_t count,
 ) noexcept nogil:
     cdef Py_ssize_t at
     cdef double even = 0, odd = coef[terms[count - 1] * stride] * x[count - 1] * (count & 1)

@@ -151,15 +151,7 @@ class Epochs:
                 self.block, self.rule.l2, self.rule.l1, objective.fit_intercept, held
             )
         step = Factored(objective, objective.evaluate(point.theta, "full")).solve(gradient)
-        if self.rule.l1 and not self.rule.l2:
-            return self.bounded_gain(point, step) <= allowed / 2
         return dot(step, gradient) <= allowed
-
-    def bounded_gain(self, point: Point, step: Floats) -> float:
-        """Along a flat direction, the L1 penalty's slope lasts only until a term reaches zero."""
-        crossing = (self.l1.weights > 0) & (point.theta * step > 0)
-        length = min(0.5, np.min(point.theta[crossing] / step[crossing], initial=1.0))
-        return float(length) * dot(step, self.l1.subgradient(point))
 
 
 class Plain(Epochs):
@@ -250,13 +242,24 @@ class Anchored(Epochs):
     def settled(self, theta: Floats) -> Floats:
         """Solve the directions that change no probability, along which steps crawl."""
         lines = theta.reshape(self.objective.shape)
-        if self.objective.symmetric:
-            lines -= lines.mean(axis=0)
-        if self.rule.fit_intercept and not self.rule.l1:
-            for start, stop in self.block.outline.complete_groups:
-                common = lines[:, 1 + start : 1 + stop].mean(axis=1, keepdims=True)
-                lines[:, 1 + start : 1 + stop] -= common
-                lines[:, :1] += common
+        if self.rule.l1 and self.rule.l2:
+            return theta
+
+        def cheapest_shift(values: Floats, axis: int) -> Floats:
+            shift: Floats = values.mean(axis, keepdims=True)
+            if self.rule.l1:  # the median nearest to zero
+                ordered, count = np.sort(values, axis), values.shape[axis]
+                shift = np.clip(
+                    0, *(ordered.take([at], axis) for at in ((count - 1) // 2, count // 2))
+                )
+            return shift
+
+        if len(lines) > 1:
+            lines -= cheapest_shift(lines, 0)
+        for start, stop in self.block.outline.complete_groups if self.rule.fit_intercept else ():
+            common = cheapest_shift(lines[:, 1 + start : 1 + stop], 1)
+            lines[:, 1 + start : 1 + stop] -= common
+            lines[:, :1] += common
         return theta
 
 
