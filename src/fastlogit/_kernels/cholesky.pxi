@@ -21,13 +21,14 @@ cdef class Cholesky:
     cdef readonly double smallest_share  # of its diagonal, that any column kept
 
     def __init__(
-        self, cnp.ndarray matrix not None, double tolerance=1e-13, bint drop=False,
+        self, cnp.ndarray matrix not None, double tolerance=1e-12, bint drop=False,
         cnp.ndarray extra=None,
     ):
         cdef Py_ssize_t row, column, first, size = <Py_ssize_t>sqrt(cnp.PyArray_SIZE(matrix))
         cdef const double* added = NULL if extra is None else doubles(extra, size)
         cdef const double* given = doubles(matrix, size * size)
         cdef double* line
+        cdef bint independent
         cdef double pivot, diagonal, scale
         self.size, self.stride = size, row_length(size)
         self.upper = reserve_zeros(&self.arena, (size + 1) * self.stride)
@@ -41,15 +42,17 @@ cdef class Cholesky:
             line = self.upper + row * self.stride
             diagonal = given[row * size + row] + (0 if added == NULL else added[row])
             pivot = diagonal - line[row]
-            if not (diagonal > 0 and pivot > tolerance * diagonal):
+            independent = diagonal > 0 and pivot > tolerance * diagonal
+            if not independent:
                 self.dependent.append(row)
-                pivot = 0 if drop else tolerance * diagonal
+                pivot = 0 if drop or not diagonal > 0 else max(tolerance * diagonal, -pivot)
             scale = 0
             if pivot > 0:
                 scale = 1 / sqrt(pivot)
                 self.smallest_share = min(self.smallest_share, pivot / diagonal)
-            clear(line + first, row - first)
-            for column in range(row + 1, size):
+            # The rest of a dependent column is rounding error, which its pivot would magnify.
+            clear(line + first, (row if independent else size) - first)
+            for column in range(row + 1, size if independent else 0):
                 line[column] = (given[row * size + column] - line[column]) * scale
             line[row] = pivot * scale
             self.reciprocals[row] = scale

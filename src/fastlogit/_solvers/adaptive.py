@@ -35,7 +35,7 @@ MARGIN = 8.0
 class Adaptive(Method):
     def __init__(self, objective: Objective, goal: Goal, curved: Point | None) -> None:
         super().__init__(objective, goal)
-        self.full_cost = objective.cost("full") if objective.size <= LARGEST_MATRIX else inf
+        self.full_cost = _price(objective, "full")
         self.memory = Memory(objective.size)
         self.previous: Point | None = None
         self.n_steps = 0
@@ -77,7 +77,7 @@ class Adaptive(Method):
         return step
 
     def _next_curvature(self, point: Point) -> Curvature | None:
-        age, kind = len(self.decrements), self.curved.kind
+        age, kind = len(self.decrements), self.curved.kind or "diagonal"
         recent = self.decrements[-8:]
         if age == 1:
             return "full" if kind == "full" and self.full_cost <= NEWTON_COST else None
@@ -91,14 +91,15 @@ class Adaptive(Method):
         waited = age if kind == "full" else self.n_steps
         if 3 * waited >= self.full_cost and remaining > self.full_cost + 2:
             return "full"
+        if kind == "full" or remaining < 6:
+            return None
+        upgrade = kind == "diagonal" and self.objective.shape[0] > 1
+        if upgrade and _price(self.objective, "blocks") <= min(3 * self.n_steps, remaining / 2):
+            return "blocks"
         # The cheaper kinds are renewed while the fit still moves far, and seldom after that.
-        has_moved = point.value < 0.97 * self.curved.value
-        if kind != "full" and remaining > 6 and (has_moved or age >= max(16, self.n_steps / 2)):
-            better = "blocks" if self.objective.shape[0] > 1 else "diagonal"
-            for choice in (better, kind):
-                if self.objective.cost(choice) <= min(age + 1, remaining / 3):
-                    return choice
-        return None
+        has_moved = point.value < 0.97 * self.curved.value and 4 * age >= self.n_steps
+        due = has_moved or age >= max(16, self.n_steps / 2)
+        return kind if due and self.objective.cost(kind) <= min(2 * age, remaining / 3) else None
 
     def is_quick(self) -> bool:
         recent = self.decrements[-3:]
@@ -118,15 +119,18 @@ class Adaptive(Method):
         return self.diagonal.pessimistic_decrement(point.gradient)
 
 
+def _price(objective: Objective, kind: Curvature, row_share: float = 1.0) -> float:
+    """In plain passes, and infinite if it would take too much memory."""
+    entries = objective.size * (objective.size if kind == "full" else objective.shape[1])
+    if kind != "diagonal" and entries > LARGEST_MATRIX**2 / 2:
+        return inf
+    return objective.cost(kind, None, row_share)
+
+
 def _affordable(objective: Objective, budget: float, row_share: float = 1.0) -> Curvature:
-    if objective.size <= LARGEST_MATRIX and objective.cost("full", None, row_share) <= budget:
+    if _price(objective, "full", row_share) <= budget:
         return "full"
-    if (
-        objective.size <= 10 * LARGEST_MATRIX
-        and objective.cost("blocks", None, row_share) <= budget
-    ):
-        return "blocks"
-    return "diagonal"
+    return "blocks" if _price(objective, "blocks", row_share) <= budget else "diagonal"
 
 
 def minimize_adaptively(
@@ -140,7 +144,7 @@ def minimize_adaptively(
         outline = objective.source.outline
         if point.value <= objective.null_value() or outline.has_offset:
             return descend(method, point)
-    if objective.size <= 1000 and objective.cost("full") <= NEWTON_COST:
+    if objective.cost("full") <= NEWTON_COST and objective.size <= LARGEST_MATRIX:
         return descend(Newton(objective, goal), objective.evaluate(theta, "full"), cold)
     price = inf if goal.with_hessian else row_space_cost(objective)
     # Rent or buy: wide data is often easy, so first spend a part of the price on it as it is.

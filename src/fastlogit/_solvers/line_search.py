@@ -36,7 +36,8 @@ def search_line(
         point = objective.evaluate(moved(origin.theta, length, step), kind)
         slope = -dot(point.gradient, step)
         lower = point.value <= ceiling - SUFFICIENT_DECREASE * length * decrement
-        lower = lower or (slope <= 0 and point.value < inf)  # certain, as the objective is convex
+        # The objective is convex, so a falling slope outweighs a slightly higher value.
+        lower = lower or (slope <= 0 and point.value <= origin.value * (1 + 1e3 * VALUE_NOISE))
         if lower and abs(slope) <= flatness * decrement:
             return point
         if lower and point.value < (best or origin).value:

@@ -24,6 +24,8 @@ class OrthantWise:
         self.objective, self.penalty, self.diagonal = objective, penalty, diagonal
         self.memory = Memory(objective.size)
         self.n_steps = 0
+        # A saturated term has next to no curvature, and would be flung to zero at any length.
+        self.largest_scales = 1e4 * diagonal.scales
 
     def is_optimal(self, subgradient: Floats, tolerance: float) -> bool:
         rough = dot(subgradient, subgradient * self.diagonal.scales.ravel())
@@ -42,6 +44,7 @@ class OrthantWise:
             self.memory.remember(found, point)
             if refresh:
                 self.diagonal = Diagonal(self.objective, found)
+                np.minimum(self.diagonal.scales, self.largest_scales, out=self.diagonal.scales)
         return found
 
     def _path(self, point: Point, subgradient: Floats) -> Callable[[float], Floats]:
