@@ -115,8 +115,7 @@ class LogisticRegressionCV(LinearClassifier):
         goal = make_goal(self.tol, self.max_iter)
         n_threads = check_threads(self.n_threads)
         training = read_training(X, y, sample_weight, offset, self._table_options(), n_threads)
-        training = with_class_weight(training, self.class_weight)
-        block = training.source
+        block = with_class_weight(training, self.class_weight).source
         assert isinstance(block, Block)
         grid = self._grid(block, ratios, fit_intercept)
         unfinished = []
