@@ -10,7 +10,7 @@ from fastlogit._data.inputs import TableOptions, learn_design
 from fastlogit._data.labels import encode_labels
 from fastlogit._data.vectors import as_weights
 from fastlogit._kernels.passes import elementwise
-from fastlogit._objective.objective import to_theta
+from fastlogit._kernels.passes import to_theta
 from fastlogit._objective.source import Block
 from fastlogit._typing import Array, Floats
 

@@ -16,7 +16,7 @@ from fastlogit._estimators.parameters import check_threads
 from fastlogit._estimators.protocol import Estimator, not_fitted
 from fastlogit._estimators.saved_state import Saved
 from fastlogit._estimators.training import read_offset
-from fastlogit._objective.objective import to_theta
+from fastlogit._kernels.passes import to_theta
 from fastlogit._objective.predict import Output, predict
 from fastlogit._typing import Array, Floats
 
@@ -107,9 +107,10 @@ class LinearClassifier(Estimator):
             lazy: Array = predict_lazily(self, X, output, offset)
             return lazy
         design = make_design(X, self._schema, type(self).__name__)
-        offsets = read_offset(offset, design.n_rows, len(self.classes_))
-        n_threads = check_threads(self.n_threads)
-        return predict(design, self._center, self._theta(), output, offsets, n_threads)
+        if offset is not None:
+            offset = read_offset(offset, design.n_rows, len(self.classes_))
+        n_threads = None if self.n_threads is None else check_threads(self.n_threads)
+        return predict(design, self._center, self._theta(), output, offset, n_threads)
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Floats:
         """The logit of `classes_[1]`; with more classes, one column each."""

@@ -9,8 +9,8 @@ import numpy as np
 from fastlogit._inference.maximum import hessian
 from fastlogit._kernels.passes import Cholesky, dot
 from fastlogit._objective.objective import Objective, Point
+from fastlogit._solvers.descent import search_line, tolerance_at
 from fastlogit._solvers.lbfgs import Memory
-from fastlogit._solvers.line_search import search_line
 from fastlogit._solvers.progress import Goal, Solution
 from fastlogit._typing import Floats, Mask
 
@@ -52,7 +52,7 @@ def minimize_subject_to(
     while point.value < inf and len(history) <= goal.max_iter:
         step = memory.solve(point.gradient, Constrained(point, held, contrast).solve)
         decrement = dot(point.gradient, step)
-        if converged := decrement <= goal.tolerance(point.value):
+        if converged := decrement <= tolerance_at(goal, point.value):
             break
         found = search_line(objective, point, step, decrement, 1.0, 0.9, "full")
         if found is None and not memory.pairs:

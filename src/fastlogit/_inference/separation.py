@@ -20,7 +20,7 @@ from fastlogit._inference.rows import observed, outputs, paired_gram, row_weight
 from fastlogit._kernels.passes import Cholesky, dot
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._objective.source import Block, Curvature, Source, Totals
-from fastlogit._solvers.line_search import search_line
+from fastlogit._solvers.descent import search_line
 from fastlogit._typing import Floats, Indices, Mask
 
 MOST_STEPS = 100

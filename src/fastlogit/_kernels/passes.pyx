@@ -25,6 +25,7 @@ instruction_set = INSTRUCTION_SET.decode()
 include "runtime.pxi"
 include "products.pxi"
 include "algebra.pxi"
+include "coordinates.pxi"
 include "cholesky.pxi"
 include "lasso.pxi"
 include "link.pxi"

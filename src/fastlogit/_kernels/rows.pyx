@@ -1,10 +1,13 @@
 """A Design's buffers as pointers, which every instruction set's kernels read without the GIL."""
 
+cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport int32_t, int64_t
 from libc.stdlib cimport calloc, free
 
 import numpy as np
+
+cnp.import_array()
 
 
 cdef const char* real_vector(values, Py_ssize_t length, bint* single) except? NULL:
@@ -64,19 +67,19 @@ cdef class Rows:
         PyMem_Free(self.layout.factors)
 
     cdef take_matrix(self, matrix):
-        cdef const float[:, :] singles
-        cdef const double[:, :] doubles
-        cdef const char* first
-        cdef Py_ssize_t row_stride, column_stride, term, size = matrix.itemsize
-        if matrix.shape != (self.n_rows, self.n_terms):
-            raise ValueError("A design's matrix has the wrong shape.")
-        if size == 4:
-            singles = matrix
-            first = <const char*>&singles[0, 0]
-        else:
-            doubles = matrix
-            first = <const char*>&doubles[0, 0]
-        row_stride, column_stride = matrix.strides
+        # NumPy's C API, as a memoryview would cost more than predicting a row does.
+        cdef cnp.ndarray array = matrix
+        cdef const char* first = cnp.PyArray_BYTES(array)
+        cdef Py_ssize_t term, size = cnp.PyArray_ITEMSIZE(array)
+        if not (
+            cnp.PyArray_TYPE(array) in (cnp.NPY_FLOAT, cnp.NPY_DOUBLE)
+            and cnp.PyArray_ISBEHAVED_RO(array)
+            and array.ndim == 2
+            and array.shape[0] == self.n_rows
+            and array.shape[1] == self.n_terms
+        ):
+            raise ValueError("A design's matrix has the wrong type or shape.")
+        cdef Py_ssize_t row_stride = array.strides[0], column_stride = array.strides[1]
         self.layout.single = size == 4
         self.n_dense = self.n_terms
         if column_stride == size and self.n_terms > 1 or self.n_terms == 1 and row_stride != size:

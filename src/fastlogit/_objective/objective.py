@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlogit._kernels.passes import add_ridge, dot
+from fastlogit._kernels.passes import add_ridge, from_theta, moments_of
 from fastlogit._objective.source import Curvature, Source, sample_rates
 from fastlogit._typing import Floats, Indices, Mask
 
@@ -48,7 +48,7 @@ class Objective:
             self.center = np.zeros(outline.n_terms)
             self.fixed = np.zeros(self.size, bool) if fixed is None else fixed.copy()
             self.fixed[::width] = True
-        self.ridge = self.per_coefficient(l2)
+        self.ridge = self.per_coefficient(l2) if l2 else np.zeros(self.size)
         # Softmax ignores a shift common to all classes; a smooth fit settles it at zero.
         self.symmetric = n_outputs > 1 and not l1
         if self.symmetric and fixed is not None:
@@ -116,30 +116,14 @@ class Objective:
 
     def moments(self, point: Point) -> Floats:
         """Σ h x and Σ h x², shaped (2, outputs, 1 + terms), from any kind of curvature."""
-        curvature = point.curvature
-        assert curvature is not None
+        assert point.curvature is not None
         if point.kind == "diagonal":
-            return curvature
-        if len(curvature) < self.shape[0]:
-            curvature = np.einsum("kikj->kij", curvature.reshape(2 * self.shape))
-        return np.array((curvature[:, 0], curvature.diagonal(0, 1, 2)))
+            return point.curvature
+        return moments_of(point.curvature, *self.shape)
 
     def coefficients(self, theta: Floats) -> tuple[Floats, Floats]:
         """θ as (coef, intercept) on the columns as given."""
-        lines = theta.reshape(self.shape)
-        coef = lines[:, 1:].copy()
-        intercept = np.empty(len(coef))
-        for output in range(len(coef)):
-            intercept[output] = lines[output, 0] - dot(coef[output], self.center)
+        coef, intercept = from_theta(theta, self.center)
         if len(coef) > 1 and (self.symmetric or self.l1):
             intercept -= intercept.mean()
         return coef, intercept
-
-
-def to_theta(coef: Floats, intercept: Floats, center: Floats) -> Floats:
-    """The inverse of `Objective.coefficients`."""
-    lines = np.empty((len(coef), len(center) + 1))
-    lines[:, 1:] = coef
-    for output in range(len(coef)):
-        lines[output, 0] = intercept[output] + dot(lines[output, 1:], center)
-    return lines.ravel()

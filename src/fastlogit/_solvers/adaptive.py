@@ -15,8 +15,9 @@ from fastlogit._kernels.passes import dot
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._objective.row_space import RowSpace, row_space_cost
 from fastlogit._objective.source import Block, Curvature, pilot_rows
-from fastlogit._solvers.descent import Method, descend
+from fastlogit._solvers.descent import descend, tolerance_at
 from fastlogit._solvers.lbfgs import Memory
+from fastlogit._solvers.method import Method
 from fastlogit._solvers.newton import Newton
 from fastlogit._solvers.preconditioner import LARGEST_MATRIX, Diagonal, Factored, precondition
 from fastlogit._solvers.progress import Goal, Solution
@@ -25,6 +26,7 @@ from fastlogit._typing import Floats
 # Costs, in plain passes.
 NEWTON_COST = 1.7  # a Hessian this cheap is taken at each step
 FIRST_COST = 12.0  # the most to pay for curvature before seeing the need
+NEGLIGIBLE = 5e5  # and so is one that takes 50 µs, in the units of `row_cost`
 
 # While each step cuts the decrement by this factor, the Hessian in use is close to the true
 # one, and its decrement is trusted to within a factor of `MARGIN`.
@@ -82,7 +84,7 @@ class Adaptive(Method):
         if age == 1:
             return "full" if kind == "full" and self.full_cost <= NEWTON_COST else None
         gain = log(recent[0] / recent[-1]) / (len(recent) - 1)
-        tolerance = self.goal.tolerance(point.value) + 1e-300
+        tolerance = tolerance_at(self.goal, point.value) + 1e-300
         needed = log(recent[-1] / tolerance * (MARGIN if self.is_quick() else 1e3))
         remaining = needed / gain if gain > 0 else inf
         if self.goal.with_hessian and remaining < 1:
@@ -144,7 +146,8 @@ def minimize_adaptively(
         outline = objective.source.outline
         if point.value <= objective.null_value() or outline.has_offset:
             return descend(method, point)
-    if objective.cost("full") <= NEWTON_COST and objective.size <= LARGEST_MATRIX:
+    price = _price(objective, "full")
+    if price <= NEWTON_COST or price * objective.pass_cost() <= NEGLIGIBLE:
         return descend(Newton(objective, goal), objective.evaluate(theta, "full"), cold)
     price = inf if goal.with_hessian else row_space_cost(objective)
     # Rent or buy: wide data is often easy, so first spend a part of the price on it as it is.

@@ -6,7 +6,7 @@ from math import inf
 
 from fastlogit._kernels.passes import dot
 from fastlogit._objective.objective import Objective, Point
-from fastlogit._solvers.descent import Method
+from fastlogit._solvers.method import Method
 from fastlogit._solvers.preconditioner import LARGEST_MATRIX, Diagonal, Factored
 from fastlogit._solvers.progress import Goal
 from fastlogit._typing import Floats

@@ -6,9 +6,10 @@ from fastlogit._objective.objective import Objective, Point
 from fastlogit._solvers.adaptive import minimize_adaptively
 from fastlogit._solvers.bfgs import Bfgs
 from fastlogit._solvers.conjugate_gradient import ConjugateGradient
-from fastlogit._solvers.descent import Method, descend
+from fastlogit._solvers.descent import descend
 from fastlogit._solvers.gradient_descent import GradientDescent
 from fastlogit._solvers.lbfgs import Lbfgs
+from fastlogit._solvers.method import Method
 from fastlogit._solvers.newton import Newton
 from fastlogit._solvers.progress import Goal, Solution
 from fastlogit._solvers.proximal_newton import minimize_with_l1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fastlogit._objective.objective import Objective, Point
-from fastlogit._solvers.descent import Method
+from fastlogit._solvers.method import Method
 from fastlogit._solvers.preconditioner import Factored, check_matrix_size
 from fastlogit._solvers.progress import Goal
 from fastlogit._typing import Floats

@@ -10,6 +10,8 @@ from fastlogit._typing import Floats, Mask
 
 LARGEST_MATRIX = 10_000  # a side; that is 800 MB
 
+LEAST_PIVOT = 1e-12  # as a share of the diagonal; less may be rounding error
+
 # Without the whole Hessian, assume that a direction may have as little as this share of the
 # curvature that the diagonal shows, besides the penalty's.
 LEAST_SHARE = 1e-6
@@ -73,10 +75,10 @@ class Factored:
         if objective.fixed is not None:
             extra = np.where(objective.fixed, -np.inf, extra)  # which leaves them out
         if len(blocks) == 1:
-            self.factors = [Cholesky(blocks, extra=extra)]
+            self.factors = [Cholesky(blocks, LEAST_PIVOT, False, extra)]
         else:
             lines = zip(blocks, extra.reshape(objective.shape), strict=True)
-            self.factors = [Cholesky(block, extra=line) for block, line in lines]
+            self.factors = [Cholesky(block, LEAST_PIVOT, False, line) for block, line in lines]
 
     def is_singular(self) -> bool:
         n_fixed = 0 if self.objective.fixed is None else int(self.objective.fixed.sum())
@@ -84,7 +86,8 @@ class Factored:
 
     def solve(self, gradient: Floats) -> Floats:
         if len(self.factors) == 1:
-            return _settle(self.objective, self.factors[0].solve(gradient))
+            step = self.factors[0].solve(gradient)
+            return _settle(self.objective, step) if self.objective.symmetric else step
         lines = gradient.reshape(self.objective.shape)
         steps = [factor.solve(line) for factor, line in zip(self.factors, lines, strict=True)]
         return _settle(self.objective, np.concatenate(steps))

@@ -24,11 +24,6 @@ class Goal(NamedTuple):
     least_value: float = 0.0  # stands in for a value that separation drives to zero
     report: Callable[[float], None] | None = None  # told each iteration's value
 
-    def tolerance(self, value: float) -> float:
-        value = max(value, self.least_value)
-        # Enormous weights would ask for more digits than a gradient has.
-        return max(min(self.relative * value, self.absolute), 1e-20 * value)
-
 
 class Solution(NamedTuple):
     theta: Floats  # may be one last, tiny Newton step past `point`

@@ -12,6 +12,7 @@ import numpy as np
 
 from fastlogit._kernels.passes import solve_lasso
 from fastlogit._objective.objective import Objective, Point
+from fastlogit._solvers.descent import tolerance_at
 from fastlogit._solvers.l1 import L1
 from fastlogit._solvers.orthant_wise import OrthantWise
 from fastlogit._solvers.preconditioner import LARGEST_MATRIX, Diagonal
@@ -30,7 +31,7 @@ def minimize_with_l1(objective: Objective, goal: Goal, start: Floats | None) -> 
     fallback = OrthantWise(objective, penalty, diagonal)
     converged = False
     while len(history) <= goal.max_iter:
-        tolerance = goal.tolerance(history[-1])
+        tolerance = tolerance_at(goal, history[-1])
         subgradient = penalty.subgradient(point)
         scores = _scores(objective, point, subgradient, diagonal)
         wanted = _working_set(objective, point, scores)
@@ -43,17 +44,15 @@ def minimize_with_l1(objective: Objective, goal: Goal, start: Floats | None) -> 
                 point = objective.evaluate(point.theta, "full", terms)
             target, exact = _newton_target(objective, penalty, point, terms, tolerance)
             gains[terms] = 0
-            if exact and penalty.decrease(point, target) <= tolerance:
-                if gains.sum() <= 1e-6 * tolerance:
-                    return Solution(target, point, True, history, fallback.diagonal.point)
-                point = point._replace(kind=None)
-                continue
-            terms = np.union1d(wanted, np.flatnonzero(_nonzero_terms(objective, target)))
-            found = penalty.backtrack(
-                point,
-                partial(_between, point.theta, target),
-                partial(objective.evaluate, kind="full", terms=terms),
-            )
+            settled = exact and penalty.decrease(point, target) <= tolerance
+            if settled and gains.sum() <= 1e-6 * tolerance:
+                return Solution(target, point, True, history, fallback.diagonal.point)
+            used = _nonzero_terms(objective, target)
+            used[wanted] = True
+            terms = np.flatnonzero(used)
+            evaluate = partial(objective.evaluate, kind="full", terms=terms)
+            path = partial(_between, point.theta, target)
+            found = evaluate(target) if settled else penalty.backtrack(point, path, evaluate)
         elif fallback.is_optimal(subgradient, tolerance):
             converged = True
             break

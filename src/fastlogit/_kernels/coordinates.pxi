@@ -1,0 +1,46 @@
+# Between the solvers' θ, whose intercepts are the logits at a centre, and a fitted model's arrays.
+
+def to_theta(coef, intercept, cnp.ndarray center not None):
+    """Flat θ, from a line of coefficients and an intercept for each output."""
+    cdef int flags = cnp.NPY_ARRAY_IN_ARRAY
+    cdef cnp.ndarray lines = cnp.PyArray_FROM_OTF(coef, cnp.NPY_DOUBLE, flags)
+    cdef cnp.ndarray intercepts = cnp.PyArray_FROM_OTF(intercept, cnp.NPY_DOUBLE, flags)
+    cdef Py_ssize_t k, n_outputs = cnp.PyArray_SIZE(intercepts), n_terms = cnp.PyArray_SIZE(center)
+    cdef const double* given = doubles(lines, n_outputs * n_terms)
+    cdef const double* middle = doubles(center, n_terms)
+    cdef cnp.ndarray theta = new_array(1, n_outputs * (n_terms + 1))
+    cdef double* out = <double*>cnp.PyArray_DATA(theta)
+    for k in range(n_outputs):
+        out[0] = doubles(intercepts, n_outputs)[k] + inner(given, middle, n_terms)
+        memcpy(out + 1, given, n_terms * sizeof(double))
+        out += n_terms + 1
+        given += n_terms
+    return theta
+
+
+def from_theta(cnp.ndarray theta not None, cnp.ndarray center not None):
+    """(coef, intercept), the inverse of `to_theta`."""
+    cdef Py_ssize_t k, n_terms = cnp.PyArray_SIZE(center)
+    cdef Py_ssize_t n_outputs = cnp.PyArray_SIZE(theta) // (n_terms + 1)
+    cdef const double* given = doubles(theta, n_outputs * (n_terms + 1))
+    cdef const double* middle = doubles(center, n_terms)
+    cdef cnp.ndarray coef = new_array(2, n_outputs, n_terms), intercept = new_array(1, n_outputs)
+    for k in range(n_outputs):
+        doubles(intercept, n_outputs)[k] = given[0] - inner(given + 1, middle, n_terms)
+        memcpy(<double*>cnp.PyArray_DATA(coef) + k * n_terms, given + 1, n_terms * sizeof(double))
+        given += n_terms + 1
+    return coef, intercept
+
+
+def moments_of(cnp.ndarray matrices not None, Py_ssize_t n_outputs, Py_ssize_t width):
+    """The "diagonal" kind of curvature, read from the "blocks" or the "full" kind."""
+    cdef Py_ssize_t k, term, side = width if len(matrices) == n_outputs else n_outputs * width
+    cdef const double* block = doubles(matrices, len(matrices) * side * side)
+    cdef cnp.ndarray result = new_array(3, 2, n_outputs, width)
+    cdef double* out = <double*>cnp.PyArray_DATA(result)
+    for k in range(n_outputs):
+        for term in range(width):
+            out[k * width + term] = block[term]
+            out[(n_outputs + k) * width + term] = block[term * (side + 1)]
+        block += width * side + (0 if side == width else width)
+    return result

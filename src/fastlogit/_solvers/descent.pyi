@@ -1,0 +1,21 @@
+from fastlogit._objective.objective import Objective, Point
+from fastlogit._objective.source import Curvature
+from fastlogit._solvers.method import Method
+from fastlogit._solvers.progress import Goal, Solution
+from fastlogit._typing import Floats
+
+SUFFICIENT_DECREASE: float
+VALUE_NOISE: float
+MOST_TRIALS: int
+
+def tolerance_at(goal: Goal, value: float) -> float: ...
+def descend(method: Method, point: Point, cold: bool = ...) -> Solution: ...
+def search_line(
+    objective: Objective,
+    origin: Point,
+    step: Floats,
+    decrement: float,
+    length: float,
+    flatness: float,
+    kind: Curvature | None,
+) -> Point | None: ...
