@@ -47,8 +47,8 @@ def test_the_same_optimum(classes, l1_ratio):
 def test_meta_estimators_clone_and_pickle(estimator):
     data = problems.small()
     pipeline = make_pipeline(StandardScaler(), estimator())
-    grid = {f"{estimator.__name__.lower()}__missing": ["error", "indicator"]}
-    search = GridSearchCV(pipeline, grid, cv=2, scoring="roc_auc").fit(data.X, data.y)
+    grid = {f"{estimator.__name__.lower()}__fit_intercept": [True, False]}
+    search = GridSearchCV(pipeline, grid, cv=2, scoring="roc_auc", error_score="raise").fit(data.X, data.y)
     assert search.best_score_ > 0.8
     assert CalibratedClassifierCV(estimator(), cv=2).fit(data.X, data.y).score(data.X, data.y) > 0.7
     model = estimator().fit(data.X, data.y)
