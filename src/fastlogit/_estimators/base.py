@@ -16,7 +16,7 @@ from fastlogit._estimators.parameters import check_threads
 from fastlogit._estimators.protocol import Estimator, not_fitted
 from fastlogit._estimators.saved_state import Saved
 from fastlogit._estimators.training import read_offset
-from fastlogit._kernels.passes import to_theta
+from fastlogit._kernels.passes import predict_few, to_theta
 from fastlogit._objective.predict import Output, predict
 from fastlogit._typing import Array, Floats
 
@@ -101,15 +101,19 @@ class LinearClassifier(Estimator):
 
     def _predict(self, X: Any, output: Output, offset: Any) -> Array:
         self._check_fitted()
-        if type(X) is not np.ndarray and is_dask(X):
+        if type(X) is np.ndarray:
+            if offset is None and not self._schema.features:
+                found = predict_few(X, self._center, self._theta(), output)
+                if found is not None:
+                    return found
+        elif is_dask(X):
             from fastlogit._estimators.distributed_predictions import predict_lazily
 
             lazy: Array = predict_lazily(self, X, output, offset)
             return lazy
         design = make_design(X, self._schema, type(self).__name__)
-        if offset is not None:
-            offset = read_offset(offset, design.n_rows, len(self.classes_))
-        n_threads = None if self.n_threads is None else check_threads(self.n_threads)
+        offset = read_offset(offset, design.n_rows, len(self.classes_))
+        n_threads = check_threads(self.n_threads)
         return predict(design, self._center, self._theta(), output, offset, n_threads)
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Floats:

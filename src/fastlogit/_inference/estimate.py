@@ -21,7 +21,7 @@ from fastlogit._inference.maximum import (
 )
 from fastlogit._inference.sandwich import Sampling, count_groups, count_observations, sandwich
 from fastlogit._inference.separation import is_identified
-from fastlogit._kernels.passes import Cholesky, dot, multiply
+from fastlogit._kernels.passes import Cholesky, dot, raw_variances
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._objective.source import Block, Source
 from fastlogit._solvers.minimize import minimize
@@ -113,13 +113,7 @@ class Estimate(NamedTuple):
         return self.shown(uncenter(self.theta, self.center))
 
     def std_err(self) -> Floats:
-        covariance, width = self.covariance, self.width
-        variances = abs(covariance.diagonal())
-        to_zero = np.empty(width)
-        to_zero[0], to_zero[1:] = -1, self.center
-        for at in range(0, len(variances), width):
-            block = np.ascontiguousarray(covariance[at : at + width, at : at + width])
-            variances[at] = abs(dot(multiply(block, to_zero), to_zero))
+        variances = raw_variances(self.covariance, self.center)
         if self.flat is not None:
             variances[self.diverging()] = nan
         return self.shown(np.sqrt(variances))

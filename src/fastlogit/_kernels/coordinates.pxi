@@ -44,3 +44,25 @@ def moments_of(cnp.ndarray matrices not None, Py_ssize_t n_outputs, Py_ssize_t w
             out[(n_outputs + k) * width + term] = block[term * (side + 1)]
         block += width * side + (0 if side == width else width)
     return result
+
+
+def raw_variances(cnp.ndarray covariance not None, cnp.ndarray center not None):
+    """The diagonal of θ's covariance, once the intercepts are moved from the centre to zero."""
+    cdef Py_ssize_t first, term, size = len(covariance), n_terms = cnp.PyArray_SIZE(center)
+    cdef const double* given = doubles(covariance, size * size)
+    cdef const double* middle = doubles(center, n_terms)
+    cdef const double* line
+    cdef cnp.ndarray result = new_array(1, size)
+    cdef double* out = <double*>cnp.PyArray_DATA(result)
+    cdef double variance
+    if size % (n_terms + 1):
+        raise ValueError("The covariance does not match the centre.")
+    for first from 0 <= first < size by n_terms + 1:
+        line = given + first * (size + 1)
+        variance = line[0] - inner(line + 1, middle, n_terms)
+        for term in range(n_terms):
+            line += size
+            variance += middle[term] * (inner(line + 1, middle, n_terms) - line[0])
+            out[first + 1 + term] = fabs(line[1 + term])
+        out[first] = fabs(variance)
+    return result

@@ -93,7 +93,7 @@ cdef class Prediction(Linear):
             self.result = new_array(2, n_rows, max(2, n_outputs))
         self.out = cnp.PyArray_DATA(self.result)
 
-    def run(self, Py_ssize_t start, Py_ssize_t stop):
+    cpdef run(self, Py_ssize_t start, Py_ssize_t stop):
         """Returns whether every logit was finite."""
         cdef Arena arena = Arena(NULL, NULL, 0)
         cdef Workspace work
@@ -136,3 +136,18 @@ cdef class Prediction(Linear):
             transpose(
                 link.probability, link.stride, out + start * n_outputs, n_outputs, n_outputs, count
             )
+
+
+def predict_few(cnp.ndarray X not None, cnp.ndarray center not None, theta, output):
+    """A `Prediction` in one call, or None unless X is small, finite and readable as it is."""
+    if not (
+        X.ndim == 2
+        and X.shape[1] == cnp.PyArray_SIZE(center)
+        and 0 < cnp.PyArray_SIZE(X)
+        and X.shape[0] * cnp.PyArray_SIZE(theta) <= 10_000
+        and cnp.PyArray_TYPE(X) in (cnp.NPY_FLOAT, cnp.NPY_DOUBLE)
+        and cnp.PyArray_ISCARRAY_RO(X)
+    ):
+        return None
+    cdef Prediction prediction = Prediction(Rows(X), center, theta, output)
+    return prediction.result if prediction.run(0, X.shape[0]) else None

@@ -47,10 +47,15 @@ cdef void* allocate(size_t size) except NULL:
 
 
 cdef class Rows:
-    """The rows of a Design, whose indices the data layer has checked."""
+    """The rows of a Design, whose indices the data layer has checked, or of its bare matrix."""
 
     def __init__(self, design):
         self.design = design
+        if cnp.PyArray_Check(design):
+            self.n_rows, self.n_terms = design.shape
+            self.layout.n_rows, self.layout.n_terms = self.n_rows, self.n_terms
+            self.take_matrix(design)
+            return
         self.n_rows = self.layout.n_rows = design.n_rows
         self.n_terms = self.layout.n_terms = design.n_terms
         if self.n_rows == 0 or self.n_terms == 0:

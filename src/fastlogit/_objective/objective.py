@@ -86,8 +86,10 @@ class Objective:
     def null_value(self) -> float:
         """The value at `start`, for a model with an intercept and no offset."""
         weights = self.source.outline.class_weights.tolist()
-        total = sum(weights)
-        return float(sum([weight * log(total / weight) for weight in weights]))
+        total, value = sum(weights), 0.0
+        for weight in weights:
+            value += weight * log(total / weight)
+        return value
 
     def cost(self, kind: Curvature, n_terms: int | None = None, row_share: float = 1.0) -> float:
         """Of this curvature, over so many terms and rows, and its factors; in plain passes."""

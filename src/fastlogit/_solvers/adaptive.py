@@ -140,14 +140,14 @@ def minimize_adaptively(
 ) -> Solution:
     cold = start is None
     theta = objective.start() if start is None else start
-    if cold and (pilot := _fit_sample(objective)):
+    negligible = objective.source.cost("full") + objective.size**3 / 3 <= NEGLIGIBLE
+    if cold and not negligible and (pilot := _fit_sample(objective)):
         method = Adaptive(objective, goal, pilot.curved)
         point = objective.evaluate(pilot.theta, method.kind)
         outline = objective.source.outline
         if point.value <= objective.null_value() or outline.has_offset:
             return descend(method, point)
-    price = _price(objective, "full")
-    if price <= NEWTON_COST or price * objective.pass_cost() <= NEGLIGIBLE:
+    if negligible or _price(objective, "full") <= NEWTON_COST:
         return descend(Newton(objective, goal), objective.evaluate(theta, "full"), cold)
     price = inf if goal.with_hessian else row_space_cost(objective)
     # Rent or buy: wide data is often easy, so first spend a part of the price on it as it is.

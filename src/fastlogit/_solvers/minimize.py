@@ -34,7 +34,7 @@ def minimize(
 ) -> Solution:
     """Minimise, from `start` if given. `curved` lends the curvature of a nearby problem."""
     if not (objective.l1 or objective.l2):
-        goal = goal._replace(least_value=1e-4 * objective.null_value())
+        goal = Goal(*goal[:-1], least_value=1e-4 * objective.null_value())
     if solver == "proximal-newton" or (objective.l1 and solver == "auto"):
         return minimize_with_l1(objective, goal, start)
     if objective.l1:

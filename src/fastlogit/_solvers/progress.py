@@ -21,8 +21,8 @@ class Goal(NamedTuple):
     absolute: float = 1e-4
     max_iter: int = 10_000
     with_hessian: bool = False  # end on a point that holds the full curvature
-    least_value: float = 0.0  # stands in for a value that separation drives to zero
     report: Callable[[float], None] | None = None  # told each iteration's value
+    least_value: float = 0.0  # stands in for a value that separation drives to zero
 
 
 class Solution(NamedTuple):
