@@ -118,7 +118,7 @@ class LogisticRegressionCV(LinearClassifier):
         block = with_class_weight(training, self.class_weight).source
         assert isinstance(block, Block)
         grid = self._grid(block, ratios, fit_intercept)
-        unfinished = []
+        unfinished: list[Any] = []
 
         def fits(source: Block) -> Any:
             for ratio, alphas in zip(ratios, grid, strict=True):

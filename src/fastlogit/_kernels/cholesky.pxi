@@ -8,9 +8,9 @@ cdef enum:
 cdef class Cholesky:
     """A = UᵀU for a positive semi-definite A: `matrix`, plus `extra` on its diagonal.
 
-    Columns go in order. One depends on the earlier ones if they leave less than `tolerance` of its diagonal.
-    With `drop` it is left out, as R does; otherwise its pivot is raised to that share.
-    A column whose diagonal is not positive is always left out. Solutions are zero in columns left out.
+    Columns go in order. One depends on the earlier ones if they leave less than `tolerance` of its
+    diagonal. With `drop` it is left out, as R does; otherwise its pivot is raised to that share.
+    A column whose diagonal is not positive is always left out. Solutions are zero in those.
     """
 
     cdef Arena arena
@@ -60,8 +60,10 @@ cdef class Cholesky:
     def __dealloc__(self):
         free(self.arena.memory)
 
-    cdef int gather(self, double* rows, Py_ssize_t row, Py_ssize_t start, Py_ssize_t stop) except -1:
-        """rows[row, start:stop] += Σ U[k, row] rows[k, start:stop] over k < row, a panel at once."""
+    cdef int gather(
+        self, double* rows, Py_ssize_t row, Py_ssize_t start, Py_ssize_t stop
+    ) except -1:
+        """rows[row, start:stop] += Σ U[k, row] rows[k, start:stop] for k < row, a panel at once."""
         cdef Py_ssize_t stride = self.stride, first = row // PANEL * PANEL
         cdef Product product = Product(
             rows + row * stride + start, stride, self.upper + row, 1, stride, rows + start, stride,
@@ -101,7 +103,9 @@ cdef class Cholesky:
     cdef void substitute_back(self, double* x) noexcept:
         cdef Py_ssize_t row
         for row in range(self.size - 1, -1, -1):
-            x[row] -= inner(self.upper + row * (self.stride + 1) + 1, x + row + 1, self.size - row - 1)
+            x[row] -= inner(
+                self.upper + row * (self.stride + 1) + 1, x + row + 1, self.size - row - 1
+            )
             x[row] *= self.reciprocals[row]
 
     def lower(self):

@@ -72,7 +72,9 @@ cdef bint solve_active(const Lasso* lasso, Py_ssize_t* active) except -1:
     for at in range(count):
         place = active[at]
         doubles(values, count)[at] = lasso.theta[place]
-        doubles(pull, count)[at] = shortest(lasso.gradient[place], lasso.theta[place], lasso.l1[place])
+        doubles(pull, count)[at] = shortest(
+            lasso.gradient[place], lasso.theta[place], lasso.l1[place]
+        )
         for other in range(count):
             entries[at * count + other] = lasso.hessian[place * lasso.size + active[other]]
     step = Cholesky(block).solve(pull)

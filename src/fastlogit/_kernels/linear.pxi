@@ -115,7 +115,9 @@ cdef void forward(const Model* model, Workspace* work, bint only_forward) noexce
         gather_column(tile, column, model.center[column.term], work.packed + at * stride, 1)
     multiply_dense(model, work, NULL)
     for at in range(tile.count if layout.most_entries else 0):
-        for entry in range(read_entries(layout, tile.rows[at], work.entry_terms, work.entry_values)):
+        for entry in range(
+            read_entries(layout, tile.rows[at], work.entry_terms, work.entry_values)
+        ):
             add_vectors(
                 work.by_row + at * width, work.entry_values[entry],
                 model.coef + work.entry_terms[entry] * width, width,
@@ -141,7 +143,9 @@ cdef void backward(const Model* model, Workspace* work, double* gradient) noexce
     transpose(residual, stride, work.by_row, width, model.n_outputs, tile.size)
     multiply_dense(model, work, gradient)
     for at in range(tile.count if layout.most_entries else 0):
-        for entry in range(read_entries(layout, tile.rows[at], work.entry_terms, work.entry_values)):
+        for entry in range(
+            read_entries(layout, tile.rows[at], work.entry_terms, work.entry_values)
+        ):
             add_vectors(
                 gradient + work.entry_terms[entry] * width, work.entry_values[entry],
                 work.by_row + at * width, width,

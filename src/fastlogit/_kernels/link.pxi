@@ -18,9 +18,10 @@ cdef inline vec decay_of(vec logit) noexcept nogil:
 cdef inline Sigmoid sigmoid_from(vec logit, vec decay) noexcept nogil:
     cdef vec larger = v_div(v_set(1), v_add(v_set(1), decay))
     cdef vec smaller = v_mul(decay, larger)
-    return Sigmoid(
-        v_if_less(logit, v_zero(), smaller, larger), v_if_less(logit, v_zero(), larger, smaller)
-    )
+    cdef Sigmoid sigmoid  # Sigmoid(...) would make Cython write an unused conversion to a dict
+    sigmoid.probability = v_if_less(logit, v_zero(), smaller, larger)
+    sigmoid.complement = v_if_less(logit, v_zero(), larger, smaller)
+    return sigmoid
 
 
 cdef struct Link:
@@ -166,7 +167,9 @@ cdef inline vec function_of(Elementwise function, vec x) noexcept nogil:
     return v_mul(sigmoid.probability, sigmoid.complement)
 
 
-cdef void apply_all(Elementwise function, const real* x, real* out, Py_ssize_t count) noexcept nogil:
+cdef void apply_all(
+    Elementwise function, const real* x, real* out, Py_ssize_t count
+) noexcept nogil:
     cdef double[LANES] results
     cdef Py_ssize_t lane, at = 0
     while at + LANES <= count:
@@ -183,7 +186,9 @@ cdef void apply_all(Elementwise function, const real* x, real* out, Py_ssize_t c
 def elementwise(str name, cnp.ndarray values not None):
     """The named function of each value of a C-contiguous float32 or float64 array."""
     cdef Elementwise function = ELEMENTWISE[name]
-    cdef cnp.ndarray result = cnp.PyArray_EMPTY(values.ndim, values.shape, cnp.PyArray_TYPE(values), 0)
+    cdef cnp.ndarray result = cnp.PyArray_EMPTY(
+        values.ndim, values.shape, cnp.PyArray_TYPE(values), 0
+    )
     cdef Py_ssize_t count = cnp.PyArray_SIZE(values)
     cdef bint single = cnp.PyArray_TYPE(values) == cnp.NPY_FLOAT and cnp.PyArray_ISCARRAY_RO(values)
     cdef void* x = cnp.PyArray_DATA(values) if single else <void*>doubles(values, count)

@@ -11,9 +11,7 @@ from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset
 
-from fastlogit._kernels.rows cimport (
-    Column, Factor, Layout, Rows, read_entries, read_index, read_real,
-)
+from fastlogit._kernels.rows cimport Column, Factor, Layout, Rows, read_entries
 from fastlogit._kernels.simd cimport *
 
 import numpy as np

@@ -125,7 +125,9 @@ cdef class Prediction(Linear):
         if self.output == CLASSES:
             likeliest(link, n_outputs, count, <cnp.npy_intp*>self.out + start)
         elif self.output == LOGITS:
-            transpose(link.logits, link.stride, out + start * n_outputs, n_outputs, n_outputs, count)
+            transpose(
+                link.logits, link.stride, out + start * n_outputs, n_outputs, n_outputs, count
+            )
         elif n_outputs == 1:
             binary_outputs(link, count, logarithms)
             out += 2 * start

@@ -130,7 +130,9 @@ cdef class Sweep(Linear):
             self.response.read(&work.tile, start, &work.link)
             self.logits(work, False)
             if model.n_outputs == 1:
-                out[0] += binary_loss(&work.link, work.tile.size, curved, self.response.unit_weights)
+                out[0] += binary_loss(
+                    &work.link, work.tile.size, curved, self.response.unit_weights
+                )
             else:
                 out[0] += softmax_loss(&work.link, model.n_outputs, work.tile.size, curved)
             backward(model, work, out + LINE + lead_in(model))
