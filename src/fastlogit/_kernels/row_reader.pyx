@@ -5,7 +5,7 @@ cimport numpy as cnp
 from cpython.dict cimport PyDict_Next
 from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check, PyFloat_CheckExact
 from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_Check, PyLong_CheckExact
-from cpython.object cimport PyObject, PyObject_Hash
+from cpython.object cimport PyObject
 from cpython.unicode cimport (
     PyUnicode_CheckExact, PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_KIND,
 )
@@ -105,7 +105,7 @@ cdef inline Py_ssize_t find_name(RowReader reader, PyObject* key, Py_ssize_t gue
         return -1
     if guess >= 0 and same_text(key, reader.fields[guess].name):
         return guess
-    cdef Py_hash_t hashed = PyObject_Hash(<object>key)
+    cdef Py_hash_t hashed = hash(<object>key)
     cdef size_t at = <size_t>hashed & reader.key_mask
     cdef PyObject* name
     while reader.keys[at].position >= 0:
@@ -182,10 +182,10 @@ cdef class RowReader:
         cdef size_t home
         for at, name in enumerate(self.names):
             self.fields[at].name = <PyObject*>name
-            home = <size_t>PyObject_Hash(name) & self.key_mask
+            home = <size_t>hash(name) & self.key_mask
             while self.keys[home].position >= 0:
                 home = (home + 1) & self.key_mask
-            self.keys[home] = Key(PyObject_Hash(name), at)
+            self.keys[home] = Key(hash(name), at)
 
     def __reduce__(self):
         return RowReader, (self.schema, self.as_level)

@@ -29,7 +29,9 @@ cdef struct Arena:
 
 cdef inline double* take(Arena* arena, Py_ssize_t count) noexcept nogil:
     cdef double* piece = NULL if arena.start == NULL else arena.start + arena.used
-    arena.used += (count + LINE - 1) // LINE * LINE
+    arena.used += (count + LINE - 1) // LINE * LINE + FENCE
+    if piece != NULL:
+        fence(arena.start + arena.used - FENCE)
     return piece
 
 

@@ -7,9 +7,6 @@
 #ifndef FASTLOGIT_SIMD_H
 #define FASTLOGIT_SIMD_H
 
-#include <stdint.h>
-#include <string.h>
-
 #ifdef _MSC_VER
 #define V_INLINE static __forceinline
 #else
@@ -28,6 +25,16 @@ V_INLINE void prefetch(const void *address) {
     _mm_prefetch((const char *)address, _MM_HINT_T0);
 #endif
 }
+
+/* A sanitized build puts so many forbidden doubles between the pieces of one allocation. */
+#ifdef FASTLOGIT_SANITIZE
+#include <sanitizer/asan_interface.h>
+#define FENCE 8
+#define fence(start) __asan_poison_memory_region(start, FENCE * sizeof(double))
+#else
+#define FENCE 0
+#define fence(start) (void)0
+#endif
 
 #define V_TWO_52 4503599627370496.0
 

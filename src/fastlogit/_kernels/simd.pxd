@@ -3,9 +3,11 @@ cdef extern from "simd.h" nogil:
     enum:
         LANES
         REGISTERS
+        FENCE
     ctypedef struct vec:
         pass
     void prefetch(const void* address)
+    void fence(const double* start)
     vec v_zero()
     vec v_set(double value)
     vec v_load(const double* values)
