@@ -20,11 +20,13 @@ X86_SETS = {
     "avx2": (["-mavx2", "-mfma"], ["/arch:AVX2"]),
     "avx512": (["-mavx512f", "-mavx512dq", "-mavx512vl", "-mfma"], ["/arch:AVX512"]),
 }
+SANITIZE = os.environ.get("FASTLOGIT_SANITIZE") == "1"  # set by .ci/sanitize
+SANITIZERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 DIRECTIVES = {
     "language_level": 3,
-    "boundscheck": False,
+    "boundscheck": SANITIZE,
     "wraparound": False,
-    "initializedcheck": False,
+    "initializedcheck": SANITIZE,
     "cdivision": True,
     "auto_pickle": False,
     "freethreading_compatible": True,
@@ -32,10 +34,20 @@ DIRECTIVES = {
 
 
 def instruction_sets():
-    platform = sysconfig.get_platform()
-    if platform.endswith(("x86_64", "amd64")):
-        return X86_SETS
-    return {"neon" if platform.endswith(("aarch64", "arm64")) else "baseline": ([], [])}
+    """Those of the target, which on macOS may be another processor than Python's own, or two."""
+    target = sysconfig.get_platform()
+    if target.startswith("macosx"):
+        target = os.environ.get("ARCHFLAGS") or target.replace("universal2", "x86_64 arm64")
+    x86 = "x86_64" in target or "amd64" in target
+    arm = "aarch64" in target or "arm64" in target
+    if not (x86 or arm):
+        raise SystemExit(f"fastlogit needs an x86-64 or a 64-bit ARM processor, not {target}.")
+    sets = {"neon": ([], [])} if arm else {}
+    for name, (gnu_flags, msvc_flags) in X86_SETS.items() if x86 else ():
+        if arm:  # one command compiles for both, and the ARM half would refuse these flags
+            gnu_flags = [word for flag in gnu_flags for word in ("-Xarch_x86_64", flag)]
+        sets[name] = gnu_flags, msvc_flags
+    return sets
 
 
 def extension(name, source, flags=([], [])):
@@ -87,6 +99,11 @@ class BuildExtensions(build_ext):
         gnu_flags, msvc_flags = module.instruction_set_flags
         if self.compiler.compiler_type == "msvc":
             module.extra_compile_args = msvc_flags
+        elif SANITIZE:
+            # Python's own flags may define signed overflow, which MSVC does not.
+            checks = ["-DFASTLOGIT_SANITIZE", "-fno-wrapv", "-fstrict-overflow", *SANITIZERS]
+            module.extra_compile_args = ["-O1", "-g1", *checks, *gnu_flags]
+            module.extra_link_args = SANITIZERS
         else:
             module.extra_compile_args = ["-O3", "-g0", "-fno-math-errno", *gnu_flags]
         super().build_extension(module)
