@@ -135,22 +135,22 @@ cdef class Rows:
                 factor.values = &multipliers[0]
 
     def center(self, const double[::1] weights=None):
-        """A typical value of each term: its median over a few evenly spread rows that have weight.
+        """A typical value of each term: a trimmed mean over a few evenly spread rows with weight.
 
-        Any value near the bulk keeps the sums accurate. Unlike a mean, a median costs no pass,
-        ignores outliers, and leaves a constant column exactly zero. Sparse terms get one only
-        where they fill all those rows; categorical terms get none.
+        Any value near the bulk keeps the sums accurate. This one costs no pass, ignores outliers
+        and leaves a constant column exactly zero; unlike a median, it puts no row's own values in
+        the model. Sparse terms get one only where they fill all those rows; levels get none.
         """
         cdef Py_ssize_t[PROBES] probes
         cdef Py_ssize_t count = spread_rows(self.n_rows, weights, probes)
         center = np.zeros(self.n_terms)
         cdef double[::1] out = center
-        if count == 0 or self.n_terms == 0:
+        if count < PROBES or self.n_terms == 0:
             return center
         if self.layout.indptr != NULL:
-            center_sparse(&self.layout, probes, count, &out[0])
+            center_sparse(&self.layout, probes, &out[0])
         else:
-            center_dense(&self.layout, self.n_dense, probes, count, &out[0])
+            center_dense(&self.layout, self.n_dense, probes, &out[0])
         return center
 
 
@@ -178,57 +178,57 @@ cdef Py_ssize_t spread_rows(
     return count
 
 
-cdef double median(const double* values, Py_ssize_t count) noexcept nogil:
-    cdef Py_ssize_t at, other, below, up_to
-    for at in range(count):
-        below = up_to = 0
-        for other in range(count):
-            below += values[other] < values[at]
-            up_to += values[other] <= values[at]
-        if below <= count // 2 < up_to:
-            return values[at]
-    return 0
+cdef double middle_mean(const double* values) noexcept nogil:
+    """The mean of the middle three."""
+    cdef double[PROBES] ordered
+    cdef Py_ssize_t at, other, middle = PROBES // 2
+    cdef double value
+    # An insertion sort without branches
+    for at in range(PROBES):
+        value = values[at]
+        for other in range(at):
+            ordered[other], value = min(ordered[other], value), max(ordered[other], value)
+        ordered[at] = value
+    value = ordered[middle]
+    return value + ((ordered[middle - 1] - value) + (ordered[middle + 1] - value)) / 3
 
 
 cdef void center_dense(
-    const Layout* layout, Py_ssize_t n_dense, const Py_ssize_t* probes, Py_ssize_t count,
-    double* out,
+    const Layout* layout, Py_ssize_t n_dense, const Py_ssize_t* probes, double* out
 ) noexcept nogil:
     cdef double[PROBES] seen
     cdef const Column* column
     cdef Py_ssize_t slot, at
     for slot in range(n_dense):
         if layout.matrix != NULL:
-            for at in range(count):
+            for at in range(PROBES):
                 seen[at] = read_real(
                     layout.matrix + probes[at] * layout.row_stride, layout.single, slot
                 )
-            out[slot] = median(seen, count)
+            out[slot] = middle_mean(seen)
         else:
             column = &layout.columns[slot]
-            for at in range(count):
+            for at in range(PROBES):
                 seen[at] = read_real(column.values, column.single, probes[at])
-            out[column.term] = median(seen, count)
+            out[column.term] = middle_mean(seen)
 
 
-cdef int center_sparse(
-    const Layout* layout, const Py_ssize_t* probes, Py_ssize_t count, double* out
-) except -1:
+cdef int center_sparse(const Layout* layout, const Py_ssize_t* probes, double* out) except -1:
     cdef Py_ssize_t[::1] terms = np.empty(layout.most_entries + 1, np.intp)
     cdef double[::1] values = np.empty(layout.most_entries + 1)
     cdef Py_ssize_t at, entry, term, length = 0
     cdef double* seen = <double*>calloc(layout.n_terms * PROBES, sizeof(double))
     if seen == NULL:
         raise MemoryError
-    for at in range(count):
+    for at in range(PROBES):
         length = read_entries(layout, probes[at], &terms[0], &values[0])
         for entry in range(length):
             seen[terms[entry] * PROBES + at] += values[entry]
     # Only the last row's terms can be in every row.
     for entry in range(length):
         term = terms[entry]
-        out[term] = median(seen + term * PROBES, count)
-        for at in range(count):
+        out[term] = middle_mean(seen + term * PROBES)
+        for at in range(PROBES):
             if seen[term * PROBES + at] == 0:
                 out[term] = 0
     free(seen)
