@@ -29,6 +29,7 @@ DIRECTIVES = {
     "initializedcheck": SANITIZE,
     "cdivision": True,
     "auto_pickle": False,
+    "autotestdict": False,
     "freethreading_compatible": True,
 }
 

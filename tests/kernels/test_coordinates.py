@@ -1,0 +1,51 @@
+"""The kernels that work on θ alone, on every build, against NumPy."""
+
+import numpy as np
+import pytest
+from kernels.designs import WIDTHS
+from numpy.testing import assert_allclose
+
+
+@pytest.mark.parametrize("n_outputs", [1, 3])
+def test_moving_the_centre(passes, n_outputs):
+    for d in WIDTHS:
+        rng = np.random.default_rng(d)
+        center, raw = rng.normal(size=d), rng.normal(size=(n_outputs, d + 1))
+        to_raw = np.eye(d + 1)
+        to_raw[0, 1:] = -center
+        to_raw = np.kron(np.eye(n_outputs), to_raw)
+        theta = passes.to_theta(raw[:, 1:], raw[:, 0], center)
+        assert_allclose(to_raw @ theta, raw.ravel(), atol=1e-12)
+        coef, intercept = passes.from_theta(theta, center)
+        assert_allclose(np.c_[intercept, coef], raw, atol=1e-12)
+
+        root = rng.normal(size=(theta.size, 5))
+        full = root @ root.T
+        assert_allclose(passes.raw_variances(full, center), ((to_raw @ root) ** 2).sum(axis=1))
+        blocks = np.einsum("kikj->kij", full.reshape(2 * raw.shape)).copy()
+        for matrices in (blocks, full[None]):
+            moments = passes.moments_of(matrices, *raw.shape)
+            assert_allclose(moments, [blocks[:, 0], np.einsum("kii->ki", blocks)])
+
+        means, scales = rng.normal(size=raw.shape), rng.random(raw.shape)
+        means[:, 0] = 0
+        step = scales * (raw - means * raw[:, :1])
+        step[:, 0] -= (step * means).sum(axis=1)
+        assert_allclose(passes.solve_centered(raw.ravel(), means, scales), step.ravel(), atol=1e-12)
+
+
+def test_the_ridge_and_the_two_loops(passes):
+    for d in WIDTHS:
+        rng = np.random.default_rng(d)
+        (gradient, theta), ridge = rng.normal(size=(2, d)), rng.uniform(1, 2, d)
+        total = gradient.copy()
+        assert_allclose(passes.add_ridge(total, ridge, theta), ridge @ theta**2 / 2)
+        assert_allclose(total, gradient + ridge * theta, atol=1e-14)
+
+        pairs = [(move, ridge * move, ridge @ move**2) for move in rng.normal(size=(3, d))]
+        _, change, curvature = pairs[-1]
+        inverse = np.eye(d) * curvature / (change @ change)
+        for move, change, curvature in pairs:  # the BFGS update
+            side = np.eye(d) - np.outer(move, change) / curvature
+            inverse = side @ inverse @ side.T + np.outer(move, move) / curvature
+        assert_allclose(passes.two_loop(pairs, gradient, np.copy), inverse @ gradient, atol=1e-12)
