@@ -111,3 +111,22 @@ def test_codes_out_of_range_take_the_last_entry():
     codes = np.array([1, -1, 99, -5], np.int8)
     assert recode(codes, np.array([7, 8, 9])).tolist() == [8, 9, 9, 9]
     assert used_codes(codes, 2).tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("labels", [[0, 5, 999], [1, 2, 1000], [-1, 0, 1], [7]])
+@pytest.mark.parametrize("dtype", ["i4", "i8", "f4", "f8"])
+def test_whole_labels_with_gaps(labels, dtype):
+    y = np.random.default_rng(0).choice(labels, 50).astype(dtype)
+    classes, codes = encode_labels(y, 50)
+    assert classes.tolist() == labels and classes.dtype == dtype
+    np.testing.assert_array_equal(classes[codes], y)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "i2", "i4", "i8"])
+@pytest.mark.parametrize("last", [0, 3, -1, 4, 127, -128])
+def test_a_late_code_out_of_range_is_a_null(dtype, last):
+    codes = np.r_[np.arange(10_000) % 4, last].astype(dtype)
+    expected = np.where((codes >= 0) & (codes < 4), codes, 4)
+    np.testing.assert_array_equal(used_codes(codes, 4), np.unique(expected))
+    table = np.array([5, 6, 7, 8, -1])
+    np.testing.assert_array_equal(recode(codes, table), table[expected])

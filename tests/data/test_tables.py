@@ -309,3 +309,22 @@ def test_a_stream_extends_its_schema():
     )
     terms = by_name(larger, added)
     assert terms["region[south]:item[3]"] == terms["gold[<missing>]"] == [1]
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table, pa.record_batch])
+@pytest.mark.parametrize("n_rows", [1, 30, 1001, 20_001])
+@pytest.mark.parametrize("types", ["ddd", "fff", "dqd", "f?Bd"])
+def test_numeric_frames_read_alike_at_any_length(library, n_rows, types):
+    rng = np.random.default_rng(0)
+    data = {f"c{at}": (3 * rng.random(n_rows)).astype(kind) for at, kind in enumerate(types)}
+    expected = np.column_stack(list(data.values())).astype(float)
+    schema, design = learn_design(library(data), PLAIN)
+    np.testing.assert_array_equal(design.dense(0, n_rows), expected)
+    shuffled = library({"extra": np.ones(n_rows)} | dict(reversed(data.items())))
+    np.testing.assert_array_equal(make_design(shuffled, schema).dense(0, n_rows), expected)
+
+
+@pytest.mark.parametrize("library", [pl.DataFrame, pa.table])
+def test_a_null_among_floats_is_named(library):
+    with pytest.raises(ValueError, match=r"missing value .* row 1, column 'b'"):
+        learn_design(library({"a": [1.0, 2.0], "b": [3.0, None]}), PLAIN)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastlogit._data.design import Design, Sparse
+from fastlogit._kernels.encode import is_ready_csr
 from fastlogit._typing import Array, Reals
 
 REAL_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
@@ -77,8 +78,10 @@ def is_sparse(X: Any) -> bool:
 
 
 def sparse_design(X: Any) -> Design:
-    check_shape(X.shape)
-    n_rows, n_columns = map(int, X.shape)
+    check_shape(shape := X.shape)
+    n_rows, n_columns = int(shape[0]), int(shape[1])
+    if X.format == "csr" and is_ready_csr(X.data, X.indices, X.indptr, n_rows, n_columns):
+        return Design(n_rows, n_columns, None, Sparse(X.data, X.indices, X.indptr))
     # SciPy's conversions trust the indices too.
     if X.format == "csc":
         _check_compressed(X, n_columns, n_rows, "row")

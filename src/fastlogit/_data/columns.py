@@ -13,6 +13,10 @@ from fastlogit._data.schema import Level
 from fastlogit._kernels.encode import factorize, recode, used_codes
 from fastlogit._typing import Array, Codes, Indices, Reals
 
+POLARS_PLAIN = frozenset(
+    ("Float64", "Float32", "Boolean", *(f"{u}Int{n}" for u in ("", "U") for n in (8, 16, 32, 64)))
+)
+
 
 class Numbers(NamedTuple):
     values: Reals  # NaN where missing
@@ -48,30 +52,37 @@ def unwrap(values: Any) -> Any:
         if isinstance(values.dtype, np.dtype):
             return values.to_numpy()
         return getattr(values, "array", values)
-    if library in ("polars", "pyarrow"):
-        series = _narwhals_series(values)
-        dtype = series.dtype
-        plain = dtype.is_float() or dtype.is_integer() or dtype.is_boolean()
-        if (plain and not series.null_count()) or dtype.is_temporal():
-            return series.to_numpy()
-        return series.to_native()
+    if library == "polars":
+        kind = _polars_kind(values.dtype)
+        as_numpy = kind == "time" or (kind == "plain" and not values.null_count())
+        return values.to_numpy() if as_numpy else values
+    if library == "pyarrow":
+        if not hasattr(values, "num_chunks"):
+            values = sys.modules["pyarrow"].chunked_array([values])
+        kind = arrow_kind(values.type)
+        as_numpy = kind == "time" or (kind == "plain" and not values.null_count)
+        return values.to_numpy() if as_numpy else values
     return as_array(values)
 
 
 def read_column(values: Any, place: str, as_levels: bool = False) -> Numbers | Categories:
     """Text and categorical types give levels; so do numbers, with `as_levels`."""
-    values = unwrap(values)
+    if type(values) is not np.ndarray:
+        values = unwrap(values)
     if isinstance(values, np.ndarray):
         return _read_array(values, place, as_levels)
-    if _library(values) == "pandas":
+    library = _library(values)
+    if library == "pandas":
         return _read_pandas(values, place, as_levels)
-    series = _narwhals_series(values)
-    dtype = series.dtype
-    if (dtype.is_numeric() or dtype.is_boolean()) and not as_levels:
-        return Numbers(series.cast(sys.modules["narwhals"].Float64).to_numpy(), nullable=True)
-    if dtype.is_nested():
+    polars = library == "polars"
+    dtype = values.dtype if polars else values.type
+    kind = _polars_kind(dtype) if polars else arrow_kind(dtype)
+    if kind in ("plain", "decimal") and not as_levels:
+        floats = values.cast(float) if polars else values.cast("float64", safe=False)
+        return Numbers(floats.to_numpy(), nullable=True)
+    if kind == "nested":
         raise TypeError(f"{_sentence(place)} has type {dtype}, not numbers or text.")
-    return (_read_polars if _library(values) == "polars" else _read_arrow)(values, place)
+    return (_read_polars if polars else _read_arrow)(values, place)
 
 
 def read_levels(values: Any, place: str) -> Categories:
@@ -136,19 +147,14 @@ def _read_array(values: Array, place: str, as_levels: bool) -> Numbers | Categor
     distinct = values[first_rows].tolist()
     if kind == "O" and not set(map(type, distinct)) <= {str, int, float, type(None)}:
         _check_objects(values, place)
-    return Categories(codes, len(distinct), np.arange(len(distinct)), _as_levels(distinct))
+    return Categories(codes, len(distinct), np.arange(len(distinct)), plain_levels(distinct))
 
 
 def _read_pandas(values: Any, place: str, as_levels: bool) -> Numbers | Categories:
     dtype = values.dtype
     if dtype.name == "category":
         categories = dtype.categories
-        return _coded(
-            values.codes,
-            len(categories),
-            lambda used: categories.array.take(used).tolist(),
-            order=categories.tolist,
-        )
+        return _coded(values.codes, len(categories), categories.tolist, categories.take, True)
     if dtype.kind in "fiub" and not as_levels:
         return Numbers(values.to_numpy(dtype=np.float64, na_value=np.nan), nullable=True)
     if dtype.kind in "mM" or dtype.name.startswith("period"):
@@ -161,13 +167,13 @@ def _read_pandas(values: Any, place: str, as_levels: bool) -> Numbers | Categori
 def _read_polars(values: Any, place: str) -> Categories:
     polars = sys.modules["polars"]
     dtype = values.dtype
-    if dtype == polars.Enum:
+    if isinstance(dtype, polars.Enum):
         names = dtype.categories
         codes = values.to_physical().cast(polars.Int32).fill_null(-1).to_numpy()
-        return _coded(codes, len(names), lambda used: names.gather(used).to_list(), names.to_list)
-    typed = dtype == polars.Categorical
+        return _coded(codes, len(names), names.to_list, names.gather, True)
+    typed = isinstance(dtype, polars.Categorical)
     if len(values) < 500 or not (typed or dtype == polars.String):  # Python starts sooner
-        return _read_objects(values.to_list(), place)._replace(typed=typed)
+        return Categories(*_read_objects(values.to_list(), place)[:4], typed)
     # Polars shares its codes among columns, so they are numbered afresh.
     shared = (values if typed else values.cast(polars.Categorical)).to_physical()
     if shared.null_count():
@@ -178,7 +184,7 @@ def _read_polars(values: Any, place: str) -> Categories:
 
 
 def _read_objects(values: list[Any], place: str) -> Categories:
-    return read_levels(np.array(values, dtype=object), place)
+    return read_levels(np.fromiter(values, object, len(values)), place)
 
 
 def _read_arrow(values: Any, place: str) -> Categories:
@@ -186,34 +192,40 @@ def _read_arrow(values: Any, place: str) -> Categories:
     typed = pyarrow.types.is_dictionary(values.type)
     if (len(values) < 100 and not typed) or values.null_count == len(values):
         return _read_objects(values.to_pylist(), place)
-    coded = (values if typed else values.dictionary_encode()).combine_chunks()
+    coded = values if typed else values.dictionary_encode()
+    coded = coded.chunk(0) if coded.num_chunks == 1 else coded.combine_chunks()
     categories, indices = coded.dictionary, coded.indices
     if not pyarrow.types.is_signed_integer(indices.type):
         indices = indices.cast(pyarrow.int64())
-    column = _coded(
-        (indices.fill_null(-1) if indices.null_count else indices).to_numpy(),
-        len(categories),
-        lambda used: (
-            categories if len(used) == len(categories) else categories.take(used)
-        ).tolist(),
-        order=categories.tolist if coded.type.ordered else None,
-    )
-    return column._replace(typed=typed)
+    codes = (indices.fill_null(-1) if indices.null_count else indices).to_numpy()
+    ordered = coded.type.ordered
+    return _coded(codes, len(categories), categories.tolist, categories.take, ordered, typed)
 
 
 def _coded(
     codes: Array,
     n_codes: int,
-    take: Callable[[Indices], list[Any]],
-    order: Callable[[], list[Any]] | None,
+    every: Callable[[], list[Any]],
+    take: Callable[[Indices], Any],
+    ordered: bool,
+    typed: bool = True,
 ) -> Categories:
+    """`every` lists the levels of all codes; `take` gives a library's column of some."""
     used = used_codes(codes, n_codes)
-    has_nulls = bool(len(used) and used[-1] == n_codes)
-    levels = _as_levels(take(used[:-1] if has_nulls else used)) + [None] * has_nulls
-    return Categories(codes, n_codes, used, levels, True, order)
+    present = used.tolist()
+    has_nulls = bool(present) and present[-1] == n_codes
+    if has_nulls:
+        present.pop()
+    if n_codes <= 50 + 2 * len(present):  # a library's `take` is slow to start
+        found = list(map(every().__getitem__, present))
+    else:
+        taken = take(used[: len(present)])
+        found = taken.tolist() if hasattr(taken, "tolist") else taken.to_list()
+    levels = plain_levels(found) + [None] * has_nulls
+    return Categories(codes, n_codes, used, levels, typed, every if ordered else None)
 
 
-def _as_levels(values: list[Any]) -> list[Level | None]:
+def plain_levels(values: list[Any]) -> list[Level | None]:
     return values if set(map(type, values)) <= {str, int} else [as_level(each) for each in values]
 
 
@@ -250,12 +262,24 @@ def _library(values: Any) -> str:
     return type(values).__module__.partition(".")[0]
 
 
-def _narwhals_series(values: Any) -> Any:
-    import narwhals
+def _polars_kind(dtype: Any) -> str:
+    name = type(dtype).__name__
+    if name in POLARS_PLAIN:
+        return "plain"
+    if name in ("String", "Categorical", "Enum"):
+        return "other"
+    if dtype.is_numeric():
+        return "decimal" if dtype.is_decimal() else "plain"
+    return "time" if dtype.is_temporal() else "nested" if dtype.is_nested() else "other"
 
-    if _library(values) == "pyarrow" and not hasattr(values, "chunks"):
-        values = sys.modules["pyarrow"].chunked_array([values])
-    return narwhals.from_native(values, series_only=True)
+
+def arrow_kind(dtype: Any) -> str:
+    types = sys.modules["pyarrow"].types
+    if types.is_floating(dtype) or types.is_integer(dtype) or types.is_boolean(dtype):
+        return "plain"
+    if types.is_decimal(dtype):
+        return "decimal"
+    return "time" if types.is_temporal(dtype) else "nested" if types.is_nested(dtype) else "other"
 
 
 def _sentence(place: str) -> str:

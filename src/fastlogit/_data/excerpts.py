@@ -21,7 +21,10 @@ def take_rows(design: Design, rows: Indices) -> Design:
     """Numbers alone become a matrix, whichever form they had."""
     taken = Design(len(rows), design.n_terms, describe=design.describe)
     if design.matrix is not None:
-        return taken._replace(matrix=design.matrix[rows])
+        matrix = design.matrix  # `take` is quicker, but would first copy any other layout whole
+        return taken._replace(
+            matrix=matrix.take(rows, axis=0) if matrix.flags.c_contiguous else matrix[rows]
+        )
     if design.sparse is not None:
         values, indices, indptr = design.sparse
         lengths = indptr[rows + 1] - indptr[rows]

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
 
-from fastlogit._data.arrays import REAL_TYPES, as_matrix
+from fastlogit._data.arrays import REAL_TYPES, as_matrix, is_sparse, sparse_design
 from fastlogit._data.columns import Categories, Numbers, read_column, read_levels, read_numbers
 from fastlogit._data.design import Design
 from fastlogit._data.schema import Schema, describe_column
 from fastlogit._data.survey import (
+    ColumnSurvey,
     Survey,
     TableOptions,
     merge_surveys,
@@ -19,8 +21,8 @@ from fastlogit._data.survey import (
     survey_column,
 )
 from fastlogit._data.tables import Table, open_input, position_of, preview
-from fastlogit._data.terms import encode_table, refuse_missing, unseen_levels
-from fastlogit._typing import Indices
+from fastlogit._data.terms import Read, encode_table, refuse_missing, unseen_levels
+from fastlogit._typing import Indices, Reals
 
 __all__ = [
     "Survey",
@@ -29,25 +31,28 @@ __all__ = [
     "learn_design",
     "make_design",
     "merge_surveys",
+    "plain_design",
     "schema_from_survey",
     "survey",
 ]
 
-Read = list[Numbers | Categories]
-
 
 def learn_design(X: Any, options: TableOptions) -> tuple[Schema, Design]:
-    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in REAL_TYPES:
-        categorical, interactions, missing, _, reference = options
-        if categorical is interactions is reference is None and missing == "error":
-            n_rows, width = X.shape
-            return Schema(width, None, width), Design(n_rows, width, as_matrix(X))
+    categorical, interactions, missing, _, reference = options
+    is_default = categorical is interactions is reference is None and missing == "error"
+    if is_default and (design := _as_it_stands(X)):
+        return Schema(design.n_terms, None, design.n_terms), design
     source = open_input(X)
     found, read = _survey(source, options, 0)
     schema = schema_from_survey(found, options)
-    if read and isinstance(source, Table):
+    if read is not None and isinstance(source, Table):
         return schema, encode_table(source, read, schema, 0)
     return schema, _follow(source, schema, 0)
+
+
+def plain_design(X: Any) -> Design:
+    """Under the default options, for a caller that needs no schema."""
+    return _as_it_stands(X) or learn_design(X, TableOptions())[1]
 
 
 def make_design(X: Any, schema: Schema, owner: str = "model", first_row: int = 0) -> Design:
@@ -81,15 +86,28 @@ def extend_schema(
         return schema, None, make_design(X, schema, owner)
     read = _read(source, schema, 0)
     new = {}
-    for position, (feature, column) in enumerate(zip(schema.features, read, strict=True)):
+    for position, column in read.others.items():
         place = describe_column(schema.feature_names, position)
-        if levels := unseen_levels(feature, column, schema, place):
+        if levels := unseen_levels(schema.features[position], column, schema, place):
             new[position] = sorted(levels, key=lambda level: (level is None, level))
     schema, moved = schema.extended(new) if new else (schema, None)
     return schema, moved, encode_table(source, read, schema, 0)
 
 
-def _survey(source: Table | Design, options: TableOptions, first_row: int) -> tuple[Survey, Read]:
+def _as_it_stands(X: Any) -> Design | None:
+    """The design of floats or a sparse matrix with some rows, which need no survey."""
+    if type(X) is np.ndarray:
+        if X.ndim == 2 and X.size and X.dtype in REAL_TYPES:
+            n_rows, width = X.shape
+            return Design(n_rows, width, as_matrix(X))
+    elif is_sparse(X) and X.shape[0]:
+        return sparse_design(X)
+    return None
+
+
+def _survey(
+    source: Table | Design, options: TableOptions, first_row: int
+) -> tuple[Survey, Read | None]:
     if options.missing not in ("error", "indicator"):
         raise ValueError(f"missing= must be 'error' or 'indicator', but got {options.missing!r}.")
     keys = [] if options.categorical is None else options.categorical
@@ -98,13 +116,16 @@ def _survey(source: Table | Design, options: TableOptions, first_row: int) -> tu
     if isinstance(source, Design):
         if not as_given or (options.interactions is not None and len(options.interactions)):
             raise ValueError("categorical=, interactions= and missing= do not apply to a sparse X.")
-        return Survey(source.n_rows, source.n_terms), []
+        return Survey(source.n_rows, source.n_terms), None
     found = Survey(source.n_rows, source.n_columns, source.labels)
     if as_given and source.block is not None:
-        return found, []
+        return found, None
     listed = {position_of(key, source.labels, source.n_columns, "categorical") for key in keys}
-    read: Read = []
-    for position in range(source.n_columns):
+    ready = source.numbers() if options.missing == "error" else {}
+    for position in listed:
+        ready.pop(position, None)
+    read = Read(ready, {})
+    for position in filterfalse(ready.__contains__, range(source.n_columns)):
         place = describe_column(source.names, position)
         column: Numbers | Categories
         if position in listed:
@@ -118,11 +139,13 @@ def _survey(source: Table | Design, options: TableOptions, first_row: int) -> tu
                 raise ValueError(f"{error} List a column of levels in categorical=.") from None
         if options.missing == "error":
             refuse_missing(column, place, first_row)
-        read.append(column)
-    if as_given and all(isinstance(column, Numbers) for column in read):
+        read.others[position] = column
+    if as_given and all(isinstance(column, Numbers) for column in read.others.values()):
         return found, read
-    columns = (survey_column(each, at in listed, options.missing) for at, each in enumerate(read))
-    return found._replace(columns=tuple(columns)), read
+    columns = [ColumnSurvey(source.n_rows)] * source.n_columns
+    for position, column in read.others.items():
+        columns[position] = survey_column(column, position in listed, options.missing)
+    return Survey(source.n_rows, source.n_columns, source.labels, tuple(columns)), read
 
 
 def _align(source: Table | Design, schema: Schema, owner: str) -> Table | Design:
@@ -135,10 +158,7 @@ def _align(source: Table | Design, schema: Schema, owner: str) -> Table | Design
                 f"X lacks the column{'s' * (len(lacking) > 1)} {preview(lacking)}, which the "
                 f"{owner} was fitted on. It has {preview(source.names)}."
             )
-        column = source.column
-        return Table(
-            source.n_rows, len(names), lambda at: column(positions[names[at]]), names, names
-        )
+        return _select(source, names, [positions[name] for name in names])
     width = source.n_columns if isinstance(source, Table) else source.n_terms
     if width != schema.n_features:
         raise ValueError(
@@ -148,26 +168,43 @@ def _align(source: Table | Design, schema: Schema, owner: str) -> Table | Design
     return source
 
 
+def _select(table: Table, names: tuple[str, ...], positions: list[int]) -> Table:
+    def numbers() -> dict[int, Reals]:
+        found = table.numbers() if 2 * len(names) >= table.n_columns else {}
+        return {new: found[old] for new, old in enumerate(positions) if old in found}
+
+    def column(at: int) -> Any:
+        return table.column(positions[at])
+
+    return Table(table.n_rows, len(names), column, names, names, numbers=numbers)
+
+
 def _follow(source: Table | Design, schema: Schema, first_row: int) -> Design:
     if isinstance(source, Design):
         if not schema.is_plain:
             raise ValueError("X is sparse, but the model was fitted on a table. Pass a table.")
-        return source._replace(describe=schema.describe, first_row=first_row)
+        return Design(*source[:6], schema.describe, first_row)
     if schema.is_plain and source.block is not None:
         return make_design(as_matrix(source.block), schema, first_row=first_row)
     return encode_table(source, _read(source, schema, first_row), schema, first_row)
 
 
 def _read(table: Table, schema: Schema, first_row: int) -> Read:
-    read: Read = []
-    for position in range(schema.n_features):
+    ready = table.numbers() if schema.missing == "error" else {}
+    for position, feature in enumerate(schema.features):
+        if feature.levels is not None:
+            ready.pop(position, None)
+    read = Read(ready, {})
+    for position in filterfalse(ready.__contains__, range(schema.n_features)):
         place = describe_column(schema.feature_names, position)
+        column: Numbers | Categories
         if schema.is_plain or schema.features[position].levels is None:
-            read.append(_numbers(table, position, place, first_row))
+            column = _numbers(table, position, place, first_row)
         else:
-            read.append(read_levels(table.column(position), place))
+            column = read_levels(table.column(position), place)
         if schema.missing == "error":
-            refuse_missing(read[-1], place, first_row)
+            refuse_missing(column, place, first_row)
+        read.others[position] = column
     return read
 
 

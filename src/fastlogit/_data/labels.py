@@ -11,7 +11,7 @@ from fastlogit._data.survey import check_one_type
 from fastlogit._data.tables import preview
 from fastlogit._data.text import DOUBTFUL_WORDS, MISSING_WORDS, NUMBER, TWINS, find_twins, tidy
 from fastlogit._data.vectors import as_vector, complete_levels
-from fastlogit._kernels.encode import two_labels
+from fastlogit._kernels.encode import whole_labels
 from fastlogit._typing import Array, Codes
 
 MAX_CLASSES = 1000
@@ -32,9 +32,10 @@ def encode_labels(
     y: Any, n_rows: int, first_row: int = 0, spelling: bool = True
 ) -> tuple[Array, Codes]:
     """The sorted classes, of which there may be only one, and each row's position among them."""
-    y = as_target(y, n_rows)
+    if type(y) is not np.ndarray or y.shape != (n_rows,):
+        y = as_target(y, n_rows)
     is_array = isinstance(y, np.ndarray)
-    if is_array and (found := two_labels(y)):
+    if is_array and (found := whole_labels(y)):
         return found
     if is_array and n_rows > 100 * MAX_CLASSES:  # refuse a continuous target before coding it all
         encode_labels(y[: 2 * MAX_CLASSES], 2 * MAX_CLASSES, first_row, spelling)
@@ -51,7 +52,7 @@ def encode_known(y: Any, classes: Array, n_rows: int, first_row: int = 0) -> Cod
     """Each row's position among classes that are already settled."""
     y = as_target(y, n_rows)
     known = classes.astype(str).tolist() if classes.dtype.kind == "S" else classes.tolist()
-    if isinstance(y, np.ndarray) and (found := two_labels(y)) and found[0].tolist() == known:
+    if isinstance(y, np.ndarray) and (found := whole_labels(y)) and found[0].tolist() == known:
         return found[1]
     column = complete_levels(y, "y", first_row)
     positions = {label: position for position, label in enumerate(known)}

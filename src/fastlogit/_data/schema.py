@@ -164,9 +164,9 @@ def lay_out(
 ) -> Schema:
     """Number the terms of some features and of the pairs that are crossed."""
     placed, crossed, stop = [], [], 0
-    for feature in features:
-        start, stop = stop, stop + feature.width + (feature.levels is None and feature.has_missing)
-        placed.append(feature._replace(start=start, stop=stop))
+    for name, levels, reference, has_missing, fill, _, _ in features:
+        start, stop = stop, stop + (1 if levels is None else len(levels)) + has_missing
+        placed.append(Feature(name, levels, reference, has_missing, fill, start, stop))
     for first, second in pairs:
         start, stop = stop, stop + placed[first].width * placed[second].width
         crossed.append(Interaction(first, second, start, stop))

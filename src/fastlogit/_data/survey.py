@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlogit._data.columns import Categories, Numbers, as_level
+from fastlogit._data.columns import Categories, Numbers, as_level, plain_levels
 from fastlogit._data.schema import (
     Feature,
     Level,
@@ -63,7 +63,7 @@ def survey_column(column: Numbers | Categories, listed: bool, missing: str) -> C
     if None in column.levels:
         n_present -= int(column.mapped([level is None for level in column.levels]).sum())
     levels = frozenset(level for level in column.levels if level is not None)
-    order = None if column.order is None else tuple(map(as_level, column.order()))
+    order = None if column.order is None else tuple(plain_levels(column.order()))
     return ColumnSurvey(n_present, 0.0, levels, order, listed or column.typed)
 
 
@@ -133,16 +133,17 @@ def schema_from_survey(survey: Survey, options: TableOptions) -> Schema:
     features = []
     columns = zip(names or numbered_names(survey.n_features), survey.all_columns(), strict=True)
     for position, (name, column) in enumerate(columns):
-        place = describe_column(names, position)
         has_missing = column.n_present < survey.n_rows
         if column.levels is None:
             if position in references:
+                place = describe_column(names, position)
                 raise ValueError(f"reference= names {place}, which is not categorical.")
             # The mean, since with 0 a penalty on the indicator would bend the slope of a year.
             mean = column.total / max(column.n_present, 1)
             fill = mean if abs(mean) < np.inf else 0.0
-            features.append(Feature(name, has_missing=has_missing, fill=fill))
+            features.append(Feature(name, None, None, has_missing, fill))
             continue
+        place = describe_column(names, position)
         levels = _ordered_levels(column, place, name if names else position)
         reference = None
         if options.drop_reference and levels:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import sys
 from collections import Counter
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastlogit._data import frames
 from fastlogit._data.arrays import as_array, check_shape, is_sparse, refuse_dask, sparse_design
 from fastlogit._data.design import Design
-from fastlogit._typing import Array
+from fastlogit._typing import Array, Reals
 
 
 class Table(NamedTuple):
@@ -22,6 +24,7 @@ class Table(NamedTuple):
     names: tuple[str, ...] | None = None  # the labels as text
     block: Array | None = None  # all the columns, if they are one array of numbers
     all_text: bool = False  # a text array, in which even numbers have to be text
+    numbers: Callable[[], dict[int, Reals]] = dict  # some columns, ready for the kernels
 
 
 def open_input(X: Any) -> Table | Design:
@@ -49,22 +52,23 @@ def open_input(X: Any) -> Table | Design:
 
 
 def open_frame(X: Any) -> Table | None:
+    pandas, polars, pyarrow = map(sys.modules.get, ("pandas", "polars", "pyarrow"))
+    if pandas is not None and isinstance(X, pandas.DataFrame):
+        block, numbers = frames.pandas_block(X), partial(frames.pandas_numbers, X)
+        return _named(len(X), X.columns.tolist(), X._get_column_array, block, numbers)
+    if polars is not None and isinstance(X, polars.DataFrame):
+        block, numbers = frames.polars_block(X), partial(frames.polars_numbers, X)
+        return _named(len(X), X.columns, X.to_series, block, numbers)
+    if pyarrow is not None and isinstance(X, pyarrow.Table | pyarrow.RecordBatch):
+        X = X if isinstance(X, pyarrow.Table) else pyarrow.Table.from_batches([X])
+        block, numbers = frames.arrow_block(X), partial(frames.arrow_numbers, X)
+        return _named(len(X), X.schema.names, X.column, block, numbers)
     if isinstance(X, Mapping):
         return _open_mapping(X)
-    pandas = sys.modules.get("pandas")
-    if pandas is not None and isinstance(X, pandas.DataFrame):
-        # Read directly: narwhals would cost more than a small fit, and cannot see blocks.
-        labels = X.columns.tolist()
-        whole = X._mgr.is_single_block and isinstance(X._mgr.blocks[0].dtype, np.dtype)
-        block = X.to_numpy() if whole and X._mgr.blocks[0].dtype.kind in "fiub" else None
-        return _named(len(X), labels, X._get_column_array, block)
-    pyarrow = sys.modules.get("pyarrow")
-    if pyarrow is not None and isinstance(X, pyarrow.RecordBatch):
-        X = pyarrow.Table.from_batches([X])
     if not hasattr(type(X), "columns"):
         return None
     refuse_dask(X)
-    import narwhals
+    import narwhals  # for other libraries; with those above, it would cost more than a small fit
 
     frame = narwhals.from_native(X)
     if isinstance(frame, narwhals.LazyFrame):
@@ -90,7 +94,11 @@ def _open_mapping(X: Mapping[Any, Any]) -> Table:
 
 
 def _named(
-    n_rows: int, labels: list[Any], column: Callable[[int], Any], block: Array | None = None
+    n_rows: int,
+    labels: list[Any],
+    column: Callable[[int], Any],
+    block: Array | None = None,
+    numbers: Callable[[], dict[int, Reals]] = dict,
 ) -> Table:
     check_shape((n_rows, len(labels)))
     names = tuple(map(str, labels))
@@ -98,7 +106,9 @@ def _named(
         raise ValueError(
             f"X has more than one column named {Counter(names).most_common()[0][0]!r}."
         )
-    return Table(n_rows, len(names), column, tuple(labels), names, block)
+    # On long columns the saving is lost in the pass, and a column that is not used would be copied.
+    numbers = numbers if n_rows <= 20_000 else dict
+    return Table(n_rows, len(names), column, tuple(labels), names, block, False, numbers)
 
 
 def position_of(key: Any, labels: tuple[Any, ...] | None, n_columns: int, option: str) -> int:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from itertools import repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,15 +16,23 @@ from fastlogit._typing import Reals
 from fastlogit._warnings import UnseenLevelWarning, warn
 
 
-def encode_table(
-    table: Table, read: Sequence[Numbers | Categories], schema: Schema, first_row: int
-) -> Design:
-    """The design of columns that stand in the schema's order."""
-    design = Design(table.n_rows, schema.n_terms, describe=schema.describe, first_row=first_row)
-    parts: list[Column | Factor] = []
-    indicators, unseen = [], []
-    untouched = table.block is not None and schema.n_terms == len(read) and not schema.interactions
-    for position, (feature, column) in enumerate(zip(schema.all_features(), read, strict=True)):
+class Read(NamedTuple):
+    """A table's columns, by their positions in a schema."""
+
+    ready: dict[int, Reals]  # numbers that are terms as they stand
+    others: dict[int, Numbers | Categories]
+
+
+def encode_table(table: Table, read: Read, schema: Schema, first_row: int) -> Design:
+    features = schema.features
+    starts = [features[at].start for at in read.ready] if features else read.ready
+    # As `Column` does, without a Python frame for each.
+    ready = map(tuple.__new__, repeat(Column), zip(starts, read.ready.values(), strict=True))
+    parts: dict[int, Any] = dict(zip(read.ready, ready, strict=True))
+    factors, unseen = [], []
+    untouched = schema.n_terms == schema.n_features and not schema.interactions
+    for position, column in read.others.items():
+        feature = features[position] if features else Feature("", start=position)
         place = describe_column(schema.feature_names, position)
         new = unseen_levels(feature, column, schema, place)
         if new and schema.drop_reference:
@@ -36,7 +44,7 @@ def encode_table(
         if new:
             unseen.append(f"{_name_levels(new)} in {place}")
         if isinstance(column, Categories):
-            parts.append(_factor(feature, column))
+            parts[position] = _factor(feature, column)
             untouched = False
             continue
         values = column.values
@@ -46,22 +54,25 @@ def encode_table(
             untouched = False
             if feature.has_missing:
                 terms = np.where(absent, np.int32(feature.stop - 1), np.int32(-1))
-                indicators.append(Factor(feature.stop - 1, feature.stop, terms))
-        parts.append(Column(feature.start, values))
+                factors.append(Factor(feature.stop - 1, feature.stop, terms))
+        parts[position] = Column(feature.start, values)
     if unseen:
         warn(
             f"The model was not fitted on {'; '.join(unseen)}. Each gets a coefficient of 0.",
             UnseenLevelWarning,
         )
+    size, place_names = (table.n_rows, schema.n_terms), (schema.describe, first_row)
     if untouched and table.block is not None:
-        return design._replace(matrix=as_matrix(table.block))
-    parts = [Column(p.term, contiguous(p.values)) if isinstance(p, Column) else p for p in parts]
-    parts += [_cross(pair, parts[pair.first], parts[pair.second]) for pair in schema.interactions]
-    factors = [p for p in (*parts, *indicators) if isinstance(p, Factor) and p.start < p.stop]
-    return design._replace(
-        columns=tuple(part for part in parts if isinstance(part, Column)),
-        factors=tuple(sorted(factors, key=lambda factor: factor.start)),
-    )
+        return Design(*size, as_matrix(table.block), None, (), (), *place_names)
+    for position in read.others:
+        if type(part := parts[position]) is Column:
+            parts[position] = Column(part.term, contiguous(part.values))
+    every = [parts[position] for position in range(schema.n_features)]
+    every += [_cross(pair, parts[pair.first], parts[pair.second]) for pair in schema.interactions]
+    columns = tuple([part for part in every if type(part) is Column])
+    factors += [part for part in every if type(part) is Factor and part.start < part.stop]
+    factors.sort(key=lambda factor: factor.start)
+    return Design(*size, None, None, columns, tuple(factors), *place_names)
 
 
 def refuse_missing(column: Numbers | Categories, place: str, first_row: int) -> None:

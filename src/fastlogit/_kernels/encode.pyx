@@ -4,7 +4,7 @@ cimport numpy as cnp
 from cpython.dict cimport PyDict_GetItemWithError
 from cpython.object cimport PyObject
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memcmp, memcpy
+from libc.string cimport memcmp, memcpy, memset
 
 import numpy as np
 
@@ -23,6 +23,14 @@ ctypedef fused code_t:
     int16_t
     int32_t
     int64_t
+
+ctypedef fused index_t:
+    int32_t
+    int64_t
+
+cdef enum:
+    SMALL = 1000  # labels below it index a table; there can be no more classes than that
+    STRETCH = 4096
 
 cdef uint64_t GOLDEN = 0x9E3779B97F4A7C15
 
@@ -46,7 +54,7 @@ cdef object _split(const label_t* labels, Py_ssize_t size, int type_number):
     cdef int32_t matched, is_high
     cdef Py_ssize_t start = 0, stop
     while start < size:  # in blocks, so that a third label is met early
-        stop = min(start + 4096, size)
+        stop = min(start + STRETCH, size)
         matched = 0
         for row in range(start, stop):
             is_high = labels[row] == high
@@ -60,26 +68,64 @@ cdef object _split(const label_t* labels, Py_ssize_t size, int type_number):
     return classes, codes
 
 
-def two_labels(cnp.ndarray labels not None):
-    """The sorted classes and the codes of a plain vector of two whole numbers, or else None."""
+cdef object _rank(const label_t* labels, Py_ssize_t size, int type_number):
+    cdef cnp.ndarray codes = _empty(size, cnp.NPY_INT32)
+    cdef int32_t* out = <int32_t*>cnp.PyArray_DATA(codes)
+    cdef int32_t[SMALL] ranks
+    cdef int32_t label, highest = 0, count = 0
+    cdef Py_ssize_t row
+    memset(ranks, 0, sizeof(ranks))
+    for row in range(size):
+        if not 0 <= labels[row] < <int64_t>SMALL:
+            return None
+        out[row] = label = <int32_t>labels[row]
+        if label != labels[row]:
+            return None
+        if not ranks[label]:
+            ranks[label] = 1
+            highest, count = max(highest, label), count + 1
+    cdef cnp.ndarray classes = _empty(count, type_number)
+    count = 0
+    for label in range(highest + 1):
+        if ranks[label]:
+            (<label_t*>cnp.PyArray_DATA(classes))[count] = <label_t>label
+            ranks[label] = count
+            count += 1
+    if count <= highest:
+        for row in range(size):
+            out[row] = ranks[out[row]]
+    return classes, codes
+
+
+cdef object _encode(const label_t* labels, Py_ssize_t size, int type_number):
+    return _split(labels, size, type_number) or _rank(labels, size, type_number)
+
+
+def whole_labels(cnp.ndarray labels not None):
+    """The sorted classes and the codes of a plain vector of whole numbers, or else None.
+
+    There may be any two, or any number from 0 to 999.
+    """
     if cnp.PyArray_NDIM(labels) != 1 or not cnp.PyArray_ISCARRAY_RO(labels):
         return None
     cdef void* data = cnp.PyArray_DATA(labels)
     cdef Py_ssize_t size = cnp.PyArray_DIM(labels, 0), width = cnp.PyArray_ITEMSIZE(labels)
     cdef int kind = cnp.PyArray_TYPE(labels)
-    if kind == cnp.NPY_BOOL or kind == cnp.NPY_UINT8:
+    if kind == cnp.NPY_BOOL:  # any byte but 0 is true, so there is no ranking them
         return _split(<uint8_t*>data, size, kind)
+    if kind == cnp.NPY_UINT8:
+        return _encode(<uint8_t*>data, size, kind)
     if kind == cnp.NPY_FLOAT64:
-        return _split(<double*>data, size, kind)
+        return _encode(<double*>data, size, kind)
     if kind == cnp.NPY_FLOAT32:
-        return _split(<float*>data, size, kind)
+        return _encode(<float*>data, size, kind)
     if cnp.PyArray_ISSIGNED(labels):
         if width == 8:
-            return _split(<int64_t*>data, size, kind)
+            return _encode(<int64_t*>data, size, kind)
         if width == 4:
-            return _split(<int32_t*>data, size, kind)
+            return _encode(<int32_t*>data, size, kind)
         if width == 1:
-            return _split(<int8_t*>data, size, kind)
+            return _encode(<int8_t*>data, size, kind)
     return None
 
 
@@ -190,17 +236,41 @@ def factorize(cnp.ndarray values not None):
     return _factorize_bytes(values, codes)
 
 
+cdef inline bint _all_below(const code_t* codes, Py_ssize_t size, Py_ssize_t stop) noexcept nogil:
+    """Whether all are in range(stop). Signs are tested, which vectorises at any width."""
+    cdef code_t signs = 0
+    cdef code_t top = <code_t>min(stop - 1, <int64_t>((<uint64_t>1 << 8 * sizeof(code_t) - 1) - 1))
+    cdef Py_ssize_t row
+    for row in range(size):
+        signs |= codes[row] | <code_t>(<uint64_t>top - <uint64_t>codes[row])
+    return signs >= 0
+
+
 cdef void _look_up(
     const code_t* codes, Py_ssize_t size, int32_t* table, uint64_t last, int32_t* out
 ) noexcept nogil:
     """Read `table` at each code into `out`; without `out`, mark those entries instead."""
-    cdef Py_ssize_t row
+    cdef Py_ssize_t row, start
+    cdef uint64_t run = 0  # so many codes, from 0, are all marked, or have consecutive entries
+    cdef int32_t first = table[0]
     if out:
+        while run < last and table[run] == first + <int64_t>run:
+            run += 1
+        if run == last and _all_below(codes, size, last):
+            for row in range(size):
+                out[row] = first + <int32_t>codes[row]
+            return
         for row in range(size):
             out[row] = table[min(<uint64_t>codes[row], last)]
-    else:
-        for row in range(size):
+        return
+    for start from 0 <= start < size by STRETCH:
+        for row in range(start, min(start + STRETCH, size)):
             table[min(<uint64_t>codes[row], last)] = 1
+        while run < last and table[run]:
+            run += 1
+        if run == last:  # only a null could still be new
+            table[last] = not _all_below(codes, size, last)
+            return
 
 
 cdef int _visit(object given, cnp.ndarray table, int32_t* out) except -1:
@@ -234,3 +304,42 @@ def recode(cnp.ndarray codes not None, table):
     cdef cnp.ndarray out = _empty(cnp.PyArray_SIZE(codes), cnp.NPY_INT32)
     _visit(codes, np.ascontiguousarray(table, np.int32), <int32_t*>cnp.PyArray_DATA(out))
     return out
+
+
+cdef bint _is_sound(
+    const index_t* indices, const index_t* indptr, Py_ssize_t n_rows, Py_ssize_t n_columns,
+    Py_ssize_t room,
+) noexcept nogil:
+    cdef Py_ssize_t row
+    cdef bint falls = False
+    for row in range(n_rows):
+        falls |= indptr[row + 1] < indptr[row]
+    if falls or indptr[0] != 0 or indptr[n_rows] != room:
+        return False
+    return _all_below(indices, room, n_columns)
+
+
+cdef inline bint _is_vector(cnp.ndarray array) noexcept:
+    return cnp.PyArray_NDIM(array) == 1 and cnp.PyArray_ISCARRAY_RO(array)
+
+
+def is_ready_csr(
+    cnp.ndarray values not None, cnp.ndarray indices not None, cnp.ndarray indptr not None,
+    Py_ssize_t n_rows, Py_ssize_t n_columns,
+):
+    """Whether the kernels can read these arrays as they are, with every index in range."""
+    cdef int kind = cnp.PyArray_TYPE(indptr)
+    if not (
+        _is_vector(values) and _is_vector(indices) and _is_vector(indptr)
+        and cnp.PyArray_TYPE(values) in (cnp.NPY_FLOAT64, cnp.NPY_FLOAT32)
+        and cnp.PyArray_TYPE(indices) == kind and kind in (cnp.NPY_INT32, cnp.NPY_INT64)
+        and cnp.PyArray_DIM(indptr, 0) == n_rows + 1
+        and cnp.PyArray_DIM(indices, 0) == cnp.PyArray_DIM(values, 0)
+    ):
+        return False
+    cdef void* columns = cnp.PyArray_DATA(indices)
+    cdef void* starts = cnp.PyArray_DATA(indptr)
+    cdef Py_ssize_t room = cnp.PyArray_DIM(indices, 0)
+    if kind == cnp.NPY_INT32:
+        return _is_sound(<int32_t*>columns, <int32_t*>starts, n_rows, n_columns, room)
+    return _is_sound(<int64_t*>columns, <int64_t*>starts, n_rows, n_columns, room)

@@ -1,0 +1,82 @@
+"""The numeric columns of a pandas, polars or Arrow frame, taken together.
+
+Read one by one, each costs microseconds, which is more than a pass over a short column.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastlogit._data.arrays import as_reals, contiguous
+from fastlogit._data.columns import POLARS_PLAIN, arrow_kind
+from fastlogit._typing import Array, Reals
+
+MOST_COPIED_ROWS, MOST_COPIED_VALUES = 1000, 2**20
+
+
+def pandas_block(X: Any) -> Array | None:
+    """All the columns as one matrix of numbers, if that comes cheap."""
+    blocks = X._mgr.blocks
+    return X.to_numpy() if len(blocks) == 1 and _holds_numbers(blocks[0]) else None
+
+
+def polars_block(X: Any) -> Array | None:
+    if not _is_small(X.shape):
+        return None
+    types = {each.__name__ for each in set(map(type, X.dtypes))}
+    if not (types <= {"Float64", "Int64"} or types == {"Float32"}):
+        return None
+    return _without_nulls(X.to_numpy())
+
+
+def arrow_block(X: Any) -> Array | None:
+    if not _is_small(X.shape):
+        return None
+    types = X.schema.types
+    if types.count(types[0]) < len(types) or types[0] not in ("float64", "float32"):
+        return None
+    (batch,) = X.combine_chunks().to_batches()
+    return _without_nulls(batch.to_tensor(null_to_nan=True, row_major=False).to_numpy())
+
+
+def pandas_numbers(X: Any) -> dict[int, Reals]:
+    """By position, the columns of numbers without nulls, as the kernels read them."""
+    found: dict[int, Reals] = {}
+    for block in X._mgr.blocks:
+        if _holds_numbers(block):
+            lines = as_reals(block.values)
+            if lines.strides[1] != lines.itemsize or not lines.flags.aligned:
+                lines = lines.copy()
+            found.update(zip(block.mgr_locs.as_array.tolist(), lines, strict=True))
+    return found
+
+
+def polars_numbers(X: Any) -> dict[int, Reals]:
+    return {
+        position: contiguous(as_reals(column.to_numpy()))
+        for position, (column, dtype) in enumerate(zip(X.get_columns(), X.dtypes, strict=True))
+        if type(dtype).__name__ in POLARS_PLAIN and not column.null_count()
+    }
+
+
+def arrow_numbers(X: Any) -> dict[int, Reals]:
+    return {
+        position: contiguous(as_reals(column.to_numpy()))
+        for position, column in enumerate(X.columns)
+        if arrow_kind(column.type) == "plain" and not column.null_count
+    }
+
+
+def _holds_numbers(block: Any) -> bool:
+    return type(block.values) is np.ndarray and block.values.dtype.kind in "fiub"
+
+
+def _is_small(shape: tuple[int, int]) -> bool:
+    return shape[0] <= MOST_COPIED_ROWS and 0 < shape[0] * shape[1] <= MOST_COPIED_VALUES
+
+
+def _without_nulls(block: Array) -> Array | None:
+    """Nulls have become NaN. Reading column by column tells the two apart."""
+    return None if np.isnan(block).any() else block
