@@ -16,6 +16,7 @@ from fastlogit._estimators.training import Training, read_training, with_class_w
 from fastlogit._kernels.passes import to_theta
 from fastlogit._objective.objective import Objective
 from fastlogit._solvers.minimize import SOLVERS
+from fastlogit._solvers.progress import Goal
 from fastlogit._typing import Floats
 
 
@@ -93,12 +94,17 @@ class LogisticRegression(ScalableClassifier):
         reference = self.alpha == 0 and self.fit_intercept
         return TableOptions(self.categorical, self.interactions, self.missing, reference)
 
+    def _check_parameters(self) -> tuple[float, float, str, bool, Goal]:
+        return (
+            check_number("alpha", self.alpha),
+            check_number("l1_ratio", self.l1_ratio, 0, 1),
+            check_choice("solver", self.solver, SOLVERS),
+            check_flag("fit_intercept", self.fit_intercept),
+            make_goal(self.tol, self.max_iter),
+        )
+
     def _fit(self, training: Training) -> Self:
-        alpha = check_number("alpha", self.alpha)
-        l1_ratio = check_number("l1_ratio", self.l1_ratio, 0, 1)
-        solver = check_choice("solver", self.solver, SOLVERS)
-        fit_intercept = check_flag("fit_intercept", self.fit_intercept)
-        goal = make_goal(self.tol, self.max_iter)
+        alpha, l1_ratio, solver, fit_intercept, goal = self._check_parameters()
         source = with_class_weight(training, self.class_weight).source
         objective = Objective(source, alpha * (1 - l1_ratio), alpha * l1_ratio, fit_intercept)
         start = self._last_fit(training, objective) if self.warm_start else None

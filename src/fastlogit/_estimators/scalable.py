@@ -25,6 +25,10 @@ class ScalableClassifier(LinearClassifier):
     def _fit(self, training: Training) -> Self:
         raise NotImplementedError
 
+    def _check_parameters(self) -> object:
+        """Those that need no data, so that a slip shows before the passes of the set-up."""
+        return None
+
     def fit_batches(self, batches: Any) -> Self:
         """The same fit as `fit` on all the rows, holding one batch at a time.
 
@@ -34,6 +38,7 @@ class ScalableClassifier(LinearClassifier):
         """
         from fastlogit._estimators.batches import read_batches
 
+        self._check_parameters()
         n_threads = check_threads(self.n_threads)
         training, selection = read_batches(batches, self._batch_keys, self._columns_used, n_threads)
         fitted: Self = selection.fit(training)
@@ -42,6 +47,7 @@ class ScalableClassifier(LinearClassifier):
     def _fit_dask(self, **arguments: Any) -> Self:
         from fastlogit._estimators.distributed import read_partitions
 
+        self._check_parameters()
         n_threads = check_threads(self.n_threads)
         training, selection = read_partitions(arguments, self._columns_used, n_threads)
         fitted: Self = selection.fit(training)
