@@ -110,8 +110,10 @@ def _decode(value: Any, key: str, field: Saved, sizes: dict[str, int]) -> Any:
         raise ValueError(f"{key} must be finite")
     if field.kind is int and not shape and abs(value) >= 2**128:
         raise ValueError(f"{key} is far too large")
-    if field.kind is not str and np.any((value < field.low) | (value > field.high)):
-        raise ValueError(f"{key} must be from {field.low} to {field.high}")
+    if (field.low, field.high) != (-np.inf, np.inf):
+        outside = (value < field.low) | (value > field.high)
+        if outside.any() if shape else outside:
+            raise ValueError(f"{key} must be from {field.low} to {field.high}")
     return value
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from fastlogit._typing import Array
 
 ARRAY_TYPES = {"float64": "<f8", "int64": "<i8", "bool": "u1"}
-MOST_SPELT_OUT = 1000  # values of an array that are written as decimals, which is slow
+MOST_SPELT_OUT = 100  # values of an array that are written as decimals, which is slow
 _KIND_NAMES = {
     dict: "an object",
     list: "a list",
@@ -86,11 +86,13 @@ def decode_array(value: Any, name: str) -> Array:
 
 def encode_value(value: Any) -> Any:
     """Scalars and containers of them. Anything else is a TypeError."""
+    if value is None or type(value) in (str, int, bool):
+        return value
     if isinstance(value, np.generic):
         value = float(value) if isinstance(value, np.floating) else value.item()
     if isinstance(value, float) and not isfinite(value):
         return {"float": repr(value)}
-    if value is None or isinstance(value, str | int | float):
+    if isinstance(value, str | int | float):
         return value
     if isinstance(value, tuple):
         return {"tuple": [encode_value(each) for each in value]}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Iterable
 from hashlib import sha256
 from typing import Any
 
@@ -30,13 +31,24 @@ _canonical = json.JSONEncoder(separators=(",", ":"), sort_keys=True, allow_nan=F
 
 
 def write_document(path: Path, model: dict[str, Any]) -> None:
-    lines = {key: f'"{key}":{_canonical(value)}'.encode() for key, value in model.items()}
-    digest = sha256(b"{%b}" % b",".join(lines[key] for key in sorted(lines))).hexdigest()
+    lines = [f'"{key}":{_canonical(value)}'.encode() for key, value in model.items()]
+    digest = _digest(lines)
     head = f'{{"format":"fastlogit","version":{VERSION},"sha256":"{digest}","model":{{\n'
-    data = b"%b%b\n}}\n" % (head.encode(), b",\n".join(lines.values()))
+    data = b"%b%b\n}}\n" % (head.encode(), b",\n".join(lines))
     if len(data) > MAX_BYTES:
         raise ValueError(f"The file would take {len(data):,} bytes; the limit is {MAX_BYTES:,}.")
     write_atomically(path, data)
+
+
+def _digest(lines: Iterable[bytes]) -> str:
+    """Of the canonical form of an object, given its members in that form."""
+    digest, separator = sha256(), b"{"
+    for line in sorted(lines):
+        digest.update(separator)
+        digest.update(line)
+        separator = b","
+    digest.update(b"}")
+    return digest.hexdigest()
 
 
 def read_document(path: Path) -> Any:
@@ -59,7 +71,9 @@ def read_document(path: Path) -> Any:
         advice = ". Upgrade fastlogit" if version > VERSION else ""
         raise ValueError(f"it has format version {version}; this release reads {VERSION}{advice}")
     *_, digest, model = members(document, "the file", "format", "version", "sha256", "model")
-    if sha256(_canonical(model).encode()).hexdigest() != digest:
+    # A file that is still laid out as it was written need not be encoded again.
+    lines = data.partition(b'"model":{\n')[2].removesuffix(b"\n}}\n").split(b",\n")
+    if _digest(lines) != digest and sha256(_canonical(model).encode()).hexdigest() != digest:
         raise ValueError("its checksum does not match, so it was edited or damaged")
     return model
 
@@ -93,7 +107,9 @@ def decode_schema(value: Any) -> Schema:
     if expect(count, "n_columns", int) < 0:
         raise ValueError("n_columns is negative")
     if expect(names, "names", list, type(None)) is not None:
-        names = tuple(expect(name, "a column's name", str) for name in names)
+        names = tuple(names)
+        if not set(map(type, names)) <= {str}:
+            raise ValueError("a column's name must be text")
         if not len(names) == len(set(names)) == count:
             raise ValueError(f"names must hold {count} different names")
     if missing not in ("error", "indicator") or unseen not in ("error", "zero"):
