@@ -97,6 +97,7 @@ def glum(problem, standard_errors=False):
 
     total = len(problem.y) if problem.sample_weight is None else problem.sample_weight.sum()
     options = {"family": "binomial", "alpha": problem.alpha / total, "l1_ratio": problem.l1_ratio}
+    options["drop_first"] = problem.is_frame and not problem.alpha
 
     def fit(tol):
         model = GeneralizedLinearRegressor(gradient_tol=tol, robust=False, **options)

@@ -30,25 +30,33 @@ class Problem:
     def is_sparse(self):
         return hasattr(self.X, "nnz")
 
+    def split(self):
+        """A frame's numbers, and (codes, count of levels) for each categorical."""
+        factors = [column.cat for _, column in self.X.select_dtypes("category").items()]
+        numeric = self.X.select_dtypes("number") if factors else self.X
+        return numeric.to_numpy(float), [(each.codes, len(each.categories)) for each in factors]
+
     def matrix(self):
-        """X as numbers. A frame, its categoricals last, is encoded with every level kept."""
+        """X as numbers. A frame's categoricals come last; unpenalised, each loses a level."""
         if not self.is_frame:
             return self.X
         from scipy import sparse
 
-        numeric = self.X.select_dtypes("number").to_numpy(float)
-        factors = [column.cat for _, column in self.X.select_dtypes("category").items()]
+        numeric, factors = self.split()
         if not factors:
             return numeric
-        starts = np.cumsum([numeric.shape[1]] + [len(factor.categories) for factor in factors])
+        codes, counts = zip(*factors, strict=True)
+        starts = np.cumsum([numeric.shape[1], *counts])
         rows, width = self.X.shape
         values = np.ones((rows, width))
         values[:, : starts[0]] = numeric
         indices = np.tile(np.arange(width, dtype=np.int32), (rows, 1))
-        indices[:, starts[0] :] = np.column_stack([f.codes for f in factors]) + starts[:-1]
+        indices[:, starts[0] :] = np.column_stack(codes) + starts[:-1]
         pointers = np.arange(rows + 1) * width
         matrix = sparse.csr_matrix((values.ravel(), indices.ravel(), pointers), (rows, starts[-1]))
-        return matrix.toarray() if starts[-1] <= 4 * width else matrix  # whichever peers prefer
+        if starts[-1] <= 4 * width:  # whichever peers prefer
+            matrix = matrix.toarray()
+        return matrix if self.alpha else matrix[:, np.delete(np.arange(starts[-1]), starts[:-1])]
 
 
 class Fit(NamedTuple):

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 from functools import partial
 
 import numpy as np
@@ -89,14 +90,22 @@ def sigmoid_error(z, answer, _):
     return np.abs(answer / reference.sigmoid(z) - 1).max()
 
 
-def import_share(_):
+def import_share(_, statement="import fastlogit"):
+    """In a new process, with bytecode cached as it is after an installation."""
     script = (
         "from time import perf_counter as now; a = now(); import numpy; b = now();"
-        "import fastlogit; print(100 * (now() - b) / (b - a))"
+        f"{statement}; print(100 * (now() - b) / (b - a))"
     )
-    return np.median(
-        [float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(9)]
-    )
+    with tempfile.TemporaryDirectory() as cache:
+        settings = os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
+        run = partial(subprocess.check_output, [sys.executable, "-c", script], env=settings)
+        return np.median([float(run()) for _ in range(10)][1:])
+
+
+def serving_share(problem):
+    with tempfile.TemporaryDirectory() as folder:
+        fitted(problem).save(path := os.path.join(folder, "model.json"))
+        return import_share(None, f"import fastlogit; fastlogit.load({path!r}).scorer()")
 
 
 NUMPY_GRADIENT = Entry("NumPy", numpy_gradient, "numpy")
@@ -163,5 +172,19 @@ RACES = [
         tuple,
         import_share,
         15,
+    ),
+    Check(
+        "import-estimator",
+        "the same for `from fastlogit import LogisticRegression`",
+        tuple,
+        partial(import_share, statement="from fastlogit import LogisticRegression"),
+        50,
+    ),
+    Check(
+        "import-scorer",
+        "the same for `fastlogit.load(path).scorer()`",
+        problems.small,
+        serving_share,
+        50,
     ),
 ]

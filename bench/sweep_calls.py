@@ -1,9 +1,10 @@
 """The public calls that the sweep times on a problem, each with the peers that do the same job."""
 
+import os
 import pickle
 import tempfile
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import accuracy
@@ -12,6 +13,7 @@ import peers
 import races_fit
 import races_sgd
 import reference
+from problems import Problem
 from race import Calls, Entry, Race
 
 
@@ -126,20 +128,45 @@ def joblib_save_and_load(problem):
     import joblib
 
     model, folder = scikit_learn_fitted(problem), tempfile.TemporaryDirectory()
+    path, draft = Path(folder.name) / "model.pickle", Path(folder.name) / "draft"
 
-    def call():
-        joblib.dump(
-            model, path := Path(folder.name) / "model.pickle", protocol=pickle.HIGHEST_PROTOCOL
-        )
+    def call(folder=folder):  # which lasts as long as the call does
+        # As safe against a crash as fastlogit's write, though with no checksum.
+        with open(draft, "wb") as file:
+            joblib.dump(model, file, protocol=pickle.HIGHEST_PROTOCOL)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
         return joblib.load(path)
 
     return call
 
 
+class PolarsProblem(Problem):
+    """`levels` holds what a peer's fitted encoder would know: an Enum for each categorical."""
+
+    def split(self):
+        numeric = self.X.drop(list(self.levels)) if self.levels else self.X
+        return numeric.to_numpy(), [
+            (self.X[name].cast(levels).to_physical().to_numpy(), len(levels.categories))
+            for name, levels in self.levels.items()
+        ]
+
+
 def on_polars(problem, prepare):
     import polars
 
-    return prepare(replace(problem, X=polars.from_pandas(problem.X)))
+    moved = PolarsProblem(**vars(problem) | {"X": polars.from_pandas(problem.X)})
+    moved.levels = {
+        name: polars.Enum(column.cat.categories.tolist())
+        for name, column in problem.X.select_dtypes("category").items()
+    }
+    return prepare(moved)
+
+
+@cache  # the sweep knows a peer that it has timed by this function
+def for_polars(prepare):
+    return partial(on_polars, prepare=prepare)
 
 
 def scipy_entry(method):
@@ -159,8 +186,11 @@ def calls(problem, polars):
     found = []
 
     def add(name, ours, *rivals, judge=None):
-        ours = partial(on_polars, prepare=ours) if polars else ours
-        found.append(Race(name, "", None, ours, [entry for entry in rivals if entry], {}, judge))
+        rivals = [entry for entry in rivals if entry]
+        if polars:
+            ours = for_polars(ours)
+            rivals = [replace(entry, prepare=for_polars(entry.prepare)) for entry in rivals]
+        found.append(Race(name, "", None, ours, rivals, {}, judge))
 
     def add_fit(solver, *rivals):
         add(f"fit {solver}", partial(peers.fastlogit, solver=solver), *rivals, judge=accuracy.gap)
@@ -200,8 +230,8 @@ def calls(problem, polars):
     if ridge and plain and narrow and np.bincount(problem.y).min() >= 5 and rows * terms <= 2e6:
         peer = partial(races_fit.scikit_learn_cross_validation, solver="newton-cholesky")
         add("cv", races_fit.cross_validation, Entry("scikit-learn", peer, "scikit-learn"))
-    if not problem.alpha and not problem.is_frame and binary and narrow:
-        unweighted = dense and problem.sample_weight is None
+    if not problem.alpha and binary and narrow:
+        unweighted = array and problem.sample_weight is None
         glum, statsmodels, numpy = races_fit.WITH_ERRORS
         add(
             "Logit",
@@ -211,7 +241,7 @@ def calls(problem, polars):
             dense and numpy,
             judge=accuracy.gap,
         )
-        if plain and dense and 2 < terms <= 30:
+        if plain and array and 2 < terms <= 30:
             add(
                 "drop1",
                 races_fit.drop1,
