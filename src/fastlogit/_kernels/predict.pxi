@@ -24,9 +24,8 @@ cdef void binary_outputs(const Link* link, Py_ssize_t count, bint logarithms) no
         if logarithms:
             negated = v_sub(v_zero(), logit)
             shared = v_sub(v_zero(), v_log1p(decay_of(logit)))
-            sigmoid = Sigmoid(
-                v_sub(shared, v_max(v_zero(), negated)), v_sub(shared, v_max(v_zero(), logit))
-            )
+            sigmoid.probability = v_sub(shared, v_max(v_zero(), negated))
+            sigmoid.complement = v_sub(shared, v_max(v_zero(), logit))
         else:
             sigmoid = sigmoid_from(logit, decay_of(logit))
         v_store(link.residual + at, sigmoid.complement)
