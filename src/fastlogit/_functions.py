@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from fastlogit._data.inputs import TableOptions, learn_design
+from fastlogit._data.inputs import plain_design
 from fastlogit._data.labels import encode_labels
 from fastlogit._data.vectors import as_weights
-from fastlogit._kernels.passes import elementwise
-from fastlogit._kernels.passes import to_theta
-from fastlogit._objective.source import Block
+from fastlogit._kernels.passes import Response, Sweep, elementwise
+from fastlogit._kernels.rows import Rows
+from fastlogit._objective.source import run_sweep
 from fastlogit._typing import Array, Floats
 
 
@@ -64,50 +64,69 @@ def log_likelihood_and_gradient(
     With one coefficient a column, `y` is 0 or 1, or any two labels, of which the greater counts as
     1. With a line of them for each of three or more classes, the model is softmax.
     """
-    return _evaluate(X, y, coef, intercept, sample_weight)[:3]
+    coef = np.asarray(coef, np.float64)
+    loss, gradient, _ = _evaluate(X, y, coef, intercept, sample_weight)
+    ascent = -gradient
+    if coef.ndim == 1 and type(intercept) is float:
+        return -loss, ascent[1:], ascent.item(0)
+    lines = ascent.reshape(len(coef) if coef.ndim == 2 else 1, -1)
+    one = len(lines) == 1 and not np.ndim(intercept)
+    return -loss, lines[:, 1:].reshape(coef.shape), ascent.item(0) if one else lines[:, 0]
 
 
 def log_likelihood(
     X: Any, y: Any, coef: Any, intercept: Any = 0.0, *, sample_weight: Any = None
 ) -> float:
     """ℓ = Σ y log h + (1 - y) log(1 - h). See `log_likelihood_and_gradient` for the arguments."""
-    return _evaluate(X, y, coef, intercept, sample_weight)[0]
+    return -_evaluate(X, y, coef, intercept, sample_weight)[0]
 
 
 def cross_entropy(
     X: Any, y: Any, coef: Any, intercept: Any = 0.0, *, sample_weight: Any = None
 ) -> float:
     """J = -ℓ / m, where m is the number of rows or their total weight."""
-    value, _, _, total_weight = _evaluate(X, y, coef, intercept, sample_weight)
+    loss, _, response = _evaluate(X, y, coef, intercept, sample_weight)
+    total_weight: float = sum(response.class_weights().tolist())
     if total_weight == 0:
         raise ValueError("sample_weight is zero in every row.")
-    return -value / total_weight
+    return loss / total_weight
 
 
 def _evaluate(
     X: Any, y: Any, coef: Any, intercept: Any, sample_weight: Any
-) -> tuple[float, Floats, Any, float]:
-    _, design = learn_design(X, TableOptions())
-    coef, intercept = np.asarray(coef, np.float64), np.asarray(intercept, np.float64)
+) -> tuple[float, Floats, Response]:
+    """The loss -ℓ and its gradient, laid out as θ is."""
+    design = plain_design(X)
+    n_rows, n_terms = design.n_rows, design.n_terms
+    theta, n_outputs = _theta(np.asarray(coef, np.float64), intercept, n_terms)
+    target = _target(y, n_rows, 2 if n_outputs == 1 else n_outputs)
+    weights = None if sample_weight is None else as_weights(sample_weight, n_rows)
+    response = Response(target, n_outputs, weights)
+    sweep = Sweep(Rows(design), response, np.zeros(n_terms), theta)
+    loss, gradient, _ = run_sweep(sweep, n_rows, None)
+    if loss != loss:
+        design.check_finite()
+        raise ValueError("The logits are not finite: coef or intercept is NaN or far too large.")
+    return loss, gradient, response
+
+
+def _theta(coef: Floats, intercept: Any, n_terms: int) -> tuple[Floats, int]:
+    if coef.shape == (n_terms,) and type(intercept) is float:
+        theta = np.empty(n_terms + 1)
+        theta[0], theta[1:] = intercept, coef
+        return theta, 1
     lines = coef.reshape(1, -1) if coef.ndim < 2 else coef
-    if lines.shape[1:] != (design.n_terms,) or len(lines) in (0, 2):
+    if lines.shape[1:] != (n_terms,) or len(lines) in (0, 2):
         raise ValueError(
-            f"coef has shape {coef.shape}, but X has {design.n_terms} columns: it must be "
-            f"({design.n_terms},), or have one such line for each of three or more classes."
+            f"coef has shape {coef.shape}, but X has {n_terms} columns: it must be "
+            f"({n_terms},), or have one such line for each of three or more classes."
         )
+    intercept = np.asarray(intercept, np.float64).ravel()
     if intercept.size not in (1, len(lines)):
         raise ValueError(f"intercept has {intercept.size} values, but coef has {len(lines)} lines.")
-    target = _target(y, design.n_rows, max(2, len(lines)))
-    block = Block(design, target, len(lines), as_weights(sample_weight, design.n_rows))
-    center = np.zeros(design.n_terms)
-    theta = to_theta(lines, intercept.ravel().repeat(len(lines) // intercept.size), center)
-    loss, gradient, _ = block.sums(center, theta)
-    if loss != loss:
-        raise ValueError("The logits are not finite: coef or intercept is NaN or far too large.")
-    ascent = -gradient.reshape(len(lines), -1)
-    by_intercept = float(ascent[0, 0]) if len(lines) == 1 and not intercept.ndim else ascent[:, 0]
-    total_weight = sum(block.outline.class_weights.tolist())
-    return -loss, ascent[:, 1:].reshape(coef.shape), by_intercept, total_weight
+    theta = np.empty((len(lines), n_terms + 1))
+    theta[:, 0], theta[:, 1:] = intercept, lines
+    return theta.ravel(), len(lines)
 
 
 def _target(y: Any, n_rows: int, n_classes: int) -> Array:

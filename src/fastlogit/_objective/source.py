@@ -138,16 +138,17 @@ class Block(Source):
         terms: Indices | None = None,
     ) -> Sums:
         sweep = Sweep(self.rows, self.response, center, theta, curvature, terms)
-        n_rows = self.outline.n_rows
-        if n_rows * sweep.row_cost < LEAST_LANE_COST:
-            sums = sweep.run_all()
-        else:
-            run_lane = partial(_accumulate, sweep)
-            total = spread(run_lane, iadd, n_rows, sweep.row_cost, sweep.size, self.n_threads)
-            sums = sweep.finish(total)
+        sums = run_sweep(sweep, self.outline.n_rows, self.n_threads)
         if sums[0] != sums[0]:
             self.design.check_finite()
         return sums
+
+
+def run_sweep(sweep: Sweep, n_rows: int, n_threads: int | None) -> Sums:
+    if n_rows * sweep.row_cost < LEAST_LANE_COST:
+        return sweep.run_all()
+    run_lane = partial(_accumulate, sweep)
+    return sweep.finish(spread(run_lane, iadd, n_rows, sweep.row_cost, sweep.size, n_threads))
 
 
 def _accumulate(sweep: Sweep, chunks: Iterator[tuple[int, int]]) -> Floats:
