@@ -122,12 +122,16 @@ def solve_lasso(
         size, doubles(hessian, size * size), doubles(l1, size), doubles(theta, size),
         doubles(slopes, size),
     )
-    cdef double excess, curvature
+    cdef double excess, curvature, progress, gained = 0
     for _ in range(MOST_ROUNDS):
         for at in range(10 + size // 20):  # about the cost of one solve
             PyErr_CheckSignals()
-            if descend_coordinates(&lasso) <= accuracy:
+            progress = descend_coordinates(&lasso)
+            gained += progress
+            if progress <= accuracy:
                 break
+            if progress <= 1e-7 * gained:  # far from the optimum, the model deserves no more
+                return theta, False
         while not solve_active(&lasso, <Py_ssize_t*>cnp.PyArray_DATA(active)):
             PyErr_CheckSignals()  # each failure leaves fewer non-zeros
         for at in range(size):

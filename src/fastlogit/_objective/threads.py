@@ -10,7 +10,7 @@ import _thread
 import os
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -61,59 +61,71 @@ def spread(
     n_lanes = 1 << max(0, int(worth).bit_length() - 1)
     lane_rows = -(-n_rows // (8 * n_lanes)) * 8
     chunk_rows = max(1, int(MOST_CHUNK_COST / row_cost) // 32) * 32
-    lanes = iter(range(n_lanes))
-    lock = _thread.allocate_lock()
-    errors: list[BaseException] = []
-    waiting: dict[int, T] = {}
-    total: list[T] = []
-    n_added = 0
-
-    def chunks(lane: int) -> Iterator[tuple[int, int]]:
-        stop = min(n_rows, (lane + 1) * lane_rows)
-        for start in range(lane * lane_rows, stop, chunk_rows):
-            if not errors:
-                yield start, min(stop, start + chunk_rows)
-
-    def work() -> None:
-        nonlocal n_added
-        while not errors:
-            with lock:
-                lane = next(lanes, None)
-            if lane is None:
-                return
-            result = run_lane(chunks(lane))
-            with lock:
-                waiting[lane] = result
-                while n_added in waiting:
-                    result = waiting.pop(n_added)
-                    total[:] = [add(total[0], result) if total else result]
-                    n_added += 1
-
-    def assist(done: _thread.LockType) -> None:
-        try:
-            work()
-        except BaseException as error:
-            errors.append(error)
-        finally:
-            done.release()
-
-    helpers = []
+    lanes = _Lanes(run_lane, add, n_rows, n_lanes, lane_rows, chunk_rows)
     try:
         for _ in range(min(n_lanes, count_threads(n_threads)) - 1 if n_lanes > 1 else 0):
-            done = _thread.allocate_lock()
-            done.acquire()
             # threading.Thread.start would wait until the thread runs.
-            _thread.start_new_thread(assist, (done,))
-            helpers.append(done)
-        work()
-        while helpers:
-            with helpers[-1]:
-                helpers.pop()
-    except BaseException as error:
-        errors.append(error)
-        for done in helpers:
-            done.acquire()
-        raise
-    if errors:
-        raise errors[0]
-    return total[0]
+            _thread.start_new_thread(lanes.work, ())
+        lanes.work()
+        lanes.wait()
+    except BaseException as error:  # Ctrl-C outside a lane: the others stop at their next chunk
+        lanes.errors.append(error)
+    if lanes.errors:
+        raise lanes.errors[0]
+    return lanes.total
+
+
+class _Lanes(Generic[T]):
+    """The caller waits for lanes, not threads: on a busy machine, one may not start in time."""
+
+    total: T
+
+    def __init__(
+        self,
+        run_lane: Callable[[Iterator[tuple[int, int]]], T],
+        add: Callable[[T, T], T],
+        n_rows: int,
+        n_lanes: int,
+        lane_rows: int,
+        chunk_rows: int,
+    ) -> None:
+        self.run_lane, self.add = run_lane, add
+        self.n_rows, self.n_lanes = n_rows, n_lanes
+        self.lane_rows, self.chunk_rows = lane_rows, chunk_rows
+        self.n_taken = self.n_added = 0
+        self.waiting: dict[int, T] = {}
+        self.errors: list[BaseException] = []
+        self.lock, self.finished = _thread.allocate_lock(), _thread.allocate_lock()
+        self.finished.acquire()
+
+    def chunks(self, lane: int) -> Iterator[tuple[int, int]]:
+        stop = min(self.n_rows, (lane + 1) * self.lane_rows)
+        for start in range(lane * self.lane_rows, stop, self.chunk_rows):
+            if not self.errors:
+                yield start, min(stop, start + self.chunk_rows)
+
+    def work(self) -> None:
+        try:
+            while not self.errors:
+                with self.lock:
+                    lane, self.n_taken = self.n_taken, self.n_taken + 1
+                if lane >= self.n_lanes:
+                    return
+                self.deliver(lane, self.run_lane(self.chunks(lane)))
+        except BaseException as error:
+            self.errors.append(error)
+
+    def deliver(self, lane: int, result: T) -> None:
+        with self.lock:
+            self.waiting[lane] = result
+            while self.n_added in self.waiting:
+                result = self.waiting.pop(self.n_added)
+                self.total = self.add(self.total, result) if self.n_added else result
+                self.n_added += 1
+            if self.n_added == self.n_lanes:
+                self.finished.release()
+
+    def wait(self) -> None:
+        # In short waits, since a failed lane never arrives and Windows cannot interrupt one.
+        while not (self.errors or self.finished.acquire(timeout=0.02)):
+            pass

@@ -19,7 +19,8 @@ from fastlogit._solvers.preconditioner import LARGEST_MATRIX, Diagonal
 from fastlogit._solvers.progress import Goal, Solution
 from fastlogit._typing import Floats, Indices, Mask
 
-MOST_COST = 25.0  # of a working set's Hessian, in plain passes
+MOST_STEPS = 8.0  # of the fallback, that a working set's Hessian may cost at first
+STEP_OVERHEAD = 1e6  # of one such step, in the units of `row_cost`
 
 
 def minimize_with_l1(objective: Objective, goal: Goal, start: Floats | None) -> Solution:
@@ -29,15 +30,17 @@ def minimize_with_l1(objective: Objective, goal: Goal, start: Floats | None) -> 
     history = [penalty.value(point)]
     terms: Indices = np.empty(0, np.int64)
     fallback = OrthantWise(objective, penalty, diagonal)
-    converged = False
+    converged, is_sparse = False, not objective.source.outline.n_dense
     while len(history) <= goal.max_iter:
         tolerance = tolerance_at(goal, history[-1])
         subgradient = penalty.subgradient(point)
         scores = _scores(objective, point, subgradient, diagonal)
         wanted = _working_set(objective, point, scores)
         found = None
+        # Sparse columns seldom stand in for each other, so most that want to move will stay.
+        expected = max(len(wanted), int((scores > 0).sum()) if is_sparse else 0)
         # The longer the fallback has taken, the more a Hessian is worth.
-        if _can_afford(objective, len(wanted), MOST_COST + fallback.n_steps / 4):
+        if _can_afford(objective, expected, MOST_STEPS + fallback.n_steps / 3):
             gains = np.maximum(scores, 0)
             if point.kind != "full" or gains[terms].sum() < 0.1 * gains.sum():
                 terms = wanted
@@ -75,7 +78,9 @@ def _scores(objective: Objective, point: Point, subgradient: Floats, diagonal: D
 
 def _can_afford(objective: Objective, n_terms: int, budget: float) -> bool:
     side = objective.shape[0] * (n_terms + 1)
-    return side <= LARGEST_MATRIX / 2 and objective.cost("full", n_terms) <= budget
+    one_pass = objective.pass_cost()
+    cost = objective.cost("full", n_terms) * one_pass + side**3 / 5  # a few more factorisations
+    return side <= LARGEST_MATRIX / 2 and cost <= budget * (one_pass + STEP_OVERHEAD)
 
 
 def _between(start: Floats, target: Floats, length: float) -> Floats:
