@@ -313,7 +313,7 @@ def test_a_stream_extends_its_schema():
 
 @pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table, pa.record_batch])
 @pytest.mark.parametrize("n_rows", [1, 30, 1001, 20_001])
-@pytest.mark.parametrize("types", ["ddd", "fff", "dqd", "f?Bd"])
+@pytest.mark.parametrize("types", ["ddd", "fff", "dqd", "f?Bd", "dd?dddd"])
 def test_numeric_frames_read_alike_at_any_length(library, n_rows, types):
     rng = np.random.default_rng(0)
     data = {f"c{at}": (3 * rng.random(n_rows)).astype(kind) for at, kind in enumerate(types)}
@@ -328,3 +328,7 @@ def test_numeric_frames_read_alike_at_any_length(library, n_rows, types):
 def test_a_null_among_floats_is_named(library):
     with pytest.raises(ValueError, match=r"missing value .* row 1, column 'b'"):
         learn_design(library({"a": [1.0, 2.0], "b": [3.0, None]}), PLAIN)
+    wide = {name: [1.0, None if name == "b" else 2.0] for name in "abcdef"} | {"g": ["u", "v"]}
+    with pytest.raises(ValueError, match=r"missing value .* row 1, column 'b'"):
+        learn_design(table := library(wide), PLAIN)
+    assert table.shape == (2, 7)

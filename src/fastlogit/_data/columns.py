@@ -172,7 +172,7 @@ def _read_polars(values: Any, place: str) -> Categories:
         codes = values.to_physical().cast(polars.Int32).fill_null(-1).to_numpy()
         return _coded(codes, len(names), names.to_list, names.gather, True)
     typed = isinstance(dtype, polars.Categorical)
-    if len(values) < 500 or not (typed or dtype == polars.String):  # Python starts sooner
+    if len(values) < 1500 or not (typed or dtype == polars.String):  # Python starts sooner
         return Categories(*_read_objects(values.to_list(), place)[:4], typed)
     # Polars shares its codes among columns, so they are numbered afresh.
     shared = (values if typed else values.cast(polars.Categorical)).to_physical()

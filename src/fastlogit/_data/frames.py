@@ -5,6 +5,8 @@ Read one by one, each costs microseconds, which is more than a pass over a short
 
 from __future__ import annotations
 
+import sys
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from fastlogit._data.columns import POLARS_PLAIN, arrow_kind
 from fastlogit._typing import Array, Reals
 
 MOST_COPIED_ROWS, MOST_COPIED_VALUES = 1000, 2**20
+MOST_DROPPED = 200  # each costs a walk over all the columns
 
 
 def pandas_block(X: Any) -> Array | None:
@@ -37,8 +40,7 @@ def arrow_block(X: Any) -> Array | None:
     types = X.schema.types
     if types.count(types[0]) < len(types) or types[0] not in ("float64", "float32"):
         return None
-    (batch,) = X.combine_chunks().to_batches()
-    return _without_nulls(batch.to_tensor(null_to_nan=True, row_major=False).to_numpy())
+    return _without_nulls(_arrow_matrix(X))
 
 
 def pandas_numbers(X: Any) -> dict[int, Reals]:
@@ -54,19 +56,43 @@ def pandas_numbers(X: Any) -> dict[int, Reals]:
 
 
 def polars_numbers(X: Any) -> dict[int, Reals]:
-    return {
-        position: contiguous(as_reals(column.to_numpy()))
-        for position, (column, dtype) in enumerate(zip(X.get_columns(), X.dtypes, strict=True))
-        if type(dtype).__name__ in POLARS_PLAIN and not column.null_count()
-    }
+    types, found = [type(dtype).__name__ for dtype in X.dtypes], {}
+    others = [at for at, name in enumerate(types) if name != "Float64"]
+    if _is_small(X.shape) and 4 * len(others) < len(types) and len(others) < MOST_DROPPED:
+        floats, names = X.clone(), X.columns
+        for at in others:
+            floats.drop_in_place(names[at])  # `drop` would plan a query, which takes far longer
+        found = _lines(
+            [at for at, name in enumerate(types) if name == "Float64"], floats.to_numpy()
+        )
+    for at in others if found else range(len(types)):
+        if types[at] in POLARS_PLAIN and not (column := X.to_series(at)).null_count():
+            found[at] = contiguous(as_reals(column.to_numpy()))
+    return found
 
 
 def arrow_numbers(X: Any) -> dict[int, Reals]:
-    return {
-        position: contiguous(as_reals(column.to_numpy()))
-        for position, column in enumerate(X.columns)
-        if arrow_kind(column.type) == "plain" and not column.null_count
-    }
+    types, found = X.schema.types, {}
+    float64 = sys.modules["pyarrow"].float64().id
+    floats = [at for at, dtype in enumerate(types) if dtype.id == float64]
+    if len(floats) > 4 and _is_small(X.shape):
+        found = _lines(floats, _arrow_matrix(X.select(floats)))
+    for at in filterfalse(found.__contains__, range(len(types))):
+        if arrow_kind(types[at]) == "plain" and not (column := X.column(at)).null_count:
+            found[at] = contiguous(as_reals(column.to_numpy()))
+    return found
+
+
+def _arrow_matrix(X: Any) -> Array:
+    (batch,) = X.combine_chunks().to_batches()
+    matrix: Array = batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+    return matrix
+
+
+def _lines(positions: list[int], block: Array) -> dict[int, Reals]:
+    if _without_nulls(block) is None:
+        return {}
+    return dict(zip(positions, contiguous(block.T), strict=True))
 
 
 def _holds_numbers(block: Any) -> bool:

@@ -27,6 +27,7 @@ CLASS_TYPES = {
     **{f"float{bits}": (float, int) for bits in (16, 32, 64)},
 }
 
+_PLAIN_NUMBER = {"fill": 0.0, "missing_term": False}
 _canonical = json.JSONEncoder(separators=(",", ":"), sort_keys=True, allow_nan=False).encode
 
 
@@ -133,6 +134,11 @@ def decode_schema(value: Any) -> Schema:
 
 
 def _decode_feature(column: Any, name: str) -> Feature:
+    if column == _PLAIN_NUMBER and (type(column["fill"]), type(column["missing_term"])) == (
+        float,
+        bool,
+    ):
+        return Feature(name)
     place = f"column {name!r:.60}"
     keys = ("levels", "reference") if "levels" in expect(column, place, dict) else ("fill",)
     has_missing, *rest = members(column, place, "missing_term", *keys)
