@@ -126,11 +126,13 @@ def run_problem(problem, polars, path, workers, environments, arguments):
         workers["last"] = worker
         return worker.run("time", path, entry=entry, budget=BUDGET, **options)
 
-    found = workers[None].run("measure", path, function=find_optimum, limit=4 * arguments.limit)
+    races = sweep_calls.calls(problem, polars)
+    races = [race for race in races if fnmatch.fnmatch(race.name, arguments.calls)]
+    found = {}
+    if any(race.judge for race in races):
+        found = workers[None].run("measure", path, function=find_optimum, limit=4 * arguments.limit)
     optimum, known = found.get("value"), {}
-    for race in sweep_calls.calls(problem, polars):
-        if not fnmatch.fnmatch(race.name, arguments.calls):
-            continue
+    for race in races:
         if race.judge and optimum is None:
             yield math.inf, (race.name, "", "", "", "", f"unchecked, no optimum: {found['status']}")
             continue
