@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fastlogit._data.alignment import check_alignment
 from fastlogit._data.inputs import plain_design
 from fastlogit._data.labels import encode_labels
 from fastlogit._data.vectors import as_weights
@@ -96,6 +97,7 @@ def _evaluate(
     X: Any, y: Any, coef: Any, intercept: Any, sample_weight: Any
 ) -> tuple[float, Floats, Response]:
     """The loss -ℓ and its gradient, laid out as θ is."""
+    check_alignment(X=X, y=y, sample_weight=sample_weight)
     design = plain_design(X)
     n_rows, n_terms = design.n_rows, design.n_terms
     theta, n_outputs = _theta(np.asarray(coef, np.float64), intercept, n_terms)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastlogit._data.alignment import check_alignment
 from fastlogit._data.columns import read_levels, read_numbers
 from fastlogit._data.labels import encode_known
 from fastlogit._data.schema import Schema
@@ -295,6 +296,7 @@ def _outcomes(
     model: Any, X: Any, y: Any, sample_weight: Any, offset: Any
 ) -> tuple[Floats, Floats, Floats]:
     """Each row's predicted and observed share of each class, and its weight."""
+    check_alignment(X=X, y=y, sample_weight=sample_weight)
     probabilities = model.predict_proba(X, offset=offset)
     n_rows, n_classes = probabilities.shape
     outcomes = encode_known(y, model.classes_, n_rows)[:, None] == np.arange(n_classes)

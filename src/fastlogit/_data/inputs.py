@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import filterfalse
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from fastlogit._data.survey import (
 )
 from fastlogit._data.tables import Table, open_input, position_of, preview
 from fastlogit._data.terms import Read, encode_table, refuse_missing, unseen_levels
-from fastlogit._typing import Indices, Reals
+from fastlogit._typing import Floats, Indices, Reals
 
 __all__ = [
     "Survey",
@@ -37,13 +38,17 @@ __all__ = [
 ]
 
 
-def learn_design(X: Any, options: TableOptions) -> tuple[Schema, Design]:
+# Gives the weights of so many rows. Only the mean that stands in for a missing number needs them.
+Weigh: TypeAlias = "Callable[[int], Floats | None] | None"
+
+
+def learn_design(X: Any, options: TableOptions, weigh: Weigh = None) -> tuple[Schema, Design]:
     categorical, interactions, missing, _, reference = options
     is_default = categorical is interactions is reference is None and missing == "error"
     if is_default and (design := _as_it_stands(X)):
         return Schema(design.n_terms, None, design.n_terms), design
     source = open_input(X)
-    found, read = _survey(source, options, 0)
+    found, read = _survey(source, options, 0, weigh)
     schema = schema_from_survey(found, options)
     if read is not None and isinstance(source, Table):
         return schema, encode_table(source, read, schema, 0)
@@ -69,9 +74,9 @@ def make_design(X: Any, schema: Schema, owner: str = "model", first_row: int = 0
     return _follow(_align(open_input(X), schema, owner), schema, first_row)
 
 
-def survey(X: Any, options: TableOptions, first_row: int = 0) -> Survey:
+def survey(X: Any, options: TableOptions, first_row: int = 0, weigh: Weigh = None) -> Survey:
     """What `schema_from_survey` needs to know about one batch, which may be empty."""
-    return _survey(open_input(X), options, first_row)[0]
+    return _survey(open_input(X), options, first_row, weigh)[0]
 
 
 def extend_schema(
@@ -106,7 +111,7 @@ def _as_it_stands(X: Any) -> Design | None:
 
 
 def _survey(
-    source: Table | Design, options: TableOptions, first_row: int
+    source: Table | Design, options: TableOptions, first_row: int, weigh: Weigh
 ) -> tuple[Survey, Read | None]:
     if options.missing not in ("error", "indicator"):
         raise ValueError(f"missing= must be 'error' or 'indicator', but got {options.missing!r}.")
@@ -143,8 +148,9 @@ def _survey(
     if as_given and all(isinstance(column, Numbers) for column in read.others.values()):
         return found, read
     columns = [ColumnSurvey(source.n_rows)] * source.n_columns
+    weights = weigh(source.n_rows) if weigh and options.missing == "indicator" else None
     for position, column in read.others.items():
-        columns[position] = survey_column(column, position in listed, options.missing)
+        columns[position] = survey_column(column, position in listed, options.missing, weights)
     return Survey(source.n_rows, source.n_columns, source.labels, tuple(columns)), read
 
 

@@ -19,6 +19,7 @@ from fastlogit._data.schema import (
 )
 from fastlogit._data.tables import position_of, preview
 from fastlogit._data.text import check_text
+from fastlogit._typing import Floats
 
 
 class TableOptions(NamedTuple):
@@ -35,6 +36,7 @@ class ColumnSurvey(NamedTuple):
     levels: frozenset[Level] | None = None  # None for a number
     order: tuple[Level | None, ...] | None = None  # as the column's type declares it
     declared: bool = False  # categorical by its type or by the option, not by a guess
+    weight: float = 0.0  # of the rows in `total`
 
 
 class Survey(NamedTuple):
@@ -51,14 +53,19 @@ class Survey(NamedTuple):
         return self.columns or (ColumnSurvey(self.n_rows),) * self.n_features
 
 
-def survey_column(column: Numbers | Categories, listed: bool, missing: str) -> ColumnSurvey:
+def survey_column(
+    column: Numbers | Categories, listed: bool, missing: str, weights: Floats | None
+) -> ColumnSurvey:
     if isinstance(column, Numbers):
         if missing == "error":
             return ColumnSurvey(len(column.values))
         present = ~np.isnan(column.values)
         with np.errstate(all="ignore"):  # an infinity is reported later, with its row
-            total = float(column.values.sum(dtype=np.float64, where=present))
-        return ColumnSurvey(int(np.count_nonzero(present)), total)
+            values = column.values if weights is None else column.values * weights
+            total = float(values.sum(dtype=np.float64, where=present))
+        n_present = int(np.count_nonzero(present))
+        weight = n_present if weights is None else float(weights.sum(where=present))
+        return ColumnSurvey(n_present, total, weight=weight)
     n_present = len(column.codes)
     if None in column.levels:
         n_present -= int(column.mapped([level is None for level in column.levels]).sum())
@@ -112,6 +119,7 @@ def _merge(first: Survey, second: Survey) -> Survey:
                 old.levels and new.levels and old.levels | new.levels,
                 old.order if old.order == new.order else None,
                 old.declared or new.declared,
+                old.weight + new.weight,
             )
         )
     return merged._replace(columns=tuple(columns))
@@ -139,7 +147,7 @@ def schema_from_survey(survey: Survey, options: TableOptions) -> Schema:
                 place = describe_column(names, position)
                 raise ValueError(f"reference= names {place}, which is not categorical.")
             # The mean, since with 0 a penalty on the indicator would bend the slope of a year.
-            mean = column.total / max(column.n_present, 1)
+            mean = column.total / (column.weight or 1)
             fill = mean if abs(mean) < np.inf else 0.0
             features.append(Feature(name, None, None, has_missing, fill))
             continue

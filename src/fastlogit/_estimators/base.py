@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from fastlogit._data.alignment import check_alignment
 from fastlogit._data.arrays import is_dask
 from fastlogit._data.inputs import TableOptions, make_design
 from fastlogit._data.labels import encode_labels
@@ -112,7 +113,9 @@ class LinearClassifier(Estimator):
             lazy: Array = predict_lazily(self, X, output, offset)
             return lazy
         design = make_design(X, self._schema, type(self).__name__)
-        offset = read_offset(offset, design.n_rows, len(self.classes_))
+        if offset is not None:
+            check_alignment(X=X, offset=offset)
+            offset = read_offset(offset, design.n_rows, len(self.classes_))
         n_threads = check_threads(self.n_threads)
         return predict(design, self._center, self._theta(), output, offset, n_threads)
 
@@ -153,6 +156,7 @@ class LinearClassifier(Estimator):
         return sum(part.right for part in parts) / total
 
     def _count_hits(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Hits:
+        check_alignment(X=X, y=y, sample_weight=sample_weight)
         predicted = self._predict(X, "classes", offset)
         labels, codes = encode_labels(y, len(predicted))
         positions = {label: at for at, label in enumerate(self.classes_.tolist())}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple, TypeAlias
 
+from fastlogit._data.alignment import check_alignment
 from fastlogit._data.arrays import is_sparse
 from fastlogit._data.inputs import (
     Survey,
@@ -48,14 +49,20 @@ class Scan(NamedTuple):
 
 
 def scan(batch: Batch, options: TableOptions, first_row: int) -> Scan:
+    check_alignment(**batch)
     X = batch["X"]
-    found = survey(X, options, first_row)
+
+    def weigh(n_rows: int) -> Floats | None:
+        if "trials" in batch:
+            return _read_trials(batch, n_rows, first_row)[1]
+        return as_weights(batch.get("sample_weight"), n_rows, first_row)
+
+    found = survey(X, options, first_row, weigh)
     n_rows = found.n_rows
     if "trials" in batch:
         labels = tally_shares(*_read_trials(batch, n_rows, first_row)[:2])
     else:
-        weights = as_weights(batch.get("sample_weight"), n_rows, first_row)
-        labels = tally_labels(batch.get("y"), n_rows, weights, first_row)
+        labels = tally_labels(batch.get("y"), n_rows, weigh(n_rows), first_row)
     n_bytes = 16 * X.nnz if is_sparse(X) else 8 * n_rows * found.n_features
     return Scan(found, labels, n_bytes + 12 * n_rows, frozenset(batch))
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from fastlogit._data.alignment import check_alignment
 from fastlogit._estimators.base import LinearClassifier
 from fastlogit._estimators.fitting import (
     fitted_state,
@@ -114,6 +115,7 @@ class LogisticRegressionCV(LinearClassifier):
         fit_intercept = check_flag("fit_intercept", self.fit_intercept)
         goal = make_goal(self.tol, self.max_iter)
         n_threads = check_threads(self.n_threads)
+        check_alignment(X=X, groups=groups)
         training = read_training(X, y, sample_weight, offset, self._table_options(), n_threads)
         block = with_class_weight(training, self.class_weight).source
         assert isinstance(block, Block)

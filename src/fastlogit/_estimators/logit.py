@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastlogit._data.alignment import check_alignment
 from fastlogit._data.arrays import is_dask
 from fastlogit._data.inputs import TableOptions
 from fastlogit._estimators.fitting import fitted_state
@@ -105,6 +106,9 @@ class Logit(LogitResults):
         n_threads, options = check_threads(self.n_threads), self._table_options()
         if trials is groups is self.features is None:
             return self._fit(read_training(X, y, sample_weight, offset, options, n_threads))
+        check_alignment(
+            X=X, y=y, sample_weight=sample_weight, offset=offset, trials=trials, groups=groups
+        )
         features = None
         if self.features is not None:
             X, options, features = narrow(X, options, self.features)

@@ -17,7 +17,9 @@ from fastlogit._typing import Codes, Mask
 
 
 def as_list(keys: Any) -> list[Any]:
-    return [] if keys is None else [keys] if isinstance(keys, str | int) else list(keys)
+    if keys is None:
+        return []
+    return [keys] if isinstance(keys, str | int | np.integer) else list(keys)
 
 
 def narrow(X: Any, options: TableOptions, features: Any) -> tuple[Any, TableOptions, list[Any]]:
@@ -83,7 +85,9 @@ def read_observations(
     if trials is None:
         training = read_training(X, y, sample_weight, offset, options, n_threads)
     else:
-        schema, design = learn_design(X, options)
+        schema, design = learn_design(
+            X, options, lambda n_rows: read_trials(y, trials, sample_weight, n_rows)[1]
+        )
         n_rows = design.n_rows
         shares, weights, trials = read_trials(y, trials, sample_weight, n_rows)
         offset = read_offset(offset, n_rows, 2)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastlogit._data.alignment import check_alignment
 from fastlogit._data.inputs import make_design
 from fastlogit._data.vectors import as_weights
 from fastlogit._estimators import logit_state
@@ -209,6 +210,7 @@ class LogitResults(ScalableClassifier):
         from fastlogit._inference.summary import labels, outcome_facts, wald_columns
 
         found, classes = self._fitted(), self.classes_.tolist()
+        check_alignment(X=X, sample_weight=sample_weight, offset=offset)
         design = make_design(X, self._schema, type(self).__name__)
         design.check_finite()
         weights = as_weights(1.0 if sample_weight is None else sample_weight, design.n_rows)

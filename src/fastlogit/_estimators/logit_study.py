@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastlogit._data.alignment import check_alignment
 from fastlogit._data.arrays import is_dask
 from fastlogit._data.inputs import TableOptions
 from fastlogit._data.schema import Schema
@@ -34,8 +35,21 @@ class Data(NamedTuple):
 def check_logit(model: Any, user: str, fitted: bool = True) -> None:
     if not isinstance(model, Logit):
         raise TypeError(f"{user} needs a Logit, not a {type(model).__name__}.")
-    if fitted:
-        model._check_fitted()
+    if not (fitted or model.__sklearn_is_fitted__()):
+        return
+    found = model._fitted()
+    weighted = model.weight_type == "sampling"
+    unchanged = {
+        "firth": model.firth == (found.penalized_loss is not None),
+        "fit_intercept": model.fit_intercept != found.left_out()[0],
+        "weight_type": weighted == found.weighted,
+        "cov_type": found.cov_type
+        == ("hc0" if weighted and model.cov_type == "model" else model.cov_type),
+        "missing": model.missing == model._schema.missing,
+    }
+    for name, same in unchanged.items():
+        if not same:
+            raise ValueError(f"{name} has changed since the fit. Fit again before {user}.")
 
 
 def has_likelihood(model: Logit) -> bool:
@@ -57,6 +71,7 @@ class Study:
     def __init__(self, model: Logit, data: Data, candidates: Any, refits: bool = True) -> None:
         if is_dask(data.X):
             raise TypeError("Refits need X in memory, not Dask's. Use wald_test or compare.")
+        check_alignment(**data._asdict())
         self.model = model
         table = open_input(data.X)
         self.labels = table.labels if isinstance(table, Table) else None
@@ -177,9 +192,6 @@ class Study:
         """The model on this design. Its loss there, at its own θ, is the data's fingerprint."""
         model, family = self.model, self.family
         found, outline = model._estimate, family.source.outline
-        had_intercept = found.excluded is None or not found.excluded[0]
-        if (model.firth, model.fit_intercept) != (found.penalized_loss is not None, had_intercept):
-            raise ValueError("firth or fit_intercept has changed since the fit. Fit again.")
         if outline.n_rows != found.n_rows:
             raise ValueError(
                 f"{_OTHER_DATA}: it has {outline.n_rows:,} rows, not {found.n_rows:,}."

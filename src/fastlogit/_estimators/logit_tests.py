@@ -19,6 +19,7 @@ from fastlogit._estimators.logit_study import (
     has_likelihood,
 )
 from fastlogit._estimators.parameters import check_choice, check_number
+from fastlogit._inference.diagnosis import check_unambiguous
 from fastlogit._inference.distributions import normal_limit
 from fastlogit._inference.estimate import ChiSquare, chi_square
 from fastlogit._inference.firth import Firth
@@ -108,7 +109,7 @@ def _report(title: str, rows: Mapping[str, tuple[ChiSquare, ...]], model: Logit)
         notes.append("With sampling weights or clusters, only Wald's test is valid.")
     elif model.firth:
         notes.append("lr: Firth's penalised likelihood, with the larger model's penalty.")
-    elif model.cov_type != "model":
+    elif model._estimate.cov_type != "model":
         notes.append("Only Wald's test uses the robust covariance.")
     if (figures[:, 1, 1] == 0).any():
         notes.append("df 0: constant, or a combination of the model's terms.")
@@ -162,11 +163,11 @@ def _difference_in_rows(small: Logit, large: Logit) -> str | None:
     if not np.allclose(small._class_weights, large._class_weights, rtol=1e-10, atol=0):
         return "their targets or weights differ"
     if inner.has_offset != outer.has_offset or (
-        small.fit_intercept == large.fit_intercept
+        inner.left_out()[0] == outer.left_out()[0]
         and not isclose(inner.null_loss, outer.null_loss, rel_tol=1e-9)
     ):
         return "their offsets differ"
-    # A numeric column's centre is one of its values, from a few rows at fixed places.
+    # A numeric column's centre comes from its values in a few rows at fixed places.
     centers = [
         {
             each.name: model._center[each.start]
@@ -176,7 +177,7 @@ def _difference_in_rows(small: Logit, large: Logit) -> str | None:
         for model in (small, large)
     ]
     named = small._schema.feature_names and large._schema.feature_names
-    by_position = len(centers[1]) and all(each.levels is None for each in large._schema.features)
+    by_position = len(centers[1]) == large.n_features_in_  # a sparse column may have no centre
     for name, value in centers[0].items() if in_memory else ():
         others = [centers[1].get(name, value)] if named else list(centers[1].values())
         if (named or by_position) and not np.isclose(others, value, rtol=1e-6, atol=0).any():
@@ -207,6 +208,8 @@ def profile_conf_int(
         terms = [terms] if isinstance(terms, str) else list(terms)
         if unknown := [term for term in terms if term not in names]:
             raise ValueError(f"{unknown[0]!r} is not among the terms {preview(names)}.")
+        for term in terms:
+            check_unambiguous(term, names)
         wanted = wanted[..., [names.index(term) for term in terms]]
     study = Study(model, Data(X, y, sample_weight, offset, trials, None), (), refits=False)
     objective, best, _, _ = study.fitted()

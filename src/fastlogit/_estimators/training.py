@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastlogit._data.alignment import check_alignment
 from fastlogit._data.inputs import TableOptions, learn_design
 from fastlogit._data.labels import encode_labels
 from fastlogit._data.schema import Schema
@@ -31,7 +32,8 @@ def read_training(
     options: TableOptions,
     n_threads: int | None,
 ) -> Training:
-    schema, design = learn_design(X, options)
+    check_alignment(X=X, y=y, sample_weight=sample_weight, offset=offset)
+    schema, design = learn_design(X, options, lambda n_rows: as_weights(sample_weight, n_rows))
     n_rows = design.n_rows
     classes, codes = encode_labels(y, n_rows)
     weights = None if sample_weight is None else as_weights(sample_weight, n_rows)

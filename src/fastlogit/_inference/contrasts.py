@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from fastlogit._data.schema import Schema
 from fastlogit._data.tables import preview
 from fastlogit._inference.aliasing import factorize
+from fastlogit._inference.diagnosis import check_unambiguous
 from fastlogit._inference.estimate import ChiSquare, Estimate
 from fastlogit._typing import Floats
 
@@ -45,6 +47,7 @@ class _Reader:
         self.found, self.classes = found, classes
         self.first = int(len(classes) > 2)  # the first line of θ that is estimated
         names, attributes = ["intercept", *schema.term_names()], schema.attributes()
+        self.terms = names if found.excluded is None else list(compress(names, ~found.excluded))
         self.spans: dict[Any, range] = {name: range(at, at + 1) for at, name in enumerate(names)}
         for at, each in enumerate(attributes):
             self.spans[each.name] = span = range(1 + each.start, 1 + each.stop)
@@ -91,6 +94,7 @@ class _Reader:
                     f"{preview(self.classes[1:])}."
                 )
             lines, key = [self.classes.index(key[0])], key[1]
+        check_unambiguous(str(key), self.terms)
         span = self.spans.get(str(key), self.spans.get(key))
         if span is None:
             names = [name for name in self.spans if isinstance(name, str)]

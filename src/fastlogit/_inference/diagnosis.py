@@ -31,9 +31,9 @@ MOST_PASSES = 100
 MOST_COST = 5e9
 
 
-def warn_of_degeneracy(maximum: Maximum, schema: Schema) -> None:
+def warn_of_degeneracy(maximum: Maximum, schema: Schema, aliasing: bool = True) -> None:
     objective, separation = maximum.objective, maximum.separation
-    if maximum.aliased is not None or schema.features:
+    if aliasing and (maximum.aliased is not None or schema.features):
         _warn_aliased(maximum.aliased, schema)
     if separation is not None:
         terms = diverging(separation.flat, objective.center).reshape(objective.shape).any(axis=0)
@@ -45,6 +45,11 @@ def warn_of_degeneracy(maximum: Maximum, schema: Schema) -> None:
 def names_of(terms: Mask, schema: Schema) -> list[str]:
     names = ["intercept", *schema.term_names()]
     return [names[at] for at in np.flatnonzero(terms)]
+
+
+def check_unambiguous(name: str, names: list[str]) -> None:
+    if names.count(name) > 1:
+        raise ValueError(f"More than one term is named {name!r}. Rename that column and fit again.")
 
 
 def aliased_names(terms: Mask | None, schema: Schema) -> list[str]:
@@ -77,8 +82,17 @@ def _warn_separated(terms: Mask, schema: Schema, objective: Objective, n_rows: i
     )
 
 
+def check_separation(objective: Objective, theta: Floats, schema: Schema) -> bool:
+    """Warn of separation alone, for a fit that keeps every level and so is aliased by design."""
+    point = objective.evaluate(theta)
+    solution = Solution(theta, point, True, [], point)
+    # Term by term comes first: it names the level at fault even if that is the aliased one.
+    checks = _check_each_term, check_unpenalized
+    return any(check(objective, solution, schema, aliasing=False)[1] for check in checks)
+
+
 def check_unpenalized(
-    objective: Objective, solution: Solution, schema: Schema
+    objective: Objective, solution: Solution, schema: Schema, aliasing: bool = True
 ) -> tuple[Solution, bool]:
     """Warn of what is wrong with any solver's fit.
 
@@ -87,7 +101,7 @@ def check_unpenalized(
     source = objective.source
     passes = objective.cost("full") if objective.size <= LARGEST_MATRIX else np.inf
     if passes > max(MOST_PASSES, MOST_COST / source.cost()):
-        return _check_each_term(objective, solution, schema)
+        return _check_each_term(objective, solution, schema, aliasing)
     left_out = None if objective.fit_intercept else np.arange(objective.shape[1]) == 0
     plain = likelihood(source, objective.center, left_out)
     lines = solution.point.theta.reshape(objective.shape)
@@ -96,7 +110,8 @@ def check_unpenalized(
     if point.kind != "full":
         point = plain.evaluate(theta, "full")
     if regular_factor(plain, point):
-        _warn_aliased(None, schema)
+        if aliasing:
+            _warn_aliased(None, schema)
         return solution, False
     plain, moved, aliased = drop_aliased(plain, solution.theta)
     if aliased is not None:
@@ -104,7 +119,7 @@ def check_unpenalized(
         lines = moved.reshape(objective.shape)
         theta = (lines - lines[0] * (len(lines) > 1)).ravel()
     maximum = maximize(plain, PRECISE, theta, point)._replace(aliased=aliased)
-    warn_of_degeneracy(maximum, schema)
+    warn_of_degeneracy(maximum, schema, aliasing)
     return _verdict(solution, maximum.separation is not None)
 
 
@@ -113,7 +128,7 @@ def _verdict(solution: Solution, separated: bool) -> tuple[Solution, bool]:
 
 
 def _check_each_term(
-    objective: Objective, solution: Solution, schema: Schema
+    objective: Objective, solution: Solution, schema: Schema, aliasing: bool
 ) -> tuple[Solution, bool]:
     """Without a Hessian: constant terms, terms that separate alone, and complete separation."""
     source, center = objective.source, objective.center
@@ -121,7 +136,8 @@ def _check_each_term(
         partial(_survey_terms, center=center, theta=solution.theta)
     )
     constant = spread == 0
-    _warn_aliased(constant, schema)
+    if aliasing:
+        _warn_aliased(constant, schema)
     if constant.any():
         theta = (solution.theta.reshape(objective.shape) * ~constant).ravel()
         solution = solution._replace(theta=theta)

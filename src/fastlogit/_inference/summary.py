@@ -9,6 +9,7 @@ import numpy as np
 
 from fastlogit._data.schema import Schema
 from fastlogit._data.tables import preview
+from fastlogit._inference.diagnosis import check_unambiguous
 from fastlogit._inference.distributions import normal_limit, normal_p_values
 from fastlogit._inference.estimate import Estimate
 from fastlogit._inference.report import Report
@@ -114,6 +115,7 @@ def odds_ratios(model: Any, unit: Any, level: float) -> Report:
     for key, value in unit.items():
         if key not in terms:
             raise ValueError(f"unit names {key!r}, which is not among the terms {preview(terms)}.")
+        check_unambiguous(key, terms)
         if not (isinstance(value, int | float | np.number) and value and np.isfinite(value)):
             raise ValueError(f"The unit of {key!r} must be a number other than 0, not {value!r}.")
     units = np.array([float(unit.get(term, 1)) for term in terms])
