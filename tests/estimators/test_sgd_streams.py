@@ -108,3 +108,58 @@ def test_readers_see_only_states_between_steps():
         ]
         pool.submit(lambda: [model.partial_fit(X, y) for _ in range(300)]).result()
     assert all(reader.result() <= states for reader in readers)
+
+
+def test_events_take_an_offset_as_batches_do():
+    X, y, rows = events("dense")
+    offsets = np.linspace(-2, 2, 200)
+    offsets[9] = 1
+    model = SGD()
+    for at, offset in enumerate(offsets):
+        model.learn_one(rows[at], y[at], offset=1 if at == 9 else offset)
+    with pytest.raises(ValueError, match="offset contains a missing value"):
+        model.learn_one(rows[0], y[0], offset=np.nan)
+    whole = SGD(shuffle=False).partial_fit(X, y, offset=offsets)
+    np.testing.assert_array_equal(model.coef_, whole.coef_)
+    X, y, rows = events("classes")
+    model = SGD().partial_fit(X, y)
+    model.learn_one(rows[0], y[0])
+    with pytest.raises(ValueError, match="offset needs two classes"):
+        model.learn_one(rows[0], y[0], offset=1.0)
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_the_first_event_is_not_kept_as_a_column_mean(rule, tmp_path):
+    model = SGD(missing="indicator", **rule)
+    for at, gold in enumerate([9.87654321, *np.random.default_rng(0).normal(2, 1, 2000)]):
+        model.learn_one({"gold": gold}, at % 2)
+    model.save(tmp_path / "model.json")
+    assert "9.87654321" not in (tmp_path / "model.json").read_text()
+    loaded, mean = fl.load(tmp_path / "model.json"), 0 if "update" in rule else 2
+    for each in (model, loaded):
+        each.learn_one({"gold": None}, 1)
+        assert each._schema.features[0].fill == pytest.approx(mean, abs=0.2)
+    assert model.scorer()({"gold": None}) == loaded.scorer()({"gold": None})
+
+
+@pytest.mark.parametrize(
+    "option", [{"fit_intercept": False}, {"missing": "indicator"}, {"interactions": [(0, 1)]}]
+)
+def test_from_model_refuses_other_terms(option):
+    X, y, _ = events("dense")
+    with pytest.raises(ValueError, match="keeps the model's terms"):
+        SGD.from_model(fl.LogisticRegression().fit(X, y), **option)
+
+
+@pytest.mark.parametrize(
+    ("X", "name"),
+    [
+        (np.repeat([[0.0], [1.0]], 40, axis=0), "'x0'"),
+        (np.repeat([[3.0], [2.0]], 40, axis=0), "'intercept', 'x0'"),
+        ({"kind": np.repeat(["a", "b", "c"], [20, 20, 40])}, r"'kind\[c\]'"),
+    ],
+)
+def test_an_unpenalised_fit_reports_separation(X, name):
+    with pytest.warns(fl.SeparationWarning, match=f"exists for {name}\\."):
+        assert not SGD(alpha=0).fit(X, np.r_[np.arange(40) % 4 == 0, [True] * 40]).converged_
+    assert SGD(alpha=0).fit(X, np.arange(80) % 4 == 0).converged_

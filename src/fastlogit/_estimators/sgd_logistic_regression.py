@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
+from fastlogit._data.alignment import check_alignment
 from fastlogit._data.arrays import is_dask, is_sparse
 from fastlogit._data.columns import as_level
 from fastlogit._data.inputs import extend_schema, learn_design
@@ -36,6 +38,7 @@ from fastlogit._estimators.training import (
 from fastlogit._kernels.row_reader import RowReader
 from fastlogit._kernels.rows import Rows
 from fastlogit._kernels.sgd import Learner, Listener
+from fastlogit._objective.objective import Objective
 from fastlogit._objective.source import Block
 from fastlogit._solvers import stream as streams
 from fastlogit._solvers.stochastic import Plan, minimize_stochastically, refuse_row, shuffling_seed
@@ -45,10 +48,8 @@ from fastlogit._warnings import ConvergenceWarning, warn
 
 MAX_LEARNING_RATE = 1e30
 MAX_WEIGHT = 1e100
-INHERITED = (
-    *("alpha", "l1_ratio", "fit_intercept", "class_weight"),
-    *("categorical", "interactions", "missing", "n_threads"),
-)
+TERM_OPTIONS = ("fit_intercept", "categorical", "interactions", "missing")
+INHERITED = (*TERM_OPTIONS, "alpha", "l1_ratio", "class_weight", "n_threads")
 
 
 class SGDLogisticRegression(LiveClassifier):
@@ -141,10 +142,19 @@ class SGDLogisticRegression(LiveClassifier):
 
             plan = plan._replace(report=report if self.verbose else None)
             stream, converged, history = minimize_stochastically(block, rule, dense, plan)
-        _warn_of_fit(rule, plan, converged, history)
+        if not (rule.l1 or rule.l2 or epochs) and history[-1] <= history[0]:
+            from fastlogit._inference.diagnosis import check_separation
+
+            objective = Objective(block, fit_intercept=rule.fit_intercept)
+            separated = check_separation(objective, stream.theta(objective.center), schema)
+        else:
+            separated = False
+        if not separated:
+            _warn_of_fit(rule, plan, converged, history)
         totals = training.source.outline.class_weights
         learning = Learning(schema, classes, Learner(rule, stream), totals)
-        self._locked(lambda: self._adopt(learning, **_fit_record(history, converged)))
+        record = _fit_record(history, converged and not separated)
+        self._locked(lambda: self._adopt(learning, **record))
         return self
 
     def partial_fit(
@@ -155,6 +165,7 @@ class SGDLogisticRegression(LiveClassifier):
         The first call needs `classes`, unless its batch holds them all or they are 0 and 1.
         """
         _refuse_dask(X)
+        check_alignment(X=X, y=y, sample_weight=sample_weight, offset=offset)
         if self._locked(self._learn_batch, X, y, classes, sample_weight, offset):
             self._warn_of_loss()
         return self
@@ -163,11 +174,14 @@ class SGDLogisticRegression(LiveClassifier):
     def from_model(cls, fitted: LinearClassifier, **params: Any) -> Self:
         """A new model that predicts as `fitted` does, and goes on learning from there.
 
-        It takes over the penalty, class weights and table options, unless `params` replace them.
+        It takes over the terms; and the penalty and class weights, unless `params` replace them.
         """
         if not isinstance(fitted, LinearClassifier):
             raise TypeError(f"from_model needs a fastlogit model, not a {type(fitted).__name__}.")
         source: Any = fitted._snapshot()
+        for name in TERM_OPTIONS:
+            if name in params and repr(params[name]) != repr(getattr(source, name)):
+                raise ValueError(f"from_model keeps the model's terms. Set {name} in its fit.")
         if isinstance(source, SGDLogisticRegression):
             model = cls(**source.get_params() | params)
             record = _fit_record(source.history_, source.converged_)
@@ -269,7 +283,7 @@ class SGDLogisticRegression(LiveClassifier):
         """Returns whether the loss has just become alarming."""
         if self.__sklearn_is_fitted__():
             learning, record = self._retuned(self._learning), {}
-            schema, moved, design = extend_schema(X, learning.schema, type(self).__name__)
+            schema, moved, design = extend_schema(X, learning.current_schema(), type(self).__name__)
             if classes is not None and not np.array_equal(_declared(classes), learning.classes):
                 raise ValueError(
                     f"classes differs from the first call's: {preview(self.classes_.tolist())}."
@@ -279,7 +293,12 @@ class SGDLogisticRegression(LiveClassifier):
             rows = Rows(design)
         else:
             rule, record = self._rule(), _fit_record()
-            schema, design = learn_design(X, self._table_options())
+            schema, design = learn_design(
+                X, self._table_options(), partial(as_weights, sample_weight)
+            )
+            if design.n_rows == 1:  # a column's mean would be that row, kept for good
+                features = tuple(each._replace(fill=0.0) for each in schema.features)
+                schema = schema._replace(features=features)
             known = _guessed(y, design.n_rows) if classes is None else _declared(classes)
             rows = Rows(design)
             dense = streams.dense_terms(rule, schema, rows.center(), design.sparse is not None)
@@ -301,24 +320,26 @@ class SGDLogisticRegression(LiveClassifier):
             self._adopt(learning, **record)
         return learner.is_losing and not was_losing
 
-    def _learn_unusual(self, x: Any, y: Any, sample_weight: Any) -> None:
+    def _learn_unusual(self, x: Any, y: Any, sample_weight: Any, offset: Any) -> None:
         """`learn_one`, under its lock, for a first event, a new level or a mistake."""
         weight = check_number("sample_weight", sample_weight, 0, MAX_WEIGHT)
         if np.ndim(y):
             raise ValueError(f"y must be one label, not {y!r:.60}. For a batch, use partial_fit.")
+        offsets = None if offset is None else [offset]
         if not self.__sklearn_is_fitted__():
-            self._learn_batch(_as_batch(x), [y], None, [weight], None)
+            self._learn_batch(_as_batch(x), [y], None, [weight], offsets)
             return
         learning = self._retuned(self._learning)
         classes = learning.classes.tolist()
         label = classes[encode_known([y], learning.classes, 1)[0]]
         reader = RowReader(learning.schema, as_level)
         if unseen := reader.unseen(x):
-            learning = self._widened(learning, *learning.schema.extended(unseen))
+            learning = self._widened(learning, *learning.current_schema().extended(unseen))
             reader = RowReader(learning.schema, as_level)
         labels = dict(zip(classes, enumerate(self._class_factors(learning).tolist()), strict=True))
         listener = Listener(learning.learner, reader, labels)
-        if not listener.hear(x, label, weight):
+        shift = read_offset(offsets, 1, len(classes))
+        if not listener.hear(x, label, weight, 0.0 if shift is None else shift[0]):
             raise ValueError("The row changed while it was being read.")
         self._adopt(learning)
         self._listen(listener)

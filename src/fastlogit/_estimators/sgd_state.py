@@ -12,11 +12,26 @@ from fastlogit._estimators.base import LinearClassifier
 from fastlogit._estimators.saved_state import BATCH_FIT, Saved
 from fastlogit._kernels.sgd import Learner, Live
 from fastlogit._objective.predict import Output
-from fastlogit._solvers.stream import COEF, MEAN, PEAK, PRECISION, Rule, Stream
+from fastlogit._solvers.stream import COEF, MEAN, PRECISION, PULL, TREND, Rule, Stream
 from fastlogit._typing import Array, Floats
 
 if TYPE_CHECKING:
     from fastlogit._serving.linear_model import LinearModel
+
+# A `Stream` and its `Rule`, by their names in a file. The peaks serve only within a fit.
+_FIELDS = {"theta": COEF, "pull": PULL, "precision": PRECISION, "trend": TREND, "mean": MEAN}
+_TALLY = ("rows_seen", "weight_seen", "alarm", "scale")
+_RULE = ("l1", "l2", "learning_rate", "fit_intercept")
+_STREAM = (
+    *(Saved(name, float, ("outputs", "width"), optional=name != "theta") for name in _FIELDS),
+    *(Saved(name, float, low=0, high=1e300) for name in _TALLY),
+    *(Saved(name, float, low=0) for name in _RULE[:-1]),
+    Saved("fit_intercept", bool),
+    Saved("dense", bool, ("terms",)),
+    Saved("class_weights", float, ("classes",), low=0, optional=True),
+    Saved("n_new_levels", int, low=0),
+)
+_HELD = "_saved_"  # keeps a field apart from a parameter of the same name
 
 
 class Learning(NamedTuple):
@@ -28,18 +43,26 @@ class Learning(NamedTuple):
     class_totals: Floats | None = None  # of the last fit, before class_weight
     n_new_levels: int = 0
 
+    def current_schema(self) -> Schema:
+        """Where no fit gave a column's mean, it is the running one until a value goes missing."""
+        if self.class_totals is not None or self.schema.missing == "error":
+            return self.schema
+        means = self.learner.coefficients()[2].tolist()
+        features = (
+            each._replace(fill=means[each.start] or each.fill)
+            if each.levels is None and not each.has_missing
+            else each
+            for each in self.schema.features
+        )
+        return self.schema._replace(features=tuple(features))
+
 
 class LiveClassifier(Live, LinearClassifier):
     _learning: Learning
 
     _saved: ClassVar[dict[str, Saved]] = {
         **{key: BATCH_FIT[key] for key in ("n_iter", "converged", "history")},
-        "fields": Saved("_fields", float, [(6, "outputs", "width"), (1, "outputs", "width")]),
-        "dense": Saved("_dense", bool, ("terms",)),
-        "tally": Saved("_tally", float, (4,), low=0, high=1e300),
-        "settings": Saved("_settings", float, (4,), low=0),
-        "class_weights": Saved("_class_totals", float, ("classes",), low=0, optional=True),
-        "n_new_levels": Saved("_n_new_levels", int, low=0),
+        **{each.attribute: each._replace(attribute=_HELD + each.attribute) for each in _STREAM},
     }
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -64,16 +87,20 @@ class LiveClassifier(Live, LinearClassifier):
     def _frozen(self) -> LinearClassifier:
         """The coefficients at one instant, as a model that only predicts."""
         self._check_fitted()
-        learning, (coef, intercept, center) = self._locked(
-            lambda: (self._learning, self._learning.learner.coefficients())
+        classes, schema, (coef, intercept, center) = self._locked(
+            lambda: (
+                self.classes_,
+                self._learning.current_schema(),
+                self._learning.learner.coefficients(),
+            )
         )
         model = _Frozen()
         vars(model).update(
             coef_=coef,
             intercept_=intercept,
-            classes_=learning.classes,
+            classes_=classes,
             n_threads=self.n_threads,
-            _schema=learning.schema,
+            _schema=schema,
             _center=center,
         )
         return model
@@ -99,9 +126,18 @@ class LiveClassifier(Live, LinearClassifier):
         def read() -> dict[str, Any]:
             state = dict(vars(self))
             if learning := state.pop("_learning", None):
-                state["_fields"], state["_dense"], state["_tally"] = learning.learner.state()
-                state["_settings"] = tuple(learning.learner.rule[1:])
-                state["_class_totals"], state["_n_new_levels"] = learning[3:]
+                fields, dense, tally = learning.learner.state()
+                held = {
+                    **{
+                        key: fields[at] if at < len(fields) else None for key, at in _FIELDS.items()
+                    },
+                    **dict(zip(_TALLY + _RULE, tally + learning.learner.rule[1:], strict=True)),
+                    "dense": dense,
+                    "class_weights": learning.class_totals,
+                    "n_new_levels": learning.n_new_levels,
+                }
+                state.update({_HELD + key: value for key, value in held.items()})
+                state["_schema"] = learning.current_schema()
             return state
 
         return self._locked(read)
@@ -111,31 +147,31 @@ class LiveClassifier(Live, LinearClassifier):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        if "_fields" in state:
+        if "_schema" in state:
             self._revive()
 
     def _revive(self) -> None:
-        take = vars(self).pop
-        stream = Stream(take("_fields"), take("_dense"), tuple(take("_tally")))
-        l1, l2, learning_rate, fit_intercept = map(float, take("_settings"))
-        name = "plain" if len(stream.fields) == 1 else "ftrl"
-        learner = Learner(Rule(name, l1, l2, learning_rate, bool(fit_intercept)), stream)
-        totals, n_new_levels = take("_class_totals"), take("_n_new_levels")
-        self._adopt(Learning(self._schema, self.classes_, learner, totals, n_new_levels))
+        held = {each.attribute: vars(self).pop(_HELD + each.attribute) for each in _STREAM}
+        plain = held["pull"] is None
+        fields = np.zeros((1 if plain else MEAN + 1, *held["theta"].shape))
+        for key, at in _FIELDS.items():
+            if (held[key] is not None) != (at < len(fields)):
+                raise ValueError(f"pull and {key} must both be null, or neither")
+            if at < len(fields):
+                fields[at] = held[key]
+        rule = Rule("plain" if plain else "ftrl", *(held[key] for key in _RULE))
+        learner = Learner(rule, Stream(fields, held["dense"], tuple(held[key] for key in _TALLY)))
+        rest = held["class_weights"], held["n_new_levels"]
+        self._adopt(Learning(self._schema, self.classes_, learner, *rest))
 
     def _restore(self) -> None:
-        state = vars(self)
-        fields, scale = state["_fields"], state["_tally"][3]
-        coef, _, _ = (state.pop(name) for name in ("coef_", "intercept_", "_center"))
+        coef, _, _ = (vars(self).pop(name) for name in ("coef_", "intercept_", "_center"))
+        self._revive()
+        fields, _, (*_, scale) = self._learning.learner.state()
         if not (0 < scale <= 1 and np.array_equal(fields[COEF, :, 1:] * scale, coef)):
             raise ValueError("coef differs from the state that learning goes on from")
-        if len(fields) > 1 and (
-            scale != 1
-            or (fields[[PRECISION, PEAK]] < 0).any()
-            or fields[MEAN, :, 1:][:, ~state["_dense"]].any()
-        ):
+        if len(fields) > 1 and (scale != 1 or (fields[PRECISION] < 0).any()):
             raise ValueError("the state that learning goes on from is impossible")
-        self._revive()
 
 
 # Errors about X name the class of the model that predicts.

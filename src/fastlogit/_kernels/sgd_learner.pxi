@@ -227,7 +227,7 @@ cdef class Learner:
             desk.whole_weight = 0
         return None if failed < 0 else failed
 
-    cdef int learn(self, const Row* row, Py_ssize_t label, double weight) except -1:
+    cdef int learn(self, const Row* row, Py_ssize_t label, double weight, double offset) except -1:
         """One step; 0 if the row is out of range."""
         cdef Desk* desk = &self.desk
         cdef Py_ssize_t at
@@ -241,7 +241,7 @@ cdef class Learner:
             end_row(desk)
         if self.cached is not None:
             self.cached = None
-        return step(desk, label, weight, 0)
+        return step(desk, label, weight, offset)
 
 
 cdef inline bint losing(const Desk* desk) noexcept:
@@ -263,11 +263,11 @@ cdef class Listener:
             raise ValueError("The reader or the labels do not suit this learner.")
         self.learner, self.reader, self.labels = learner, reader, labels
 
-    def hear(self, x, y, double weight):
+    def hear(self, x, y, double weight, double offset):
         """Learn an event. False, with nothing changed, if its label or one of its levels is new."""
-        return bool(self.take(x, y, weight))
+        return bool(self.take(x, y, weight, offset))
 
-    cdef int take(self, x, y, double weight) except -1:
+    cdef int take(self, x, y, double weight, double offset) except -1:
         cdef Row row
         known = self.labels.get(y)
         if known is None:
@@ -275,7 +275,8 @@ cdef class Listener:
         _owner = self.reader.read(x, &row)
         if row.n_unseen:
             return 0
-        if not self.learner.learn(&row, (<tuple>known)[0], weight * <double>(<tuple>known)[1]):
+        weight *= <double>(<tuple>known)[1]
+        if not self.learner.learn(&row, (<tuple>known)[0], weight, offset):
             self.reader.check(&row)
             raise ValueError("The row is too large for this model: its sums would overflow.")
         return 1
@@ -296,11 +297,12 @@ cdef class Live:
         with self.lock:
             return function(*arguments)
 
-    def learn_one(self, x, y, sample_weight=1.0):
+    def learn_one(self, x, y, sample_weight=1.0, *, offset=None):
         """Learn from one event: a row, as a scorer takes it, and its label.
 
-        A bad event raises an error and changes nothing.
+        `offset` is added to its logit. A bad event raises an error and changes nothing.
         """
+        cdef double shift = 0
         cdef Listener listener
         cdef bint usual, was_losing, is_losing
         with self.lock:
@@ -313,9 +315,12 @@ cdef class Live:
                 and 0 <= <double>sample_weight <= 1e100
                 and not isinstance(y, (cnp.ndarray, list))
             )
+            if usual and offset is not None:
+                shift = offset if isinstance(offset, float) else float("nan")
+                usual = fabs(shift) <= 1e100 and listener.learner.desk.n_outputs == 1
             was_losing = listener is not None and losing(&listener.learner.desk)
-            if not (usual and listener.take(x, y, sample_weight)):
-                self._learn_unusual(x, y, sample_weight)
+            if not (usual and listener.take(x, y, sample_weight, shift)):
+                self._learn_unusual(x, y, sample_weight, offset)
             is_losing = self.listener is not None and losing(&self.listener.learner.desk)
         if is_losing and not was_losing:
             self._warn_of_loss()
