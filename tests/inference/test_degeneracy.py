@@ -176,3 +176,12 @@ def test_batches_find_the_same_separation(seed):
         model = fl.Logit().fit_batches([(X[:9], y[:9]), (X[9:], y[9:])])
     expected = diverging_by_linear_programs(X, y)
     assert np.isnan(np.atleast_2d(model.std_err_)).tolist() == expected.tolist()
+
+
+def test_a_separated_softmax_does_not_crawl_on_to_max_iter():
+    rng = np.random.default_rng(0)
+    for _ in range(60):
+        X = rng.normal(size=(100, 2))
+        y = (X @ rng.normal(0, 20, (2, 7)) + rng.gumbel(size=(100, 7))).argmax(axis=1)
+        with warnings.catch_warnings(action="ignore", category=fl.SeparationWarning):
+            assert fl.Logit(max_iter=1000).fit(X, y).n_iter_ < 200

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -65,8 +66,19 @@ def sandwich(
         if n_groups < 2:
             raise ValueError("cov_type='cluster' needs two or more groups, but there is one.")
         correction = n_groups / (n_groups - 1)
-    covariance = bread @ source.total(task)[0] @ bread
+    covariance = _product(_product(bread, source.total(task)[0]), bread)
     found: Floats = (covariance + covariance.T) * (correction / 2)
+    return found
+
+
+def _product(left: Floats, right: Floats) -> Floats:
+    """left @ right, in pieces short enough for Ctrl-C to get in between."""
+    found = np.zeros((len(left), right.shape[1]))
+    cuts = (
+        [slice(at, at + 1000) for at in range(0, size, 1000)] for size in (len(left), *right.shape)
+    )
+    for rows, inner, columns in product(*cuts):
+        found[rows, columns] += left[rows, inner] @ right[inner, columns]
     return found
 
 
@@ -78,7 +90,7 @@ def _meat(
     errors = residuals(block, probabilities)
     if sampling.groups is not None:
         scores = _group_scores(block, center, errors * row_weights(block)[:, None], sampling.groups)
-        return (scores.T @ scores,)
+        return (_product(scores.T, scores),)
     sizes = sampling.sizes(block)
     if sampling.cov_type == "hc3":
         spread = logit_covariances(block.design, center, bread)

@@ -12,6 +12,7 @@ SUFFICIENT_DECREASE = 1e-4
 # Near the optimum, values differ by rounding alone while slopes still tell the way.
 VALUE_NOISE = 1e-10
 MOST_TRIALS = 40
+CRAWL = 30  # iterations
 
 
 cpdef double tolerance_at(goal, double value):
@@ -43,6 +44,10 @@ def descend(method, point, bint cold=False):
             continue
         if len(history) > goal.max_iter:
             break
+        # Under separation the Hessian can lose its rank to rounding, and Newton's steps then crawl.
+        if exact and len(history) > CRAWL:
+            if history[len(history) - CRAWL] - point.value < VALUE_NOISE * point.value:
+                break
         length = fisher_length(objective, decrement) if cold and exact else 1.0
         found = None
         if decrement > 0:
