@@ -227,6 +227,8 @@ def convergence(models: Any, *, ax: Axes | None = None) -> Axes:
         raise ValueError("There is no model to draw.")
     for _, model in named:
         model._check_fitted()
+        if not len(model.history_):
+            raise ValueError("A stream has no history_ to draw. Only fit records one.")
     best = min(model.history_.min() for _, model in named)
     ax = _axes(ax)
     lines = []

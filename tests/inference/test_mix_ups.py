@@ -59,3 +59,11 @@ def test_weights_and_trials_count_in_the_mean_that_fills_a_missing_number():
     assert model.fit(table, Y, counts).params_ == expected
     assert model.fit(table, Y * counts, trials=counts).params_ == expected
     assert model.fit_batches([(table, Y, counts / 2)] * 2).params_ == expected
+
+
+def test_score_does_not_take_counts_of_successes_for_labels():
+    dose = [[0], [1], [2]]
+    model = fl.Logit().fit(dose, [1, 4, 8], trials=10)
+    assert model.score(dose, [0, 0, 1]) == 1
+    with pytest.raises(ValueError, match="y has 4 at row 1"):
+        model.score(dose, [1, 4, 8])

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 
@@ -109,3 +110,14 @@ def test_bad_catalogs_and_requests(shop):
             call()
     with pytest.warns(fl.UnseenLevelWarning, match="99"):
         scorer.catalog({"item": [7, 99]})
+
+
+def test_no_exclusion_or_id_is_silently_misread(shop):
+    scorer, items, player = shop
+    catalog = scorer.catalog(items, ids=np.arange(100) + 500)
+    best = catalog.top(player, 6)
+    assert catalog.top(player, exclude=pa.array([best[0][0], 7])) == best[1:]
+    with pytest.raises(ValueError, match="ids are like 500"):
+        catalog.top(player, exclude=best)
+    with pytest.raises(ValueError, match="same pandas index"):
+        scorer.catalog(items, ids=items["price"].sort_values())

@@ -9,8 +9,10 @@ import numpy as np
 
 from fastlogit._data.alignment import check_alignment
 from fastlogit._data.inputs import make_design
+from fastlogit._data.labels import encode_known
 from fastlogit._data.vectors import as_weights
 from fastlogit._estimators import logit_state
+from fastlogit._estimators.base import Hits
 from fastlogit._estimators.saved_state import BATCH_FIT
 from fastlogit._estimators.scalable import ScalableClassifier
 from fastlogit._estimators.training import read_offset
@@ -236,6 +238,12 @@ class LogitResults(ScalableClassifier):
         if self._selection is None:
             raise AttributeError("steps_ exists only on a model that select_features returned.")
         return self._selection.report()
+
+    def _count_hits(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Hits:
+        hits = super()._count_hits(X, y, sample_weight, offset)
+        if self._estimate.log_binomials is not None:  # counts of successes are not labels
+            encode_known(y, self.classes_, len(y))
+        return hits
 
     def _state(self) -> dict[str, Any]:
         return super()._state() | logit_state.flatten(self)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastlogit._data.alignment import check_alignment
 from fastlogit._data.columns import read_levels
 from fastlogit._data.design import Design
 from fastlogit._data.inputs import make_design
@@ -34,6 +35,7 @@ def make_catalog(scorer: Scorer, model: LinearModel, items: Any, ids: Any, label
     if isinstance(items, list | tuple) and items and all(isinstance(e, Mapping) for e in items):
         keys = dict.fromkeys(name for record in items for name in record)
         items = {name: [record.get(name) for record in items] for name in keys}
+    check_alignment(items=items, ids=ids)
     table = open_input(items)
     features = model.schema.all_features()
     if not isinstance(table, Table) or table.names is None:

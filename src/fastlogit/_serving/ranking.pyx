@@ -17,6 +17,7 @@ import numpy as np
 cnp.import_array()
 
 cdef object BOOLEAN = np.bool
+cdef tuple NUMBERS = (int, float, np.number)
 
 cdef enum:
     BLOCK = 256  # items whose logits stay in L1 while the interactions are added
@@ -167,7 +168,7 @@ cdef class Catalog:
         cdef Py_ssize_t position
         if isinstance(exclude, (str, bytes)):
             raise TypeError(f"exclude takes a collection of ids, such as [{exclude!r}].")
-        for key in exclude:
+        for key in exclude.to_pylist() if hasattr(exclude, "to_pylist") else exclude:  # PyArrow
             if type(key) is bool or type(key) is BOOLEAN:
                 raise TypeError("exclude takes the ids to leave out, not a mask.")
             if self.ids is None:
@@ -181,7 +182,7 @@ cdef class Catalog:
                 position = self.positions.get(key, -1)
             if position >= 0:
                 excluded[position] = True
-            elif self.ids and isinstance(key, str) != isinstance(self.ids[0], str):
+            elif self.ids and not isinstance(key, str if type(self.ids[0]) is str else NUMBERS):
                 raise ValueError(f"exclude has {key!r}, but the ids are like {self.ids[0]!r}.")
         return 0
 
