@@ -285,3 +285,12 @@ def test_a_saved_model_tells_the_same(players, tiers, tmp_path):
             assert str(copy.summary()) == str(model.summary())
             assert str(getattr(copy, "steps_", None)) == str(getattr(model, "steps_", None))
             np.testing.assert_array_equal(copy.cov_, model.cov_)
+
+
+def test_cluster_errors_are_the_same_a_few_groups_at_a_time(monkeypatch):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(40_000, 3)), rng.integers(2, size=40_000)
+    groups = np.arange(40_000) // 800
+    whole = fl.Logit(cov_type="cluster").fit(X, y, groups=groups).cov_
+    monkeypatch.setattr("fastlogit._inference.sandwich.MOST_SCORES", 30)
+    np.testing.assert_allclose(fl.Logit(cov_type="cluster").fit(X, y, groups=groups).cov_, whole)

@@ -21,6 +21,7 @@ from fastlogit._objective.source import Block
 from fastlogit._typing import Codes, Floats
 
 COV_TYPES = ("model", "hc0", "hc1", "hc3", "cluster")
+MOST_SCORES = 2**25  # of the groups, held at once
 
 
 class Sampling(NamedTuple):
@@ -89,8 +90,13 @@ def _meat(
     probabilities = outputs(block, center, theta, "probabilities")
     errors = residuals(block, probabilities)
     if sampling.groups is not None:
-        scores = _group_scores(block, center, errors * row_weights(block)[:, None], sampling.groups)
-        return (_product(scores.T, scores),)
+        errors, meat = errors * row_weights(block)[:, None], np.zeros(bread.shape)
+        n_groups, at_once = int(sampling.groups.max()) + 1, max(1, MOST_SCORES // len(bread))
+        for first in range(0, n_groups, at_once):
+            count = min(at_once, n_groups - first)
+            scores = _group_scores(block, center, errors, sampling.groups - first, count)
+            meat += _product(scores.T, scores)
+        return (meat,)
     sizes = sampling.sizes(block)
     if sampling.cov_type == "hc3":
         spread = logit_covariances(block.design, center, bread)
@@ -112,11 +118,15 @@ def _left_out_errors(errors: Floats, probabilities: Floats, spread: Floats) -> F
     return np.linalg.solve(rest, errors[:, :, None])[:, :, 0].astype(np.float64)
 
 
-def _group_scores(block: Block, center: Floats, errors: Floats, groups: Codes) -> Floats:
-    scores = np.zeros((int(groups.max()) + 1, block.n_outputs * (len(center) + 1)))
+def _group_scores(
+    block: Block, center: Floats, errors: Floats, groups: Codes, count: int
+) -> Floats:
+    """Of the groups numbered from 0 up to `count`."""
+    scores = np.zeros((count, block.n_outputs * (len(center) + 1)))
     for rows, x in chunks(block.design, center, block.n_outputs):
-        order = np.argsort(groups[rows], kind="stable")
+        order = np.flatnonzero((groups[rows] >= 0) & (groups[rows] < count))
+        order = order[np.argsort(groups[rows][order], kind="stable")]
         present, starts = np.unique(groups[rows][order], return_index=True)
-        each = (errors[rows][order, :, None] * x[order, None, :]).reshape(len(x), -1)
-        scores[present] += np.add.reduceat(each, starts)
+        each = errors[rows][order, :, None] * x[order, None, :]
+        scores[present] += np.add.reduceat(each.reshape(-1, scores.shape[1]), starts)
     return scores

@@ -166,7 +166,8 @@ def pilot_rows(n_rows: int, size: int) -> int:
 def sample_rates(class_weights: Floats, n_rows: int) -> Floats:
     """For a sample of about `n_rows` rows, of which rare classes get more than their share."""
     shares = np.maximum(class_weights / class_weights.sum(), 0.5 / len(class_weights))
-    return n_rows * shares / class_weights
+    rates: Floats = n_rows * shares / class_weights
+    return rates
 
 
 def weigh_classes(block: Block, factors: Floats) -> Block:

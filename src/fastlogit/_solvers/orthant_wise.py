@@ -58,10 +58,11 @@ class OrthantWise:
 
         def follow(step: Floats) -> Floats:
             """How far each intercept must move to keep the mean logit as it is."""
-            return np.add.reduceat(step * means, intercepts)
+            shifts: Floats = np.add.reduceat(step * means, intercepts)
+            return shifts
 
         def precondition(vector: Floats) -> Floats:
-            step = scales * (vector - means * vector[intercepts][outputs])
+            step: Floats = scales * (vector - means * vector[intercepts][outputs])
             step[intercepts] -= follow(step)
             return step
 

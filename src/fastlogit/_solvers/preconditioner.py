@@ -38,7 +38,8 @@ class Diagonal:
 
     def _centered(self, gradient: Floats) -> Floats:
         lines = gradient.reshape(self.objective.shape)
-        return lines - self.means * lines[:, :1]
+        centered: Floats = lines - self.means * lines[:, :1]
+        return centered
 
     def solve(self, gradient: Floats) -> Floats:
         if not self.groups:
