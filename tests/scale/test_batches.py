@@ -244,3 +244,12 @@ def test_the_example_fits_data_several_times_its_memory_cap():
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert "Loading it all fails" in printed
     assert float(printed.split()[-1]) < 0.02
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [(fl.LogisticRegression(alpha=-1), "alpha"), (fl.Logit(cov_type="hc9"), "cov_type")],
+)
+def test_parameters_are_checked_before_any_batch_is_read(model, name):
+    with pytest.raises(ValueError, match=f"{name} must be"):
+        model.fit_batches(lambda: pytest.fail("a batch was read"))

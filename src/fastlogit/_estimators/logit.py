@@ -134,6 +134,12 @@ class Logit(LogitResults):
             self.categorical, self.interactions, self.missing, self.fit_intercept, self.reference
         )
 
+    def _check_parameters(self) -> None:
+        check_flag("firth", self.firth)
+        check_flag("fit_intercept", self.fit_intercept)
+        check_count("max_iter", self.max_iter)
+        self._sampling(None)
+
     def _settings(self, training: Training) -> tuple[bool, Goal]:
         firth = check_flag("firth", self.firth)
         outline = training.source.outline
