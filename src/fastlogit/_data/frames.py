@@ -84,7 +84,8 @@ def arrow_numbers(X: Any) -> dict[int, Reals]:
 
 
 def _arrow_matrix(X: Any) -> Array:
-    (batch,) = X.combine_chunks().to_batches()
+    batches = X.to_batches()
+    (batch,) = batches if len(batches) == 1 else X.combine_chunks().to_batches()
     matrix: Array = batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
     return matrix
 

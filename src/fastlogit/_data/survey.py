@@ -69,7 +69,7 @@ def survey_column(
     n_present = len(column.codes)
     if None in column.levels:
         n_present -= int(column.mapped([level is None for level in column.levels]).sum())
-    levels = frozenset(level for level in column.levels if level is not None)
+    levels = frozenset[Any](column.levels) - {None}
     order = None if column.order is None else tuple(plain_levels(column.order()))
     return ColumnSurvey(n_present, 0.0, levels, order, listed or column.typed)
 
