@@ -66,7 +66,7 @@ def log_likelihood_and_gradient(
     1. With a line of them for each of three or more classes, the model is softmax.
     """
     coef = np.asarray(coef, np.float64)
-    loss, gradient, _ = _evaluate(X, y, coef, intercept, sample_weight)
+    loss, gradient, _ = _evaluate(X, y, coef, intercept, sample_weight, loss_only=False)
     ascent = -gradient
     if coef.ndim == 1 and type(intercept) is float:
         return -loss, ascent[1:], ascent.item(0)
@@ -94,7 +94,7 @@ def cross_entropy(
 
 
 def _evaluate(
-    X: Any, y: Any, coef: Any, intercept: Any, sample_weight: Any
+    X: Any, y: Any, coef: Any, intercept: Any, sample_weight: Any, loss_only: bool = True
 ) -> tuple[float, Floats, Response]:
     """The loss -ℓ and its gradient, laid out as θ is."""
     check_alignment(X=X, y=y, sample_weight=sample_weight)
@@ -104,7 +104,7 @@ def _evaluate(
     target = _target(y, n_rows, 2 if n_outputs == 1 else n_outputs)
     weights = None if sample_weight is None else as_weights(sample_weight, n_rows)
     response = Response(target, n_outputs, weights)
-    sweep = Sweep(Rows(design), response, np.zeros(n_terms), theta)
+    sweep = Sweep(Rows(design), response, np.zeros(n_terms), theta, None, None, loss_only)
     loss, gradient, _ = run_sweep(sweep, n_rows, None)
     if loss != loss:
         design.check_finite()

@@ -80,6 +80,7 @@ class Sweep(Linear):
         theta: Floats,
         curvature: _Curvature | None = None,
         terms: Indices | None = None,
+        loss_only: bool = False,
     ) -> None: ...
     @property
     def size(self) -> int: ...

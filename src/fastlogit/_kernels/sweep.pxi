@@ -29,10 +29,11 @@ cdef class Sweep(Linear):
     """A pass at one θ. Threads `run` ranges of rows into accumulators, whose sum goes to `finish`.
 
     `curvature` is None, "diagonal", "blocks" or "full"; it covers the intercept and `terms`,
-    which are sorted and distinct, or all of them.
+    which are sorted and distinct, or all of them. With `loss_only`, the gradient is left zero.
     """
 
     cdef Response response
+    cdef bint loss_only
     cdef Gram gram
     cdef Arena slots
     cdef Py_ssize_t curvature_at
@@ -40,7 +41,7 @@ cdef class Sweep(Linear):
 
     def __init__(
         self, Rows rows not None, Response response not None, cnp.ndarray center,
-        cnp.ndarray theta, curvature=None, terms=None,
+        cnp.ndarray theta, curvature=None, terms=None, bint loss_only=False,
     ):
         cdef const int64_t[::1] chosen = terms
         cdef Py_ssize_t n_terms = rows.n_terms if terms is None else chosen.shape[0]
@@ -52,7 +53,7 @@ cdef class Sweep(Linear):
             raise ValueError("The diagonal covers all terms.")
         check_range(chosen, rows.n_terms)
         self.prepare(rows, center, theta, response.n_outputs, response.offset)
-        self.response = response
+        self.response, self.loss_only = response, loss_only
         self.gram.kind = KINDS[curvature]
         # An accumulator holds the loss, the gradient and the curvature, each on its own lines.
         self.curvature_at = (
@@ -128,14 +129,15 @@ cdef class Sweep(Linear):
                 subset = &self.response.subset[0]
             choose_rows(&work.tile, subset, start, min(model.tile_rows, stop - start), stop)
             self.response.read(&work.tile, start, &work.link)
-            self.logits(work, False)
+            self.logits(work, self.loss_only)
             if model.n_outputs == 1:
                 out[0] += binary_loss(
                     &work.link, work.tile.size, curved, self.response.unit_weights
                 )
             else:
                 out[0] += softmax_loss(&work.link, model.n_outputs, work.tile.size, curved)
-            backward(model, work, out + LINE + lead_in(model))
+            if not self.loss_only:
+                backward(model, work, out + LINE + lead_in(model))
             if curved:
                 add_curvature(&self.gram, model, work, space, out + self.curvature_at)
             start += work.tile.count

@@ -98,7 +98,8 @@ class Objective:
         cost = self.source.cost(kind, width / all_terms) * row_share
         if kind == "full" or kind == "blocks":
             count, side = (1, n_outputs * width) if kind == "full" else (n_outputs, width)
-            cost += count * side * side * (side / 12 + 25)
+            # A large matrix falls out of the cache, and is factorised on one core alone.
+            cost += count * side * side * (side / 12 + 25 if side < 1000 else side / 6 + 100)
         return cost / self.pass_cost()
 
     def pass_cost(self) -> float:
