@@ -223,7 +223,12 @@ def calls(problem, polars):
         add_fit("bfgs", scipy_entry("BFGS"))
     if ridge and no_offset and problem.alpha:
         add(
-            "sgd epoch",
+            "sgd plain epoch",
+            partial(races_sgd.sgd, **races_sgd.PLAIN),
+            races_sgd.scikit_learn_entry(**races_sgd.CONSTANT),
+        )
+        add(  # not quite the same job: this rule also learns each term's centre and step
+            "sgd default epoch",
             partial(races_sgd.sgd, epochs=1),
             races_sgd.scikit_learn_entry(max_iter=1, tol=None),
         )
