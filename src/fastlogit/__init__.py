@@ -1,4 +1,4 @@
-"""Logistic regression that is right on raw data, fits at the speed of memory and scores in 100 ns."""
+"""Logistic regression that is right on raw data, fits at memory speed and scores in 100 ns."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -48,7 +48,9 @@ def test_meta_estimators_clone_and_pickle(estimator):
     data = problems.small()
     pipeline = make_pipeline(StandardScaler(), estimator())
     grid = {f"{estimator.__name__.lower()}__fit_intercept": [True, False]}
-    search = GridSearchCV(pipeline, grid, cv=2, scoring="roc_auc", error_score="raise").fit(data.X, data.y)
+    search = GridSearchCV(pipeline, grid, cv=2, scoring="roc_auc", error_score="raise").fit(
+        data.X, data.y
+    )
     assert search.best_score_ > 0.8
     assert CalibratedClassifierCV(estimator(), cv=2).fit(data.X, data.y).score(data.X, data.y) > 0.7
     model = estimator().fit(data.X, data.y)

@@ -11,7 +11,7 @@ from fastlogit._typing import Floats, Indices, Reals, Terms
 
 
 class Sparse(NamedTuple):
-    """Contiguous CSR arrays. Indices may be unsorted or repeated; both index arrays share a dtype."""
+    """Contiguous CSR arrays. Indices may be unsorted or repeated; the index arrays share a type."""
 
     values: Reals
     indices: Indices
@@ -79,7 +79,7 @@ class Design(NamedTuple):
         return out
 
     def check_finite(self) -> None:
-        """Raise an error that names the first value that is NaN, infinite or too large to square."""
+        """Raise an error naming the first value that is NaN, infinite or too large to square."""
         found = min(self._bad_values(), default=None)
         if found is None:
             return

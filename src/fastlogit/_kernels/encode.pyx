@@ -76,7 +76,7 @@ cdef object _rank(const label_t* labels, Py_ssize_t size, int type_number):
     cdef Py_ssize_t row
     memset(ranks, 0, sizeof(ranks))
     for row in range(size):
-        if not 0 <= labels[row] < <int64_t>SMALL:
+        if not 0 <= <double>labels[row] < <double>SMALL:
             return None
         out[row] = label = <int32_t>labels[row]
         if label != labels[row]:

@@ -151,7 +151,9 @@ def minimize_adaptively(
         return descend(Newton(objective, goal), objective.evaluate(theta, "full"), cold)
     price = inf if goal.with_hessian else row_space_cost(objective)
     # Rent or buy: wide data is often easy, so first spend a part of the price on it as it is.
-    first = goal._replace(max_iter=int(min(goal.max_iter, price / 2 if price > 2 * FIRST_COST else 0)))
+    first = goal._replace(
+        max_iter=int(min(goal.max_iter, price / 2 if price > 2 * FIRST_COST else 0))
+    )
     solution = _descend_adaptively(objective, first, theta, curved, cold)
     if solution.converged or first.max_iter == goal.max_iter:
         return solution

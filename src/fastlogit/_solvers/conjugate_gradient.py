@@ -1,4 +1,4 @@
-"""Nonlinear conjugate gradient: Polak-Ribière+, preconditioned (Nocedal and Wright, section 5.2)."""
+"""Nonlinear conjugate gradient: Polak-Ribière+, preconditioned (Nocedal and Wright, §5.2)."""
 
 from __future__ import annotations
 

@@ -7,6 +7,7 @@ from fastlogit._typing import Floats
 SUFFICIENT_DECREASE: float
 VALUE_NOISE: float
 MOST_TRIALS: int
+CRAWL: int
 
 def tolerance_at(goal: Goal, value: float) -> float: ...
 def descend(method: Method, point: Point, cold: bool = ...) -> Solution: ...

@@ -13,7 +13,7 @@ from fastlogit._typing import Floats
 
 
 class FirstOrder(Method):
-    """Subclasses give `advance`. Their own idea of the gap can be far too hopeful, so it is checked."""
+    """Subclasses give `advance`. Their own idea of the gap can be too hopeful, so it is checked."""
 
     def __init__(self, objective: Objective, goal: Goal) -> None:
         super().__init__(objective, goal)

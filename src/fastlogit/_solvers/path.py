@@ -1,4 +1,4 @@
-"""Fits along falling penalties, each started from the one before, and a grid that suits the data."""
+"""Fits along falling penalties, each started from the last, and a grid that suits the data."""
 
 from __future__ import annotations
 

@@ -111,7 +111,8 @@ def check_matrix_size(objective: Objective, user: str) -> None:
     if objective.size > LARGEST_MATRIX:
         raise ValueError(
             f"{user} needs a {objective.size:,} × {objective.size:,} matrix, and the limit is "
-            f"{LARGEST_MATRIX:,} a side. LogisticRegression with solver='auto' or 'lbfgs' needs none."
+            f"{LARGEST_MATRIX:,} a side. LogisticRegression with solver='auto' or 'lbfgs' "
+            "needs none."
         )
 
 
