@@ -315,4 +315,4 @@ def _binned(x: Floats, y: Floats, weights: Floats, bins: int) -> tuple[Floats, F
     places = ((totals.cumsum() - totals / 2) * (bins / totals.sum())).astype(np.intp)[ties]
     count, sum_x, sum_y = (np.bincount(places, weights * each) for each in (1, x, y))
     filled = count > 0
-    return sum_x[filled] / count[filled], sum_y[filled] / count[filled], count[filled]
+    return sum_x[filled] / count[filled], sum_y[filled] / count[filled], count[filled].astype(float)

@@ -56,7 +56,8 @@ class LogitResults(ScalableClassifier):
     def diverging_(self) -> list[str]:
         """The terms that separation leaves without a finite estimate, in some equation."""
         found = self._fitted()
-        return names_of(found.diverging().reshape(-1, found.width).any(axis=0), self._schema)
+        terms = np.asarray(found.diverging().reshape(-1, found.width).any(axis=0))
+        return names_of(terms, self._schema)
 
     @property
     def separation_(self) -> str | None:
@@ -138,7 +139,8 @@ class LogitResults(ScalableClassifier):
     def conf_int(self, level: float = 0.95) -> Floats:
         """Wald intervals: the shape of `params_`, with a last axis for the low and high ends."""
         reach = self.std_err_[..., None] * normal_limit(level)
-        return self.params_[..., None] + reach * np.array([-1.0, 1.0])
+        ends: Floats = self.params_[..., None] + reach * np.array([-1.0, 1.0])
+        return ends
 
     def summary(self, level: float = 0.95) -> Report:
         """The table of coefficients, under the facts of the fit."""

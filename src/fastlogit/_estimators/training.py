@@ -71,7 +71,8 @@ def check_classes(classes: Array, class_weights: Floats) -> None:
 def class_factors(class_weight: Any, classes: Array, totals: Floats) -> Floats:
     """What `class_weight` multiplies each class's weights by, given their `totals`."""
     if isinstance(class_weight, str) and class_weight == "balanced":
-        return totals.mean() / totals
+        balanced: Floats = totals.mean() / totals
+        return balanced
     if not isinstance(class_weight, Mapping):
         raise ValueError(f"class_weight must be None, 'balanced' or a dict, not {class_weight!r}.")
     labels = classes.tolist()

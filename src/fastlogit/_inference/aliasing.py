@@ -37,7 +37,8 @@ def factorize(matrix: Floats, left_out: Mask | None) -> Cholesky:
 
 
 def dependent(factor: Cholesky) -> Mask:
-    return factor.pivots() == 0
+    left_out: Mask = factor.pivots() == 0
+    return left_out
 
 
 def design_gram(source: Source, center: Floats) -> Floats:

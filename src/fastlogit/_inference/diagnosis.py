@@ -36,7 +36,8 @@ def warn_of_degeneracy(maximum: Maximum, schema: Schema, aliasing: bool = True) 
     if aliasing and (maximum.aliased is not None or schema.features):
         _warn_aliased(maximum.aliased, schema)
     if separation is not None:
-        terms = diverging(separation.flat, objective.center).reshape(objective.shape).any(axis=0)
+        parameters = diverging(separation.flat, objective.center).reshape(objective.shape)
+        terms = np.asarray(parameters.any(axis=0))
         _warn_separated(
             terms, schema, objective, None if separation.complete else separation.n_rows
         )

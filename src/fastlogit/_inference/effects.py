@@ -65,7 +65,7 @@ def marginal_effects(
     lines = found.theta.reshape(-1, found.width)
     lines = np.vstack([np.zeros(found.width), lines]) if len(lines) == 1 else lines
     center, left_out = np.r_[0.0, found.center], found.left_out()
-    diverging = found.diverging().reshape(-1, found.width).any(axis=0)
+    diverging = np.asarray(found.diverging().reshape(-1, found.width).any(axis=0))
     term_names, features = ["intercept", *schema.term_names()], schema.all_features()
     shown = [
         (at, feature)
@@ -101,7 +101,7 @@ def _span(feature: Feature) -> slice:
 
 
 def _touched(schema: Schema, at: int, term: int, width: int) -> Mask:
-    touched = np.arange(width) == term
+    touched: Mask = np.arange(width) == term
     for pair in schema.interactions:
         touched[1 + pair.start : 1 + pair.stop] = at in pair[:2]
     return touched
@@ -110,7 +110,10 @@ def _touched(schema: Schema, at: int, term: int, width: int) -> Mask:
 def _pack(weights: Floats, effects: Floats, slopes: Floats) -> Floats:
     """For each class: the total weight, the effects' sum, and its gradient over every line."""
     count = len(slopes)
-    return np.c_[np.full(count, weights.sum()), weights @ effects, slopes.reshape(count, -1)]
+    packed: Floats = np.c_[
+        np.full(count, weights.sum()), weights @ effects, slopes.reshape(count, -1)
+    ]
+    return packed
 
 
 def _gradient(weights: Floats, by_logit: Floats, x: Floats) -> Floats:
@@ -135,7 +138,7 @@ def _slope(part: _Rows, schema: Schema, at: int, weights: Floats, p: Floats, dp:
     moves -= (p * moves).sum(axis=1, keepdims=True)
     effects = p * moves
     slopes = _gradient(weights, dp * moves[:, :, None] - p[:, :, None] * effects[:, None], part.x)
-    np.add.at(slopes, (..., terms), _gradient(weights, dp, rate))
+    np.add.at(np.moveaxis(slopes, -1, 0), terms, np.moveaxis(_gradient(weights, dp, rate), -1, 0))
     return _pack(weights, effects, slopes)
 
 

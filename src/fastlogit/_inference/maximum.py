@@ -107,5 +107,5 @@ def uncenter(values: Floats, center: Floats) -> Floats:
 def diverging(flat: Floats, center: Floats) -> Mask:
     """The parameters, on the columns as given, that move along some `flat` direction."""
     sizes = uncenter(np.abs(flat), -np.abs(center))
-    found: Mask = (np.abs(uncenter(flat, center)) > 1e-7 * sizes).any(axis=0)
+    found: Mask = np.asarray((np.abs(uncenter(flat, center)) > 1e-7 * sizes).any(axis=0))
     return found

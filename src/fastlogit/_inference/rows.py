@@ -27,7 +27,8 @@ def observed(block: Block) -> Floats:
     """Each row's share of each class."""
     if block.n_outputs == 1:
         return np.column_stack([1.0 - block.target, block.target])
-    return (block.target[:, None] == np.arange(block.n_outputs)).astype(np.float64)
+    shares: Floats = (block.target[:, None] == np.arange(block.n_outputs)).astype(np.float64)
+    return shares
 
 
 def residuals(block: Block, probabilities: Floats) -> Floats:

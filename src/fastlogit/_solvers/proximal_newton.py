@@ -73,7 +73,8 @@ def _scores(objective: Objective, point: Point, subgradient: Floats, diagonal: D
     """What a step in each term would gain or, below zero, how far it is from leaving zero."""
     excess = np.where(point.theta == 0, np.abs(point.gradient) - objective.l1, np.abs(subgradient))
     scores: Floats = (excess * np.abs(excess)).reshape(objective.shape) * diagonal.scales
-    return scores[:, 1:].max(axis=0)
+    best: Floats = scores[:, 1:].max(axis=0)
+    return best
 
 
 def _can_afford(objective: Objective, n_terms: int, budget: float) -> bool:
@@ -88,7 +89,7 @@ def _between(start: Floats, target: Floats, length: float) -> Floats:
 
 
 def _nonzero_terms(objective: Objective, theta: Floats) -> Mask:
-    mask: Mask = theta.reshape(objective.shape)[:, 1:].any(axis=0)
+    mask: Mask = np.asarray(theta.reshape(objective.shape)[:, 1:].any(axis=0))
     return mask
 
 
