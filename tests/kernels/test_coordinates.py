@@ -27,11 +27,19 @@ def test_moving_the_centre(passes, n_outputs):
             moments = passes.moments_of(matrices, *raw.shape)
             assert_allclose(moments, [blocks[:, 0], np.einsum("kii->ki", blocks)])
 
-        means, scales = rng.normal(size=raw.shape), rng.random(raw.shape)
-        means[:, 0] = 0
-        step = scales * (raw - means * raw[:, :1])
-        step[:, 0] -= (step * means).sum(axis=1)
-        assert_allclose(passes.solve_centered(raw.ravel(), means, scales), step.ravel(), atol=1e-12)
+
+@pytest.mark.parametrize("n_levels", [2, 9, 40])
+def test_the_diagonal_is_exact_for_one_balanced_categorical(passes, n_levels):
+    X = np.c_[np.ones(n_levels), np.eye(n_levels)]
+    hessian, ridge = 1e3 * X.T @ X, np.r_[0, np.full(n_levels, 0.5)]
+    moments = passes.moments_of(hessian[None], 1, n_levels + 1)
+    diagonal = passes.Standardized(moments, ridge, ((0, n_levels),))
+    assert_allclose(diagonal.variances[0, 1:], 1e3 * (1 - 1 / n_levels))
+    shift = np.r_[-1, np.ones(n_levels)]  # which changes no logit
+    assert_allclose(diagonal.solve((hessian + np.diag(ridge)) @ shift), shift)
+    gradient = np.random.default_rng(0).normal(size=n_levels + 1)
+    exact = gradient @ np.linalg.solve(hessian + np.diag(ridge), gradient)
+    assert diagonal.decrement(gradient, 1e-6) >= 0.99 * exact
 
 
 def test_the_ridge_and_the_two_loops(passes):

@@ -39,26 +39,6 @@ cdef inline void add_scaled(
         out[at] += factor * values[at]
 
 
-def solve_centered(cnp.ndarray gradient not None, cnp.ndarray means not None, cnp.ndarray scales):
-    """Scale the gradient as if each term were centred on its mean, and return a step in θ.
-
-    `means` and `scales` have a line an output, which starts at the intercept, whose mean is 0.
-    """
-    cdef Py_ssize_t first, at, count = cnp.PyArray_SIZE(gradient), width = len(means[0])
-    cdef cnp.ndarray result = new_array(1, count)
-    cdef double* out = doubles(result, count)
-    cdef const double* given = doubles(gradient, count)
-    cdef const double* mean = doubles(means, count)
-    cdef const double* scale = doubles(scales, count)
-    cdef double intercept
-    for first from 0 <= first < count by width:
-        intercept = given[first]
-        for at in range(first, first + width):
-            out[at] = scale[at] * (given[at] - mean[at] * intercept)
-        out[first] -= inner(out + first, mean + first, width)
-    return result
-
-
 def moved(cnp.ndarray start not None, double length, cnp.ndarray step):
     """start - length * step."""
     cdef Py_ssize_t at, count = cnp.PyArray_SIZE(start)

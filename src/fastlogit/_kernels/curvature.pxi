@@ -145,6 +145,32 @@ cdef inline void merge_repeats(
             by_term[terms[entry]] = 0
 
 
+cdef void add_column_diagonals(
+    const Gram* gram, const Model* model, Workspace* work, GramSpace* space, double* out
+) noexcept nogil:
+    """The dense slots' sums, a column at a time, which spares turning the tile into rows."""
+    cdef Py_ssize_t slot, at, k, size = work.tile.size
+    cdef const Column* column
+    cdef double* x = space.packed
+    cdef vec weighted, sums, squares
+    for slot in range(gram.n_dense + 1):
+        if slot < gram.n_dense:
+            column = &model.layout.columns[gram.sources[slot]]
+            gather_column(&work.tile, column, model.center[column.term], x, 1)
+        else:
+            for at in range(size):
+                x[at] = 1
+        for k in range(model.n_outputs):
+            sums = squares = v_zero()
+            for at from 0 <= at < size by LANES:
+                weighted = v_mul(
+                    v_load(work.link.curvature + k * work.link.stride + at), v_load(x + at)
+                )
+                sums, squares = v_add(sums, weighted), v_fma(weighted, v_load(x + at), squares)
+            out[2 * k * gram.packed_stride + slot] += v_sum(sums)
+            out[(2 * k + 1) * gram.packed_stride + slot] += v_sum(squares)
+
+
 cdef void add_diagonals(
     const Gram* gram, const Model* model, Workspace* work, GramSpace* space, double* out
 ) noexcept nogil:
@@ -159,11 +185,15 @@ cdef void add_diagonals(
     cdef Product product = Product(
         out, size, work.link.curvature, work.link.stride, 1, space.packed, gram.packed_stride, count
     )
-    multiply_add(product, model.n_outputs, gram.n_dense + 1)
-    for at in range(count * gram.packed_stride):
-        space.weighted[at] = space.packed[at] * space.packed[at]
-    product.out, product.right = out + gram.packed_stride, space.weighted
-    multiply_add(product, model.n_outputs, gram.n_dense + 1)
+    if model.layout.n_columns:
+        add_column_diagonals(gram, model, work, space, out)
+    else:
+        pack_dense(gram, model, work, space.packed)
+        multiply_add(product, model.n_outputs, gram.n_dense + 1)
+        for at in range(count * gram.packed_stride):
+            space.weighted[at] = space.packed[at] * space.packed[at]
+        product.out, product.right = out + gram.packed_stride, space.weighted
+        multiply_add(product, model.n_outputs, gram.n_dense + 1)
     for at in range(count if gram.n_terms > gram.n_dense else 0):
         length = read_entries(model.layout, work.tile.rows[at], work.entry_terms, work.entry_values)
         if model.layout.indptr != NULL:
@@ -251,10 +281,10 @@ cdef void add_curvature(
     cdef const Link* link = &work.link
     cdef Py_ssize_t k, other, at, waiting = 0
     cdef double* weights
-    pack_dense(gram, model, work, space.packed)
     if gram.kind == DIAGONAL:
         add_diagonals(gram, model, work, space, out)
         return
+    pack_dense(gram, model, work, space.packed)
     if gram.kind == BLOCKS or model.n_outputs == 1:
         add_grams(gram, model, work, space, link.curvature, model.n_outputs, out)
         return

@@ -156,7 +156,7 @@ cdef Py_ssize_t tile_rows_for(const Layout* layout, Py_ssize_t n_outputs) noexce
     """About 10 kB, so that the first-level cache holds it beside two that are on their way."""
     cdef Py_ssize_t fitting
     if layout.n_columns:  # each column must give a run of cache lines
-        fitting = max(64, 1024 // layout.n_columns)
+        fitting = max(64, 1024 // layout.n_columns) if layout.n_columns <= FEW_COLUMNS else 256
     elif layout.matrix == NULL:
         fitting = 64
     elif n_outputs == 1:

@@ -2,6 +2,8 @@
 # the user's buffers. Memory would idle while the tile is worked on, so forward fetches one half
 # of a coming tile and backward the other.
 
+cdef double[2] KEEP = [0, 1]
+
 ctypedef fused index:
     int32_t
     int64_t
@@ -65,9 +67,17 @@ cdef void backward_rows(
 
 
 cdef inline const char* column_ahead(
-    const Column* column, const Tile* tile, bint wanted
+    const Layout* layout, const Tile* tile, Py_ssize_t slot, bint forward, bint fetch_all
 ) noexcept nogil:
-    return column.values + tile.rows[tile.size] * (4 if column.single else 8) if wanted else NULL
+    """What to prefetch while reading a column, or NULL."""
+    cdef Py_ssize_t row = tile.rows[tile.size]
+    if layout.n_columns > FEW_COLUMNS:  # then, a later column of this same tile
+        slot, row = slot + 3, tile.rows[0]
+        if slot >= layout.n_columns:
+            return NULL
+    elif not fetch_all and forward != slot & 1:
+        return NULL
+    return layout.columns[slot].values + row * (4 if layout.columns[slot].single else 8)
 
 
 cdef inline void forward_column(
@@ -112,7 +122,7 @@ cdef void forward_sparse(
     const Tile* tile, const index* indptr, const index* indices, const real* values,
     const double* coef, double* logits,
 ) noexcept nogil:
-    cdef Py_ssize_t at, part, entry, stop
+    cdef Py_ssize_t at, part, entry, stop, last
     cdef double[4] sums
     for at in range(tile.count):
         entry, stop = indptr[tile.rows[at]], indptr[tile.rows[at] + 1]
@@ -124,9 +134,10 @@ cdef void forward_sparse(
             for part in range(4):
                 sums[part] += values[entry + part] * coef[indices[entry + part]]
             entry += 4
-        while entry < stop:
-            sums[0] += values[entry] * coef[indices[entry]]
-            entry += 1
+        # The last few go without a branch, as a row's length cannot be predicted.
+        for part in range(3):
+            last = max(0, min(entry + part, stop - 1))
+            sums[part] += KEEP[entry + part < stop] * values[last] * coef[indices[last]]
         logits[at] += (sums[0] + sums[1]) + (sums[2] + sums[3])
 
 
@@ -134,12 +145,18 @@ cdef void backward_sparse(
     const Tile* tile, const index* indptr, const index* indices, const real* values,
     const double* residual, double* gradient,
 ) noexcept nogil:
-    cdef Py_ssize_t at, entry
+    cdef Py_ssize_t at, part, entry, stop, last
     cdef double factor
     for at in range(tile.count):
-        factor = residual[at]
-        for entry in range(indptr[tile.rows[at]], indptr[tile.rows[at] + 1]):
-            gradient[indices[entry]] += factor * values[entry]
+        entry, stop, factor = indptr[tile.rows[at]], indptr[tile.rows[at] + 1], residual[at]
+        while entry + 4 <= stop:
+            for part in range(4):
+                gradient[indices[entry + part]] += factor * values[entry + part]
+            entry += 4
+        for part in range(3):
+            last = max(0, min(entry + part, stop - 1))
+            # What is past the end goes to the spare term.
+            gradient[indices[last] | -(entry + part >= stop)] += factor * values[last]
 
 
 cdef inline void walk_sparse_as(
@@ -181,7 +198,7 @@ cdef void forward_one(
         forward_rows(layout, tile, center, coef, logits, fetch_all, <float*>NULL)
     elif layout.matrix != NULL:
         forward_rows(layout, tile, center, coef, logits, fetch_all, <double*>NULL)
-    elif layout.indptr != NULL:
+    elif layout.indptr != NULL and layout.most_entries:
         walk_sparse(layout, tile, coef, logits, False)
     for slot in range(layout.n_columns):
         column = &layout.columns[slot]
@@ -192,12 +209,12 @@ cdef void forward_one(
         elif column.single:
             forward_column(
                 <const float*>values + rows[0], size, center[term], coef[term], logits,
-                column_ahead(column, tile, fetch_all or slot & 1),
+                column_ahead(layout, tile, slot, True, fetch_all),
             )
         else:
             forward_column(
                 <const double*>values + rows[0], size, center[term], coef[term], logits,
-                column_ahead(column, tile, fetch_all or slot & 1),
+                column_ahead(layout, tile, slot, True, fetch_all),
             )
     for slot in range(layout.n_factors):
         factor = layout.factors[slot]
@@ -223,7 +240,7 @@ cdef void backward_one(
         backward_rows(layout, tile, center, residual, gradient, <float*>NULL)
     elif layout.matrix != NULL:
         backward_rows(layout, tile, center, residual, gradient, <double*>NULL)
-    elif layout.indptr != NULL:
+    elif layout.indptr != NULL and layout.most_entries:
         walk_sparse(layout, tile, residual, gradient, True)
     for slot in range(layout.n_columns):
         column = &layout.columns[slot]
@@ -233,12 +250,12 @@ cdef void backward_one(
         elif column.single:
             gradient[term] += backward_column(
                 <const float*>column.values + rows[0], size, center[term], residual,
-                column_ahead(column, tile, not slot & 1),
+                column_ahead(layout, tile, slot, False, False),
             )
         else:
             gradient[term] += backward_column(
                 <const double*>column.values + rows[0], size, center[term], residual,
-                column_ahead(column, tile, not slot & 1),
+                column_ahead(layout, tile, slot, False, False),
             )
     if layout.n_factors == 0:
         return

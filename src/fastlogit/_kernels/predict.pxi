@@ -106,7 +106,7 @@ cdef class Prediction(Linear):
         lay_out(&self.model, &work, &arena)
         state = release_gil((stop - start) * self.row_cost)
         while start < stop:
-            choose_rows(&work.tile, NULL, start, min(self.model.tile_rows, stop - start), stop)
+            choose_rows(self.model.layout, &work.tile, NULL, start, self.model.tile_rows, stop)
             self.logits(&work, True)
             for k in range(self.model.n_outputs):
                 finite &= all_finite(work.link.logits + k * work.link.stride, work.tile.size) != 0

@@ -150,12 +150,20 @@ cdef inline void transpose(
     const double* given, Py_ssize_t given_stride, double* out, Py_ssize_t out_stride,
     Py_ssize_t n_rows, Py_ssize_t n_columns,
 ) noexcept nogil:
-    cdef Py_ssize_t row, column
-    if n_rows < n_columns:
+    cdef Py_ssize_t row, column, part
+    if n_rows == 1 and out_stride == 1 or n_columns == 1 and given_stride == 1:
+        memcpy(out, given, n_rows * n_columns * sizeof(double))
+    elif n_rows < n_columns:
         for row in range(n_rows):
-            for column in range(n_columns):
+            for column from 0 <= column <= n_columns - 4 by 4:
+                for part in range(column, column + 4):
+                    out[part * out_stride + row] = given[row * given_stride + part]
+            for column in range(n_columns - n_columns % 4, n_columns):
                 out[column * out_stride + row] = given[row * given_stride + column]
     else:
         for column in range(n_columns):
-            for row in range(n_rows):
+            for row from 0 <= row <= n_rows - 4 by 4:
+                for part in range(row, row + 4):
+                    out[column * out_stride + part] = given[part * given_stride + column]
+            for row in range(n_rows - n_rows % 4, n_rows):
                 out[column * out_stride + row] = given[row * given_stride + column]

@@ -127,7 +127,7 @@ cdef class Sweep(Linear):
         while start < stop:
             if self.response.subset is not None:
                 subset = &self.response.subset[0]
-            choose_rows(&work.tile, subset, start, min(model.tile_rows, stop - start), stop)
+            choose_rows(model.layout, &work.tile, subset, start, model.tile_rows, stop)
             self.response.read(&work.tile, start, &work.link)
             self.logits(work, self.loss_only)
             if model.n_outputs == 1:

@@ -1,6 +1,7 @@
 # A tile of rows, and its dense terms copied out, centred, as float64.
 
 cdef enum:
+    FEW_COLUMNS = 48  # of which the first-level cache holds three tiles
     GROUP = 8  # rows that share one walk along the coefficients; tiles are padded to it
 
 
@@ -12,8 +13,12 @@ cdef struct Tile:
 
 
 cdef void choose_rows(
-    Tile* tile, const int64_t* subset, Py_ssize_t start, Py_ssize_t count, Py_ssize_t stop
+    const Layout* layout, Tile* tile, const int64_t* subset, Py_ssize_t start, Py_ssize_t most,
+    Py_ssize_t stop,
 ) noexcept nogil:
+    cdef Py_ssize_t count = min(most, stop - start)
+    if layout.n_columns and count > GROUP:
+        count -= count % GROUP  # a ragged tile's columns must be copied, so keep it small
     cdef Py_ssize_t at, size = (count + GROUP - 1) // GROUP * GROUP
     cdef Py_ssize_t* rows = tile.rows
     tile.count, tile.size = count, size
@@ -36,6 +41,9 @@ cdef inline void fetch_rows(
     """Prefetch rows of a matrix. Along a long row, the processor soon takes over."""
     cdef Py_ssize_t at, byte, length = min(1024, layout.n_terms * (4 if layout.single else 8))
     cdef const char* row
+    if tile.consecutive and layout.row_stride < 64:  # several rows to a line
+        prefetch(layout.matrix + tile.rows[tile.size + first] * layout.row_stride)
+        return
     for at in range(count):
         row = layout.matrix + tile.rows[tile.size + first + at] * layout.row_stride
         for byte in range(0, length, 64):
@@ -64,7 +72,7 @@ cdef inline void gather_column(
     const Tile* tile, const Column* column, double center, double* out, Py_ssize_t step
 ) noexcept nogil:
     cdef Py_ssize_t at, width = 4 if column.single else 8
-    for at from tile.size <= at < 2 * tile.size by GROUP:
+    for at from tile.size <= at < (tile.size if tile.consecutive else 2 * tile.size) by GROUP:
         prefetch(column.values + tile.rows[at] * width)
     if column.single:
         gather(tile, <const float*>column.values, center, out, step)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastlogit._kernels.passes import Cholesky, dot, solve_centered
+from fastlogit._kernels.passes import Cholesky, Standardized
 from fastlogit._objective.objective import Objective, Point
-from fastlogit._typing import Floats, Mask
+from fastlogit._typing import Floats
 
 LARGEST_MATRIX = 10_000  # a side; that is 800 MB
 
@@ -22,46 +22,17 @@ class Diagonal:
 
     def __init__(self, objective: Objective, point: Point) -> None:
         self.objective, self.point = objective, point
-        sums, squares = objective.moments(point)
-        fixed = objective.fixed
-        free = np.ones(objective.shape, bool) if fixed is None else ~fixed.reshape(objective.shape)
-        self.means = sums * _reciprocal(sums[:, :1], free[:, :1])
-        self.means[:, 0] = 0
-        # Subtracting can leave rounding error alone, of either sign.
-        self.variances = np.maximum(squares - sums * self.means, 1e-14 * squares)
-        self.ridge = objective.ridge.reshape(objective.shape)
-        self.scales = _reciprocal(self.variances + self.ridge, free)
-        self.free = free
-        groups = objective.source.outline.complete_groups
-        exact = objective.l2 and not objective.l1 and fixed is None
-        self.groups = [slice(start + 1, stop + 1) for start, stop in groups] if exact else []
-
-    def _centered(self, gradient: Floats) -> Floats:
-        lines = gradient.reshape(self.objective.shape)
-        centered: Floats = lines - self.means * lines[:, :1]
-        return centered
+        smooth = objective.l2 and not objective.l1 and objective.fixed is None
+        groups = objective.source.outline.complete_groups if smooth else ()
+        self.kernel = kernel = Standardized(objective.moments(point), _extra(objective), groups)
+        self.means, self.variances, self.scales = kernel.means, kernel.variances, kernel.scales
 
     def solve(self, gradient: Floats) -> Floats:
-        if not self.groups:
-            return _settle(self.objective, solve_centered(gradient, self.means, self.scales))
-        # Raising all of a categorical's levels at once meets only the penalty's curvature.
-        rest = self._centered(gradient)
-        pulls = [rest[:, group].mean(axis=1, keepdims=True) for group in self.groups]
-        for group, pull in zip(self.groups, pulls, strict=True):
-            rest[:, group] -= pull
-        step = rest * self.scales
-        for group, pull in zip(self.groups, pulls, strict=True):
-            step[:, group] += pull / self.objective.l2 - step[:, group].mean(axis=1, keepdims=True)
-        step[:, 0] -= (step * self.means).sum(axis=1)
-        return _settle(self.objective, step.ravel())
+        return _settle(self.objective, self.kernel.solve(gradient))
 
     def pessimistic_decrement(self, gradient: Floats) -> float:
         """A bound on gᵀH⁻¹g, which is certain where the penalty outweighs `LEAST_SHARE`."""
-        centered = self._centered(gradient)
-        least = LEAST_SHARE * self.variances + self.ridge
-        if self.objective.shape[0] == 1:
-            least[0, 0] = self.variances[0, 0]  # centring has set the intercept apart
-        return dot(centered * _reciprocal(least, self.free), centered)
+        return self.kernel.decrement(gradient, LEAST_SHARE)
 
 
 class Factored:
@@ -70,11 +41,9 @@ class Factored:
     def __init__(self, objective: Objective, point: Point) -> None:
         assert point.curvature is not None
         self.objective = objective
-        blocks, extra = point.curvature, objective.ridge
+        blocks, extra = point.curvature, _extra(objective)
         if objective.symmetric and len(blocks) == 1:
             blocks = _curve_common_shift(objective, blocks)
-        if objective.fixed is not None:
-            extra = np.where(objective.fixed, -np.inf, extra)  # which leaves them out
         if len(blocks) == 1:
             self.factors = [Cholesky(blocks, LEAST_PIVOT, False, extra)]
         else:
@@ -116,9 +85,10 @@ def check_matrix_size(objective: Objective, user: str) -> None:
         )
 
 
-def _reciprocal(values: Floats, wanted: Mask) -> Floats:
-    out: Floats = np.divide(1, values, out=np.zeros(values.shape), where=wanted & (values > 1e-300))
-    return out
+def _extra(objective: Objective) -> Floats:
+    """What to add to the diagonal: the ridge, or -inf to leave a fixed parameter out."""
+    fixed = objective.fixed
+    return objective.ridge if fixed is None else np.where(fixed, -np.inf, objective.ridge)
 
 
 def _settle(objective: Objective, step: Floats) -> Floats:

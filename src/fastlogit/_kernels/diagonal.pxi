@@ -1,0 +1,85 @@
+# The Hessian's diagonal as a preconditioner, with each term centred on its weighted mean.
+
+cdef class Standardized:
+    """`extra` is added to `moments`, the "diagonal" curvature; it is -inf to hold a parameter.
+
+    `groups` are ranges of terms that add up to the intercept, and whose `extra` is positive.
+    """
+
+    # A line for each output, which starts at the intercept, whose mean is 0
+    cdef readonly cnp.ndarray means, variances, scales
+    cdef cnp.ndarray extra
+    cdef tuple groups
+    cdef Py_ssize_t size, width
+
+    def __init__(self, cnp.ndarray moments not None, cnp.ndarray extra not None, tuple groups):
+        self.size, self.width = cnp.PyArray_SIZE(extra), len(moments[0, 0])
+        self.extra, self.groups = extra, groups
+        cdef Py_ssize_t first, at, size = self.size, n_outputs = size // self.width
+        cdef const double* sums = doubles(moments, 2 * n_outputs * self.width)
+        cdef const double* squares = sums + size
+        cdef const double* added = doubles(extra, n_outputs * self.width)
+        if not all([0 <= start < stop < self.width for start, stop in groups]):
+            raise IndexError("A group is out of range.")
+        self.means, self.variances, self.scales = [
+            new_array(2, n_outputs, self.width) for _ in range(3)
+        ]
+        cdef double* mean = doubles(self.means, size)
+        cdef double* variance = doubles(self.variances, size)
+        cdef double* scale = doubles(self.scales, size)
+        cdef double share
+        for first from 0 <= first < size by self.width:
+            share = reciprocal(sums[first] + added[first])
+            for at in range(first, first + self.width):
+                mean[at] = 0 if at == first else sums[at] * share
+                # Subtracting can leave rounding error alone, of either sign.
+                variance[at] = max(squares[at] - sums[at] * mean[at], 1e-14 * squares[at])
+                scale[at] = reciprocal(variance[at] + added[at])
+
+    def solve(self, cnp.ndarray gradient):
+        cdef Py_ssize_t first, at, start, stop, size = self.size
+        cdef cnp.ndarray result = new_array(1, size)
+        cdef double* out = doubles(result, size)
+        cdef const double* given = doubles(gradient, size)
+        cdef const double* mean = doubles(self.means, size)
+        cdef const double* scale = doubles(self.scales, size)
+        cdef double intercept, pull, drift
+        for first from 0 <= first < size by self.width:
+            intercept = given[first]
+            for at in range(first, first + self.width):
+                out[at] = scale[at] * (given[at] - mean[at] * intercept)
+            # Raising all of a group at once meets only the penalty's curvature.
+            for start, stop in self.groups:
+                start, stop, pull, drift = first + 1 + start, first + 1 + stop, 0, 0
+                for at in range(start, stop):
+                    pull += given[at] - mean[at] * intercept
+                pull /= stop - start
+                for at in range(start, stop):
+                    out[at] -= scale[at] * pull
+                    drift += out[at]
+                drift = pull / doubles(self.extra, size)[start] - drift / (stop - start)
+                for at in range(start, stop):
+                    out[at] += drift
+            out[first] -= inner(out + first, mean + first, self.width)
+        return result
+
+    def decrement(self, cnp.ndarray gradient, double share):
+        """gᵀH⁻¹g, were H only this share of the diagonal, plus `extra`."""
+        cdef Py_ssize_t first, at, size = self.size
+        cdef const double* given = doubles(gradient, size)
+        cdef const double* mean = doubles(self.means, size)
+        cdef const double* variance = doubles(self.variances, size)
+        cdef const double* added = doubles(self.extra, size)
+        cdef double centered, total = 0
+        for first from 0 <= first < size by self.width:
+            for at in range(first, first + self.width):
+                centered = given[at] - mean[at] * given[first]
+                # Centring has set a lone intercept apart from all else.
+                total += centered * centered * reciprocal(
+                    (1 if at == 0 and size == self.width else share) * variance[at] + added[at]
+                )
+        return total
+
+
+cdef inline double reciprocal(double value) noexcept nogil:
+    return 1 / value if value > 1e-300 else 0
