@@ -90,8 +90,11 @@ class Adaptive(Method):
         if self.goal.with_hessian and remaining < 1:
             return "full"
         # Rent or buy: first spend a part of the price, as progress often picks up.
-        waited = age if kind == "full" else self.n_steps
-        if 3 * waited >= self.full_cost and remaining > self.full_cost + 2:
+        waited, price = self.n_steps, self.full_cost
+        if kind == "full":  # each step then also pays for solving with it
+            waited = age
+            price /= 1 + 8 * self.objective.size**2 / self.objective.pass_cost()
+        if 3 * waited >= price and remaining > price + 2:
             return "full"
         if kind == "full" or remaining < 6:
             return None
