@@ -63,9 +63,15 @@ def spread(
     chunk_rows = max(1, int(MOST_CHUNK_COST / row_cost) // 32) * 32
     lanes = _Lanes(run_lane, add, n_rows, n_lanes, lane_rows, chunk_rows)
     try:
-        for _ in range(min(n_lanes, count_threads(n_threads)) - 1 if n_lanes > 1 else 0):
-            # threading.Thread.start would wait until the thread runs.
-            _thread.start_new_thread(lanes.work, ())
+        n_helpers = min(n_lanes, count_threads(n_threads)) - 1 if n_lanes > 1 else 0
+        if n_helpers:
+            started = _thread.allocate_lock()
+            started.acquire()
+            for _ in range(n_helpers - 1):
+                _thread.start_new_thread(lanes.work, ())
+            _thread.start_new_thread(lanes.work, (started,))
+            # A new thread often queues behind this one. Waiting lets the two go to different cores.
+            started.acquire(timeout=1e-3)
         lanes.work()
         lanes.wait()
     except BaseException as error:  # Ctrl-C outside a lane: the others stop at their next chunk
@@ -104,7 +110,9 @@ class _Lanes(Generic[T]):
             if not self.errors:
                 yield start, min(stop, start + self.chunk_rows)
 
-    def work(self) -> None:
+    def work(self, started: _thread.LockType | None = None) -> None:
+        if started:
+            started.release()
         try:
             while not self.errors:
                 with self.lock:
