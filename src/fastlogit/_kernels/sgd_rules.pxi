@@ -163,11 +163,15 @@ cdef inline bint step_plain(
     cdef double* logits = notes_of(desk, LOGIT)
     cdef double* residuals = notes_of(desk, RESIDUAL)
     cdef const double* x = desk.x
-    cdef const Py_ssize_t* terms = desk.terms
+    cdef Py_ssize_t* terms = desk.terms
+    cdef Py_ssize_t first
     cdef double* coef
     cdef double total, miss, move, check = 0, rate = desk.learning_rate * weight
     cdef double unscaled = -rate / desk.tally.scale
     cdef vec products
+    # Loops over whole vectors end more predictably. The extra terms repeat, and their x is zero.
+    for at in range(LANES if count else 0):
+        terms[count + at] = terms[at]
     for k in range(n_outputs):
         coef, products = line_of(desk, k, COEF), v_zero()
         for at from 0 <= at < front by LANES:
@@ -185,8 +189,9 @@ cdef inline bint step_plain(
         for at from 0 <= at < front by LANES:
             v_store(coef + at, v_fma(v_set(move), v_load(x + at), v_load(coef + at)))
         coef = desk.records + k
-        for at in range(count):
-            coef[terms[at] * n_outputs] += move * x[front + at]
+        for first from 0 <= first < count by LANES:
+            for at in range(first, first + LANES):
+                coef[terms[at] * n_outputs] += move * x[front + at]
         desk.intercepts[k] -= rate * desk.fit_intercept * residuals[k]
     desk.tally.n_rows += 1
     desk.tally.weight += weight
@@ -204,12 +209,14 @@ cdef inline double sparse_inner(
     const double* coef, Py_ssize_t stride, const Py_ssize_t* terms, const double* x,
     Py_ssize_t count,
 ) noexcept nogil:
-    cdef Py_ssize_t at
-    cdef double even = 0, odd = coef[terms[count - 1] * stride] * x[count - 1] * (count & 1)
-    for at from 0 <= at < count - 1 by 2:
-        even += coef[terms[at] * stride] * x[at]
-        odd += coef[terms[at + 1] * stride] * x[at + 1]
-    return even + odd
+    cdef Py_ssize_t first, at
+    cdef double[LANES] picked
+    cdef vec products = v_zero()
+    for first from 0 <= first < count by LANES:
+        for at in range(LANES):
+            picked[at] = coef[terms[first + at] * stride]
+        products = v_fma(v_load(picked), v_load(x + first), products)
+    return v_sum(products)
 
 
 cdef void apply_scale(Desk* desk) noexcept nogil:
