@@ -12,7 +12,7 @@ from setuptools.command.build_ext import build_ext
 SOURCE = Path("src")
 KERNELS = SOURCE / "fastlogit" / "_kernels"
 GENERATED = Path("build") / "cython"
-VECTORISED = ("passes", "sgd")
+VECTORISED = ("encode", "passes", "sgd")
 
 # instruction set: (GCC and Clang flags, MSVC flags)
 X86_SETS = {

@@ -12,7 +12,6 @@ from fastlogit._data.labels import encode_labels
 from fastlogit._data.vectors import as_weights
 from fastlogit._kernels.passes import Response, Sweep, elementwise
 from fastlogit._kernels.rows import Rows
-from fastlogit._objective.source import run_sweep
 from fastlogit._typing import Array, Floats
 
 
@@ -105,7 +104,7 @@ def _evaluate(
     weights = None if sample_weight is None else as_weights(sample_weight, n_rows)
     response = Response(target, n_outputs, weights)
     sweep = Sweep(Rows(design), response, np.zeros(n_terms), theta, None, None, loss_only)
-    loss, gradient, _ = run_sweep(sweep, n_rows, None)
+    loss, gradient, _ = sweep.run()
     if loss != loss:
         design.check_finite()
         raise ValueError("The logits are not finite: coef or intercept is NaN or far too large.")

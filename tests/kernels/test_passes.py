@@ -14,6 +14,9 @@ def check(actual, expected):
     assert_allclose(actual, expected, rtol=1e-11, atol=1e-11)
 
 
+COSTLY = 1e7  # a row, so that even a few are cut into lanes and chunks
+
+
 @pytest.mark.parametrize("layout", ["C", "F", "sparse", "table"])
 def test_sweep(passes, layout):
     for seed in range(100):
@@ -33,9 +36,8 @@ def test_sweep(passes, layout):
 
         response = passes.Response(target, n_outputs, weights, offset, subset)
         sweep = passes.Sweep(Rows(design), response, center, theta, kind, terms)
-        total, cut = sweep.accumulator(), rng.integers(len(rows) + 1)
-        sweep.run(0, cut, total)
-        sweep.run(cut, len(rows), total)
+        whole = sweep.run()
+        sweep.row_cost = COSTLY
 
         z = reference.logits(X, theta[0] if n_outputs == 1 else theta, offset=offset)[rows]
         value, residual = reference.log_likelihood_and_residual(z, target[rows], weights)
@@ -47,7 +49,7 @@ def test_sweep(passes, layout):
             "blocks": blocks,
             "full": hessian[None],
         }
-        for loss, gradient, curvature in (sweep.finish(total), sweep.run_all()):
+        for loss, gradient, curvature in (whole, sweep.run(3)):
             check(loss, -value)
             check(gradient, -(residual.T @ X[rows]).ravel())
             if kind:
@@ -67,9 +69,9 @@ def test_prediction(passes, layout):
             "classes": log_proba.argmax(axis=1),
         }.items():
             prediction = passes.Prediction(Rows(design), center, theta, output, offset)
-            cut = rng.integers(len(X) + 1)
-            assert prediction.run(0, cut) and prediction.run(cut, len(X))
-            check(prediction.result, expected)
+            if seed % 2:
+                prediction.row_cost = COSTLY
+            check(prediction.run(3), expected)
 
 
 @pytest.mark.parametrize("n_outputs", [1, 3])
@@ -81,8 +83,8 @@ def test_a_bad_value_shows_even_under_zero_coefficients_and_weight(passes, bad, 
         X[row, column] = bad
         rows, theta = Rows(Design(21, 11, X)), np.full((n_outputs, 12), coefficient)
         response = passes.Response(np.arange(21, dtype="i4") % 2, n_outputs, np.zeros(21))
-        assert np.isnan(passes.Sweep(rows, response, np.zeros(11), theta).run_all()[0])
-        assert not passes.Prediction(rows, np.zeros(11), theta, "classes").run(0, 21)
+        assert np.isnan(passes.Sweep(rows, response, np.zeros(11), theta).run()[0])
+        assert passes.Prediction(rows, np.zeros(11), theta, "classes").run() is None
 
 
 def test_a_sample_keeps_rare_rows_and_each_class_s_weight(passes):

@@ -1,4 +1,4 @@
-"""Cython kernels. `passes` and `sgd` are built once per instruction set; one is picked here."""
+"""Cython kernels. Some are built once per instruction set, and one build is picked here."""
 
 import os
 from importlib import import_module

@@ -86,8 +86,9 @@ cdef inline Py_ssize_t matrix_size(const Gram* gram) noexcept nogil:
 
 
 cdef void pack_dense(
-    const Gram* gram, const Model* model, Workspace* work, double* packed
+    const Gram* gram, const Model* model, Workspace* work, GramSpace* space
 ) noexcept nogil:
+    cdef double* packed = space.packed
     cdef const Layout* layout = model.layout
     cdef const Tile* tile = &work.tile
     cdef const Column* column
@@ -111,7 +112,14 @@ cdef void pack_dense(
                 packed[at * stride + slot] += work.entry_values[entry]
     for slot in range(gram.n_stored_dense if layout.matrix == NULL else 0):
         column = &layout.columns[gram.sources[slot]]
-        gather_column(tile, column, model.center[column.term], packed + slot, stride)
+        if slot >= gram.n_stored_dense - gram.n_stored_dense % LANES:
+            gather_column(tile, column, model.center[column.term], packed + slot, stride)
+            continue
+        # A vector's worth of columns is laid side by side, and turned at once.
+        at = slot % LANES
+        gather_column(tile, column, model.center[column.term], space.weighted + at * tile.size, 1)
+        if at == LANES - 1:
+            transpose(space.weighted, tile.size, packed + slot - at, stride, LANES, tile.size)
     for at in range(tile.count):
         packed[at * stride + n_dense] = 1
 
@@ -188,7 +196,7 @@ cdef void add_diagonals(
     if model.layout.n_columns:
         add_column_diagonals(gram, model, work, space, out)
     else:
-        pack_dense(gram, model, work, space.packed)
+        pack_dense(gram, model, work, space)
         multiply_add(product, model.n_outputs, gram.n_dense + 1)
         for at in range(count * gram.packed_stride):
             space.weighted[at] = space.packed[at] * space.packed[at]
@@ -284,7 +292,7 @@ cdef void add_curvature(
     if gram.kind == DIAGONAL:
         add_diagonals(gram, model, work, space, out)
         return
-    pack_dense(gram, model, work, space.packed)
+    pack_dense(gram, model, work, space)
     if gram.kind == BLOCKS or model.n_outputs == 1:
         add_grams(gram, model, work, space, link.curvature, model.n_outputs, out)
         return

@@ -36,20 +36,23 @@ cdef inline Py_ssize_t lead_in(const Model* model) noexcept nogil:
 
 cdef void lay_out(const Model* model, Workspace* work, Arena* arena) noexcept nogil:
     cdef Py_ssize_t rows = model.tile_rows, stride = row_length(rows)
-    cdef Py_ssize_t outputs = model.n_outputs * stride
+    cdef Py_ssize_t outputs = model.width * stride  # the spare lines let whole vectors turn
     cdef bint in_place = model.n_outputs == 1 and model.layout.matrix != NULL
     work.tile.rows = <Py_ssize_t*>take(arena, 2 * rows)
     work.link.stride = stride
     work.link.target = take(arena, rows)
     work.link.weight = take(arena, rows)
     work.link.logits = take(arena, outputs)
-    work.link.residual = take(arena, outputs)
+    work.link.residual = take_zeros(arena, outputs)
     work.link.curvature = take(arena, outputs)
     work.link.probability = take(arena, outputs)
     work.by_row = take(arena, rows * model.width)
     work.entry_terms = <Py_ssize_t*>take(arena, model.layout.most_entries)
     work.entry_values = take(arena, model.layout.most_entries)
-    work.packed = take(arena, 0 if in_place else stride * row_length(model.n_dense))
+    if model.layout.indptr != NULL:
+        work.packed = take(arena, RUN + LANES)
+    else:
+        work.packed = take(arena, 0 if in_place else stride * row_length(model.n_dense))
 
 
 cdef void multiply_dense(
@@ -122,7 +125,7 @@ cdef void forward(const Model* model, Workspace* work, bint only_forward) noexce
                 work.by_row + at * width, work.entry_values[entry],
                 model.coef + work.entry_terms[entry] * width, width,
             )
-    transpose(work.by_row, width, logits, stride, tile.size, model.n_outputs)
+    transpose(work.by_row, width, logits, stride, tile.size, width)
 
 
 cdef void backward(const Model* model, Workspace* work, double* gradient) noexcept nogil:
@@ -140,7 +143,7 @@ cdef void backward(const Model* model, Workspace* work, double* gradient) noexce
     if model.n_outputs == 1:
         backward_one(layout, tile, model.center, residual, gradient, work.packed)
         return
-    transpose(residual, stride, work.by_row, width, model.n_outputs, tile.size)
+    transpose(residual, stride, work.by_row, width, width, tile.size)
     multiply_dense(model, work, gradient)
     for at in range(tile.count if layout.most_entries else 0):
         for entry in range(
@@ -173,7 +176,7 @@ cdef class Linear:
     cdef Arena arena
     cdef Model model
     cdef const double[::1] offset
-    cdef readonly double row_cost
+    cdef public double row_cost
 
     cdef prepare(
         self, Rows rows, cnp.ndarray center, cnp.ndarray theta, Py_ssize_t n_outputs, offset

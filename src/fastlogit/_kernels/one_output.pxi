@@ -2,13 +2,6 @@
 # the user's buffers. Memory would idle while the tile is worked on, so forward fetches one half
 # of a coming tile and backward the other.
 
-cdef double[2] KEEP = [0, 1]
-
-ctypedef fused index:
-    int32_t
-    int64_t
-
-
 cdef void forward_rows(
     const Layout* layout, const Tile* tile, const double* center, const double* coef,
     double* logits, bint fetch_all, real* _type,
@@ -118,72 +111,6 @@ cdef inline double backward_column(
     return v_sum(sums[0])
 
 
-cdef void forward_sparse(
-    const Tile* tile, const index* indptr, const index* indices, const real* values,
-    const double* coef, double* logits,
-) noexcept nogil:
-    cdef Py_ssize_t at, part, entry, stop, last
-    cdef double[4] sums
-    for at in range(tile.count):
-        entry, stop = indptr[tile.rows[at]], indptr[tile.rows[at] + 1]
-        for part in range(4):
-            sums[part] = 0
-        while entry + 4 <= stop:
-            prefetch(<const char*>(values + entry) + 4096)
-            prefetch(<const char*>(indices + entry) + 2048)
-            for part in range(4):
-                sums[part] += values[entry + part] * coef[indices[entry + part]]
-            entry += 4
-        # The last few go without a branch, as a row's length cannot be predicted.
-        for part in range(3):
-            last = max(0, min(entry + part, stop - 1))
-            sums[part] += KEEP[entry + part < stop] * values[last] * coef[indices[last]]
-        logits[at] += (sums[0] + sums[1]) + (sums[2] + sums[3])
-
-
-cdef void backward_sparse(
-    const Tile* tile, const index* indptr, const index* indices, const real* values,
-    const double* residual, double* gradient,
-) noexcept nogil:
-    cdef Py_ssize_t at, part, entry, stop, last
-    cdef double factor
-    for at in range(tile.count):
-        entry, stop, factor = indptr[tile.rows[at]], indptr[tile.rows[at] + 1], residual[at]
-        while entry + 4 <= stop:
-            for part in range(4):
-                gradient[indices[entry + part]] += factor * values[entry + part]
-            entry += 4
-        for part in range(3):
-            last = max(0, min(entry + part, stop - 1))
-            # What is past the end goes to the spare term.
-            gradient[indices[last] | -(entry + part >= stop)] += factor * values[last]
-
-
-cdef inline void walk_sparse_as(
-    const Layout* layout, const Tile* tile, const double* given, double* out, bint backward,
-    const index* indptr, const real* values,
-) noexcept nogil:
-    if backward:
-        backward_sparse(tile, indptr, <const index*>layout.indices, values, given, out)
-    else:
-        forward_sparse(tile, indptr, <const index*>layout.indices, values, given, out)
-
-
-cdef void walk_sparse(
-    const Layout* layout, const Tile* tile, const double* given, double* out, bint backward
-) noexcept nogil:
-    cdef const int32_t* narrow = <const int32_t*>layout.indptr
-    cdef const int64_t* wide = <const int64_t*>layout.indptr
-    if layout.wide_indices and layout.single:
-        walk_sparse_as(layout, tile, given, out, backward, wide, <const float*>layout.values)
-    elif layout.wide_indices:
-        walk_sparse_as(layout, tile, given, out, backward, wide, <const double*>layout.values)
-    elif layout.single:
-        walk_sparse_as(layout, tile, given, out, backward, narrow, <const float*>layout.values)
-    else:
-        walk_sparse_as(layout, tile, given, out, backward, narrow, <const double*>layout.values)
-
-
 cdef void forward_one(
     const Layout* layout, const Tile* tile, const double* center, const double* coef,
     double* logits, double* packed, bint fetch_all,
@@ -199,7 +126,7 @@ cdef void forward_one(
     elif layout.matrix != NULL:
         forward_rows(layout, tile, center, coef, logits, fetch_all, <double*>NULL)
     elif layout.indptr != NULL and layout.most_entries:
-        walk_sparse(layout, tile, coef, logits, False)
+        walk_sparse(layout, tile, coef, logits, packed, False)
     for slot in range(layout.n_columns):
         column = &layout.columns[slot]
         term, values = column.term, column.values
@@ -228,7 +155,7 @@ cdef void forward_one(
 
 cdef void backward_one(
     const Layout* layout, const Tile* tile, const double* center, const double* residual,
-    double* gradient, const double* packed,
+    double* gradient, double* packed,
 ) noexcept nogil:
     """gradient += Xᵀ residual, after `forward_one`. `gradient[-1]` takes what belongs nowhere."""
     cdef const Column* column
@@ -241,7 +168,7 @@ cdef void backward_one(
     elif layout.matrix != NULL:
         backward_rows(layout, tile, center, residual, gradient, <double*>NULL)
     elif layout.indptr != NULL and layout.most_entries:
-        walk_sparse(layout, tile, residual, gradient, True)
+        walk_sparse(layout, tile, residual, gradient, packed, True)
     for slot in range(layout.n_columns):
         column = &layout.columns[slot]
         term = column.term

@@ -66,15 +66,28 @@ cdef void likeliest(
         out[at] = <cnp.npy_intp>link.target[at]
 
 
-cdef class Prediction(Linear):
-    """Threads `run` ranges of rows to fill `result`, which has one line a row.
+cdef void close_up(
+    const double* rows, Py_ssize_t width, double* out, Py_ssize_t length, Py_ssize_t count
+) noexcept nogil:
+    """Copy rows without their padding. Where later rows will overwrite it, it goes along."""
+    cdef Py_ssize_t at, k
+    for at in range(count):
+        if (count - at) * length < width:
+            memcpy(out + at * length, rows + at * width, length * sizeof(double))
+        else:
+            for k from 0 <= k < width by LANES:
+                v_store(out + at * length + k, v_load(rows + at * width + k))
+
+
+cdef class Prediction(Pass):
+    """A pass that gives one line a row. Its only sum counts the logits that are not finite.
 
     `output` is "logits", "probabilities", "log_probabilities" or "classes" (their numbers).
     """
 
     cdef Output output
     cdef void* out
-    cdef readonly cnp.ndarray result
+    cdef cnp.ndarray result
 
     def __init__(
         self, Rows rows not None, cnp.ndarray center, cnp.ndarray theta not None, str output,
@@ -83,7 +96,8 @@ cdef class Prediction(Linear):
         cdef cnp.npy_intp n_rows = rows.n_rows
         cdef Py_ssize_t n_outputs = cnp.PyArray_SIZE(theta) // (rows.n_terms + 1)
         self.prepare(rows, center, theta, n_outputs, offset)
-        self.output = OUTPUTS[output]
+        self.row_cost *= 0.6  # with no way back to a gradient
+        self.output, self.n_rows, self.size = OUTPUTS[output], n_rows, LINE
         if self.output == CLASSES:
             self.result = cnp.PyArray_EMPTY(1, &n_rows, cnp.NPY_INTP, 0)
         elif self.output == LOGITS and n_outputs == 1:
@@ -92,51 +106,46 @@ cdef class Prediction(Linear):
             self.result = new_array(2, n_rows, max(2, n_outputs))
         self.out = cnp.PyArray_DATA(self.result)
 
-    cpdef run(self, Py_ssize_t start, Py_ssize_t stop):
-        """Returns whether every logit was finite."""
-        cdef Arena arena = Arena(NULL, NULL, 0)
-        cdef Workspace work
-        cdef PyThreadState* state
+    cpdef run(self, n_threads=None):
+        """None unless every logit is finite."""
+        cdef Arena faults = self.add_all(n_threads)
+        cdef bint finite = faults.start[0] == 0
+        free(faults.memory)
+        return self.result if finite else None
+
+    cdef void add_rows(
+        self, Py_ssize_t start, Py_ssize_t stop, Scratch* scratch, double* faults
+    ) noexcept nogil:
+        cdef Workspace* work = &scratch.work
         cdef Py_ssize_t k
-        cdef bint finite = True
-        if not 0 <= start <= stop <= self.rows.n_rows:
-            raise IndexError("Rows out of range.")
-        lay_out(&self.model, &work, &arena)
-        reserve(&arena)
-        lay_out(&self.model, &work, &arena)
-        state = release_gil((stop - start) * self.row_cost)
         while start < stop:
             choose_rows(self.model.layout, &work.tile, NULL, start, self.model.tile_rows, stop)
-            self.logits(&work, True)
+            self.logits(work, True)
             for k in range(self.model.n_outputs):
-                finite &= all_finite(work.link.logits + k * work.link.stride, work.tile.size) != 0
-            if finite:
-                self.write(&work.link, start, work.tile.count)
+                faults[0] += not all_finite(work.link.logits + k * work.link.stride, work.tile.size)
+            if faults[0] == 0:
+                self.write(work, start, work.tile.count)
             start += work.tile.count
-        regain_gil(state)
-        free(arena.memory)
-        return finite
 
-    cdef void write(self, const Link* link, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
-        cdef Py_ssize_t at, n_outputs = self.model.n_outputs
+    cdef void write(self, Workspace* work, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+        cdef const Link* link = &work.link
+        cdef Py_ssize_t at, n_outputs = self.model.n_outputs, width = self.model.width
         cdef bint logarithms = self.output == LOG_PROBABILITIES
         cdef double* out = <double*>self.out
         if self.output == CLASSES:
             likeliest(link, n_outputs, count, <cnp.npy_intp*>self.out + start)
+        elif n_outputs > 1:
+            if self.output != LOGITS:  # which `forward` has left by row
+                softmax_outputs(link, n_outputs, count, logarithms)
+                transpose(link.probability, link.stride, work.by_row, width, width, padded(count))
+            close_up(work.by_row, width, out + start * n_outputs, n_outputs, count)
         elif self.output == LOGITS:
-            transpose(
-                link.logits, link.stride, out + start * n_outputs, n_outputs, n_outputs, count
-            )
-        elif n_outputs == 1:
+            memcpy(out + start, link.logits, count * sizeof(double))
+        else:
             binary_outputs(link, count, logarithms)
             out += 2 * start
             for at in range(count):
                 out[2 * at], out[2 * at + 1] = link.residual[at], link.probability[at]
-        else:
-            softmax_outputs(link, n_outputs, count, logarithms)
-            transpose(
-                link.probability, link.stride, out + start * n_outputs, n_outputs, n_outputs, count
-            )
 
 
 def predict_few(cnp.ndarray X not None, cnp.ndarray center not None, theta, output):
@@ -150,5 +159,4 @@ def predict_few(cnp.ndarray X not None, cnp.ndarray center not None, theta, outp
         and cnp.PyArray_ISCARRAY_RO(X)
     ):
         return None
-    cdef Prediction prediction = Prediction(Rows(X), center, theta, output)
-    return prediction.result if prediction.run(0, X.shape[0]) else None
+    return (<Prediction>Prediction(Rows(X), center, theta, output)).run()

@@ -146,24 +146,27 @@ cdef inline double inner(const double* a, const double* b, Py_ssize_t count) noe
     return v_sum(v_add(v_add(sums[0], sums[1]), v_add(sums[2], sums[3])))
 
 
-cdef inline void transpose(
+cdef void transpose(
     const double* given, Py_ssize_t given_stride, double* out, Py_ssize_t out_stride,
     Py_ssize_t n_rows, Py_ssize_t n_columns,
 ) noexcept nogil:
-    cdef Py_ssize_t row, column, part
+    """Fastest if both counts are whole vectors."""
+    cdef Py_ssize_t row, column, at
+    cdef Py_ssize_t whole_rows = n_rows - n_rows % LANES, whole = n_columns - n_columns % LANES
+    cdef vec[LANES] square
     if n_rows == 1 and out_stride == 1 or n_columns == 1 and given_stride == 1:
         memcpy(out, given, n_rows * n_columns * sizeof(double))
-    elif n_rows < n_columns:
-        for row in range(n_rows):
-            for column from 0 <= column <= n_columns - 4 by 4:
-                for part in range(column, column + 4):
-                    out[part * out_stride + row] = given[row * given_stride + part]
-            for column in range(n_columns - n_columns % 4, n_columns):
-                out[column * out_stride + row] = given[row * given_stride + column]
-    else:
+        return
+    for row from 0 <= row < whole_rows by LANES:
+        for column from 0 <= column < whole by LANES:
+            for at in range(LANES):
+                square[at] = v_load(given + (row + at) * given_stride + column)
+            v_transpose(square)
+            for at in range(LANES):
+                v_store(out + (column + at) * out_stride + row, square[at])
+    for column in range(whole, n_columns):
+        for row in range(whole_rows):
+            out[column * out_stride + row] = given[row * given_stride + column]
+    for row in range(whole_rows, n_rows):
         for column in range(n_columns):
-            for row from 0 <= row <= n_rows - 4 by 4:
-                for part in range(row, row + 4):
-                    out[column * out_stride + part] = given[part * given_stride + column]
-            for row in range(n_rows - n_rows % 4, n_rows):
-                out[column * out_stride + row] = given[row * given_stride + column]
+            out[column * out_stride + row] = given[row * given_stride + column]

@@ -1,5 +1,9 @@
 from libc.stdint cimport int32_t, int64_t
 
+ctypedef fused index:
+    int32_t
+    int64_t
+
 cdef struct Column:
     const char* values
     Py_ssize_t term
@@ -25,7 +29,7 @@ cdef struct Layout:
     Py_ssize_t n_columns
     Factor* factors
     Py_ssize_t n_factors
-    Py_ssize_t most_entries  # that `read_entries` gives for any row
+    Py_ssize_t most_entries  # a bound on what `read_entries` gives for any row
 
 
 cdef class Rows:

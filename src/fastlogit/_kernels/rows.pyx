@@ -39,6 +39,15 @@ cdef const char* index_vector(values, Py_ssize_t length, bint wide) except? NULL
     return <const char*>&narrow_view[0]
 
 
+cdef Py_ssize_t bound_lengths(const index* indptr, Py_ssize_t n_rows) noexcept:
+    """Less than twice the longest row's length. Unlike a maximum, this vectorises on any CPU."""
+    cdef Py_ssize_t row
+    cdef index bits = 0
+    for row in range(n_rows):
+        bits |= indptr[row + 1] - indptr[row]
+    return bits
+
+
 cdef void* allocate(size_t size) except NULL:
     cdef void* memory = PyMem_Malloc(size)
     if memory == NULL:
@@ -100,15 +109,16 @@ cdef class Rows:
     cdef take_sparse(self, sparse):
         cdef Layout* layout = &self.layout
         cdef bint wide = sparse.indptr.itemsize == 8
-        cdef Py_ssize_t row, length, stored
+        cdef Py_ssize_t stored
         layout.wide_indices = wide
         layout.indptr = index_vector(sparse.indptr, self.n_rows + 1, wide)
         stored = read_index(layout.indptr, wide, self.n_rows)
         layout.indices = index_vector(sparse.indices, stored, wide)
         layout.values = real_vector(sparse.values, stored, &layout.single)
-        for row in range(self.n_rows):
-            length = read_index(layout.indptr, wide, row + 1) - read_index(layout.indptr, wide, row)
-            layout.most_entries = max(layout.most_entries, length)
+        if wide:
+            layout.most_entries = bound_lengths(<const int64_t*>layout.indptr, self.n_rows)
+        else:
+            layout.most_entries = bound_lengths(<const int32_t*>layout.indptr, self.n_rows)
         self.entries_per_row = <double>stored / self.n_rows
 
     cdef take_table(self, columns, factors):

@@ -35,19 +35,30 @@ cdef inline double* take(Arena* arena, Py_ssize_t count) noexcept nogil:
     return piece
 
 
-cdef int reserve(Arena* arena) except -1:
-    arena.memory = malloc((arena.used + LINE) * sizeof(double))
-    if arena.memory == NULL:
-        raise MemoryError
+cdef inline double* take_zeros(Arena* arena, Py_ssize_t count) noexcept nogil:
+    cdef double* piece = take(arena, count)
+    if piece != NULL:
+        clear(piece, count)
+    return piece
+
+
+cdef bint allocate(Arena* arena, bint zeros=False) noexcept nogil:
+    """False if there is no memory."""
+    cdef size_t size = (arena.used + LINE) * sizeof(double)
+    arena.memory = calloc(size, 1) if zeros else malloc(size)
     arena.start = <double*>((<size_t>arena.memory + 63) & ~<size_t>63)
     arena.used = 0
-    return 0
+    return arena.memory != NULL
+
+
+cdef bint allocate_zeros(Arena* arena, Py_ssize_t count) noexcept nogil:
+    take(arena, count)
+    return allocate(arena, True)
 
 
 cdef double* reserve_zeros(Arena* arena, Py_ssize_t count) except NULL:
-    take(arena, count)
-    reserve(arena)
-    clear(arena.start, count)
+    if not allocate_zeros(arena, count):
+        raise MemoryError
     return arena.start
 
 

@@ -63,6 +63,22 @@ V_INLINE vec v_sum_each(const vec *a) {
     return v_quarter_sums(v_quarter_sums(v_pair_sums(a[0], a[1]), v_pair_sums(a[2], a[3])),
                           v_quarter_sums(v_pair_sums(a[4], a[5]), v_pair_sums(a[6], a[7])));
 }
+V_INLINE void v_transpose(vec *a) {
+    vec b[8], c[8];
+    int i;
+    for (i = 0; i < 4; i++) {
+        b[i] = _mm512_unpacklo_pd(a[2 * i], a[2 * i + 1]);
+        b[i + 4] = _mm512_unpackhi_pd(a[2 * i], a[2 * i + 1]);
+    }
+    for (i = 0; i < 4; i++) {
+        c[i] = _mm512_shuffle_f64x2(b[2 * i], b[2 * i + 1], 0x88);
+        c[i + 4] = _mm512_shuffle_f64x2(b[2 * i], b[2 * i + 1], 0xdd);
+    }
+    for (i = 0; i < 4; i++) {
+        a[i] = _mm512_shuffle_f64x2(c[2 * i], c[2 * i + 1], 0x88);
+        a[i + 4] = _mm512_shuffle_f64x2(c[2 * i], c[2 * i + 1], 0xdd);
+    }
+}
 
 #elif defined(__AVX2__)
 #define INSTRUCTION_SET "avx2"
@@ -87,6 +103,14 @@ V_INLINE vec v_sum_each(const vec *a) {
     vec high = _mm256_add_pd(_mm256_unpacklo_pd(a[2], a[3]), _mm256_unpackhi_pd(a[2], a[3]));
     return _mm256_add_pd(_mm256_blend_pd(low, high, 12), _mm256_permute2f128_pd(low, high, 0x21));
 }
+V_INLINE void v_transpose(vec *a) {
+    vec even = _mm256_unpacklo_pd(a[0], a[1]), later_even = _mm256_unpacklo_pd(a[2], a[3]);
+    vec odd = _mm256_unpackhi_pd(a[0], a[1]), later_odd = _mm256_unpackhi_pd(a[2], a[3]);
+    a[0] = _mm256_permute2f128_pd(even, later_even, 0x20);
+    a[1] = _mm256_permute2f128_pd(odd, later_odd, 0x20);
+    a[2] = _mm256_permute2f128_pd(even, later_even, 0x31);
+    a[3] = _mm256_permute2f128_pd(odd, later_odd, 0x31);
+}
 
 #elif defined(__x86_64__) || defined(_M_X64)
 #define INSTRUCTION_SET "sse2"
@@ -107,6 +131,11 @@ V_INLINE vec v_if_less(vec a, vec b, vec yes, vec no) {
 V_INLINE double v_sum(vec a) { return _mm_cvtsd_f64(_mm_add_sd(a, _mm_unpackhi_pd(a, a))); }
 V_INLINE vec v_sum_each(const vec *a) {
     return _mm_add_pd(_mm_unpacklo_pd(a[0], a[1]), _mm_unpackhi_pd(a[0], a[1]));
+}
+V_INLINE void v_transpose(vec *a) {
+    vec first = _mm_unpacklo_pd(a[0], a[1]);
+    a[1] = _mm_unpackhi_pd(a[0], a[1]);
+    a[0] = first;
 }
 
 #elif defined(__aarch64__) || defined(_M_ARM64)
@@ -135,6 +164,11 @@ typedef float64x2_t vec;
 #define v_bits_down(a) vreinterpretq_f64_u64(vshrq_n_u64(vreinterpretq_u64_f64(a), 52))
 #define v_sum vaddvq_f64
 V_INLINE vec v_sum_each(const vec *a) { return vpaddq_f64(a[0], a[1]); }
+V_INLINE void v_transpose(vec *a) {
+    vec first = vzip1q_f64(a[0], a[1]);
+    a[1] = vzip2q_f64(a[0], a[1]);
+    a[0] = first;
+}
 
 #else
 #error "fastlogit needs an x86-64 or a 64-bit ARM processor"

@@ -25,6 +25,7 @@ cdef extern from "simd.h" nogil:
     vec v_if_less(vec a, vec b, vec yes, vec no)
     double v_sum(vec a)
     vec v_sum_each(const vec* one_a_lane)
+    void v_transpose(vec* one_a_lane)
     vec v_exp(vec non_positive)
     vec v_log1p(vec non_negative)
 

@@ -25,8 +25,8 @@ cpdef double row_cost(
     )
 
 
-cdef class Sweep(Linear):
-    """A pass at one θ. Threads `run` ranges of rows into accumulators, whose sum goes to `finish`.
+cdef class Sweep(Pass):
+    """A pass at one θ.
 
     `curvature` is None, "diagonal", "blocks" or "full"; it covers the intercept and `terms`,
     which are sorted and distinct, or all of them. With `loss_only`, the gradient is left zero.
@@ -37,7 +37,6 @@ cdef class Sweep(Linear):
     cdef Gram gram
     cdef Arena slots
     cdef Py_ssize_t curvature_at
-    cdef readonly Py_ssize_t size  # of an accumulator
 
     def __init__(
         self, Rows rows not None, Response response not None, cnp.ndarray center,
@@ -53,9 +52,9 @@ cdef class Sweep(Linear):
             raise ValueError("The diagonal covers all terms.")
         check_range(chosen, rows.n_terms)
         self.prepare(rows, center, theta, response.n_outputs, response.offset)
-        self.response, self.loss_only = response, loss_only
+        self.response, self.loss_only, self.n_rows = response, loss_only, response.n_visited
         self.gram.kind = KINDS[curvature]
-        # An accumulator holds the loss, the gradient and the curvature, each on its own lines.
+        # The sums hold the loss, the gradient and the curvature, each on its own lines.
         self.curvature_at = (
             LINE + lead_in(model) + (intercept_at(model) + model.width + LINE - 1) // LINE * LINE
         )
@@ -79,48 +78,20 @@ cdef class Sweep(Linear):
     def __dealloc__(self):
         free(self.slots.memory)
 
-    def accumulator(self):
-        """Zeros to `run` into, aligned."""
-        cdef cnp.npy_intp size = self.size + LINE
-        cdef cnp.ndarray zeros = cnp.PyArray_ZEROS(1, &size, cnp.NPY_DOUBLE, 0)
-        cdef Py_ssize_t skip = (-<size_t>cnp.PyArray_DATA(zeros) & 63) // sizeof(double)
-        return zeros[skip:skip + self.size]
-
-    cdef void lay_out(self, Workspace* work, GramSpace* space, Arena* arena) noexcept:
+    cdef void lay_out(self, Scratch* scratch) noexcept nogil:
         cdef Py_ssize_t rows = self.model.tile_rows
-        lay_out(&self.model, work, arena)
-        space.packed = take(arena, rows * self.gram.packed_stride)
+        cdef Arena* arena = &scratch.arena
+        cdef GramSpace* space = &scratch.space
+        lay_out(&self.model, &scratch.work, arena)
+        space.packed = take_zeros(arena, rows * self.gram.packed_stride)
         space.weighted = take(arena, rows * self.gram.packed_stride)
         space.weights = take(arena, PAIRS * row_length(rows) if self.model.n_outputs > 1 else 0)
-        space.by_term = take(arena, self.n_merged())
-
-    cdef Py_ssize_t n_merged(self) noexcept:
-        return self.rows.n_terms if self.gram.kind == DIAGONAL else 0
-
-    def run(self, Py_ssize_t start, Py_ssize_t stop, cnp.ndarray accumulator):
-        """Add the visited rows from `start` to `stop`."""
-        self.add_range(start, stop, doubles(accumulator, self.size))
-
-    cdef add_range(self, Py_ssize_t start, Py_ssize_t stop, double* out):
-        cdef Arena arena = Arena(NULL, NULL, 0)
-        cdef Workspace work
-        cdef GramSpace space
-        cdef PyThreadState* state
-        if not 0 <= start <= stop <= self.response.n_visited:
-            raise IndexError("Rows out of range.")
-        self.lay_out(&work, &space, &arena)
-        reserve(&arena)
-        self.lay_out(&work, &space, &arena)
-        clear(space.packed, self.model.tile_rows * self.gram.packed_stride)
-        clear(space.by_term, self.n_merged())
-        state = release_gil((stop - start) * self.row_cost)
-        self.add_rows(start, stop, &work, &space, out)
-        regain_gil(state)
-        free(arena.memory)
+        space.by_term = take_zeros(arena, self.gram.n_terms if self.gram.kind == DIAGONAL else 0)
 
     cdef void add_rows(
-        self, Py_ssize_t start, Py_ssize_t stop, Workspace* work, GramSpace* space, double* out
+        self, Py_ssize_t start, Py_ssize_t stop, Scratch* scratch, double* out
     ) noexcept nogil:
+        cdef Workspace* work = &scratch.work
         cdef const Model* model = &self.model
         cdef const int64_t* subset = NULL
         cdef bint curved = self.gram.kind != FLAT
@@ -139,26 +110,20 @@ cdef class Sweep(Linear):
             if not self.loss_only:
                 backward(model, work, out + LINE + lead_in(model))
             if curved:
-                add_curvature(&self.gram, model, work, space, out + self.curvature_at)
+                add_curvature(&self.gram, model, work, &scratch.space, out + self.curvature_at)
             start += work.tile.count
 
-    def run_all(self):
-        """Every row on this thread, finished."""
-        cdef Arena arena = Arena(NULL, NULL, 0)
-        cdef double* sums = reserve_zeros(&arena, self.size)
-        try:
-            self.add_range(0, self.response.n_visited, sums)
-            return self.unpack(sums)
-        finally:
-            free(arena.memory)
-
-    def finish(self, cnp.ndarray accumulator):
+    def run(self, n_threads=None):
         """The loss, NaN if any sum overflowed; the gradient, flat; and the curvature or None.
 
         Diagonals come as (2, outputs, terms): Σ h x, then Σ h x². Matrices come as the blocks
         along the Hessian's diagonal: one an output, or a single one for "full".
         """
-        return self.unpack(doubles(accumulator, self.size))
+        cdef Arena sums = self.add_all(n_threads)
+        try:
+            return self.unpack(sums.start)
+        finally:
+            free(sums.memory)
 
     cdef tuple unpack(self, const double* sums):
         cdef const Model* model = &self.model

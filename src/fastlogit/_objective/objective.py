@@ -23,7 +23,7 @@ class Point(NamedTuple):
     value: float
     gradient: Floats
     kind: Curvature | None
-    curvature: Floats | None  # of the loss alone, as `Sweep.finish` gives it
+    curvature: Floats | None  # of the loss alone, as `Sweep.run` gives it
 
 
 class Objective:

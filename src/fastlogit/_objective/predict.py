@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from operator import and_
 from typing import Literal, TypeAlias
 
 from fastlogit._data.design import Design
 from fastlogit._kernels.passes import Prediction
 from fastlogit._kernels.rows import Rows
-from fastlogit._objective.threads import LEAST_LANE_COST, spread
 from fastlogit._typing import Array, Floats
 
 Output: TypeAlias = Literal["logits", "probabilities", "log_probabilities", "classes"]
@@ -23,19 +21,8 @@ def predict(
     n_threads: int | None = None,
 ) -> Array:
     """The logits are θ₀ + (x - center) · θ + offset; see `Objective` for the layout of θ."""
-    prediction = Prediction(Rows(design), center, theta, output, offset)
-    if design.n_rows * prediction.row_cost < LEAST_LANE_COST:
-        finite = prediction.run(0, design.n_rows)
-    else:
-        finite = spread(
-            lambda chunks: all(prediction.run(*chunk) for chunk in chunks),
-            and_,
-            design.n_rows,
-            prediction.row_cost,
-            0,
-            n_threads,
-        )
-    if not finite:
+    found = Prediction(Rows(design), center, theta, output, offset).run(n_threads)
+    if found is None:
         design.check_finite()
         raise ValueError("The logits are not finite: the coefficients are NaN or far too large.")
-    return prediction.result
+    return found

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
-from operator import iadd
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -12,7 +11,6 @@ import numpy as np
 from fastlogit._data.design import Design
 from fastlogit._kernels.passes import Response, Sweep, row_cost
 from fastlogit._kernels.rows import Rows
-from fastlogit._objective.threads import LEAST_LANE_COST, spread
 from fastlogit._typing import Array, Floats, Indices
 
 Curvature: TypeAlias = Literal["diagonal", "blocks", "full"]
@@ -60,7 +58,7 @@ class Source:
         curvature: Curvature | None = None,
         terms: Indices | None = None,
     ) -> Sums:
-        """The loss -ℓ, its gradient and its curvature, as `Sweep.finish` gives them."""
+        """The loss -ℓ, its gradient and its curvature, as `Sweep.run` gives them."""
         return self.total(
             partial(Block.sums, center=center, theta=theta, curvature=curvature, terms=terms)
         )
@@ -137,25 +135,10 @@ class Block(Source):
         curvature: Curvature | None = None,
         terms: Indices | None = None,
     ) -> Sums:
-        sweep = Sweep(self.rows, self.response, center, theta, curvature, terms)
-        sums = run_sweep(sweep, self.outline.n_rows, self.n_threads)
+        sums = Sweep(self.rows, self.response, center, theta, curvature, terms).run(self.n_threads)
         if sums[0] != sums[0]:
             self.design.check_finite()
         return sums
-
-
-def run_sweep(sweep: Sweep, n_rows: int, n_threads: int | None) -> Sums:
-    if n_rows * sweep.row_cost < LEAST_LANE_COST:
-        return sweep.run_all()
-    run_lane = partial(_accumulate, sweep)
-    return sweep.finish(spread(run_lane, iadd, n_rows, sweep.row_cost, sweep.size, n_threads))
-
-
-def _accumulate(sweep: Sweep, chunks: Iterator[tuple[int, int]]) -> Floats:
-    total = sweep.accumulator()
-    for start, stop in chunks:
-        sweep.run(start, stop, total)
-    return total
 
 
 def pilot_rows(n_rows: int, size: int) -> int:

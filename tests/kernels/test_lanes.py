@@ -1,17 +1,16 @@
-import _thread
 import os
 import signal
 import subprocess
 import sys
 import tracemalloc
-from operator import add
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import problems
 import pytest
 
 import fastlogit as fl
-from fastlogit._objective.threads import spread
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -26,27 +25,45 @@ def test_the_same_bits_for_any_number_of_threads(classes, l1_ratio):
     assert len({model.predict_proba(data.X).tobytes() for model in models}) == 1
 
 
-def test_one_thread_starts_no_other(monkeypatch):
-    started = []
-    start = _thread.start_new_thread
-    monkeypatch.setattr(_thread, "start_new_thread", lambda *call: started.append(start(*call)))
+@pytest.mark.skipif(sys.platform != "linux", reason="counts the threads in /proc")
+def test_one_thread_starts_no_other():
     data = problems.dense(150_000, 9)
-    fl.LogisticRegression(n_threads=1).fit(data.X, data.y).predict(data.X)
-    assert not started
-    fl.LogisticRegression(n_threads=2).fit(data.X, data.y)
-    assert started
+
+    def new_threads(n_threads, n_fits):
+        model, seen = fl.LogisticRegression(n_threads=n_threads), set()
+        with ThreadPoolExecutor(1) as pool:
+            known = set(pool.submit(os.listdir, "/proc/self/task").result())
+            for _ in range(n_fits):
+                fit = pool.submit(lambda: model.fit(data.X, data.y).predict(data.X))
+                while not fit.done():
+                    seen.update(os.listdir("/proc/self/task"))
+                fit.result()
+                if seen - known:
+                    return True
+        return False
+
+    assert not new_threads(1, 5)
+    assert new_threads(2, 1000)
 
 
-def test_lanes_cover_the_rows_in_order_and_errors_come_back():
-    chunks = spread(list, add, 100_003, 1e6, 0, 4)
-    assert [start for start, _ in chunks] == [0] + [stop for _, stop in chunks[:-1]]
-    assert chunks[-1][1] == 100_003
+def test_passes_with_many_helpers_run_side_by_side():
+    data = problems.dense(60_001, 9)
+    model = fl.LogisticRegression(n_threads=1).fit(data.X, data.y)
+    expected = model.predict_proba(data.X)
+    model.set_params(n_threads=16)
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(lambda _: (model.predict_proba(data.X) == expected).all(), range(200)))
 
-    def fail(lane):
-        return sum(1 / (not start <= 50_000 < stop) for start, stop in lane)
 
-    with pytest.raises(ZeroDivisionError):
-        spread(fail, add, 100_003, 1e6, 0, 4)
+def test_a_bad_value_in_any_lane_is_found():
+    data = problems.dense(150_000, 9)
+    model = fl.LogisticRegression(n_threads=3).fit(data.X, data.y)
+    for row in (0, 75_001, 149_999):
+        X = data.X.copy()
+        X[row, 4] = np.nan
+        for call in (model.predict, partial(model.fit, y=data.y)):
+            with pytest.raises(ValueError, match=f"NaN at row {row}, column 4"):
+                call(X)
 
 
 SET_UP = """
