@@ -59,7 +59,7 @@ def test_sweep(passes, layout):
 @pytest.mark.parametrize("layout", ["C", "F", "sparse", "table"])
 def test_prediction(passes, layout):
     for seed in range(60):
-        rng, design, X, center, theta, offset = draw(layout, seed)
+        _, design, X, center, theta, offset = draw(layout, seed)
         z = reference.logits(X, theta[0] if len(theta) == 1 else theta, offset=offset)
         log_proba = reference.log_softmax(np.c_[0 * z, z] if z.ndim == 1 else z)
         for output, expected in {

@@ -166,7 +166,10 @@ def lay_out(
     placed, crossed, stop = [], [], 0
     for name, levels, reference, has_missing, fill, _, _ in features:
         start, stop = stop, stop + (1 if levels is None else len(levels)) + has_missing
-        placed.append(Feature(name, levels, reference, has_missing, fill, start, stop))
+        # As `Feature` does, without a Python frame for each of thousands of columns.
+        placed.append(
+            tuple.__new__(Feature, (name, levels, reference, has_missing, fill, start, stop))
+        )
     for first, second in pairs:
         start, stop = stop, stop + placed[first].width * placed[second].width
         crossed.append(Interaction(first, second, start, stop))

@@ -89,6 +89,7 @@ cdef void pack_dense(
     const Gram* gram, const Model* model, Workspace* work, GramSpace* space
 ) noexcept nogil:
     cdef double* packed = space.packed
+    cdef double* places[2]
     cdef const Layout* layout = model.layout
     cdef const Tile* tile = &work.tile
     cdef const Column* column
@@ -107,9 +108,9 @@ cdef void pack_dense(
                 read_entries(layout, tile.rows[at], work.entry_terms, work.entry_values)
             ):
                 slot = gram.slots[work.entry_terms[entry]]
-                # The intercept's slot, which is set last, takes what belongs nowhere.
-                slot = slot if <size_t>slot < <size_t>n_dense else n_dense
-                packed[at * stride + slot] += work.entry_values[entry]
+                # A scattered entry is added to itself, which spares a branch.
+                places[0], places[1] = work.entry_values + entry, packed + at * stride + slot
+                places[<size_t>slot < <size_t>n_dense][0] += work.entry_values[entry]
     for slot in range(gram.n_stored_dense if layout.matrix == NULL else 0):
         column = &layout.columns[gram.sources[slot]]
         if slot >= gram.n_stored_dense - gram.n_stored_dense % LANES:

@@ -128,18 +128,23 @@ cdef void forward(const Model* model, Workspace* work, bint only_forward) noexce
     transpose(work.by_row, width, logits, stride, tile.size, width)
 
 
+cdef void sum_residuals(const Model* model, Workspace* work, double* gradient) noexcept nogil:
+    """The intercepts' part of the gradient."""
+    cdef Py_ssize_t at, k
+    cdef vec total
+    for k in range(model.n_outputs):
+        total = v_zero()
+        for at from 0 <= at < work.tile.size by LANES:
+            total = v_add(total, v_load(work.link.residual + k * work.link.stride + at))
+        gradient[intercept_at(model) + k] += v_sum(total)
+
+
 cdef void backward(const Model* model, Workspace* work, double* gradient) noexcept nogil:
     """Add the link's residuals, times the rows, to `gradient`."""
     cdef const Layout* layout = model.layout
     cdef const Tile* tile = &work.tile
     cdef const double* residual = work.link.residual
-    cdef Py_ssize_t at, k, entry, width = model.width, stride = work.link.stride
-    cdef vec total
-    for k in range(model.n_outputs):
-        total = v_zero()
-        for at from 0 <= at < tile.size by LANES:
-            total = v_add(total, v_load(residual + k * stride + at))
-        gradient[intercept_at(model) + k] += v_sum(total)
+    cdef Py_ssize_t at, entry, width = model.width, stride = work.link.stride
     if model.n_outputs == 1:
         backward_one(layout, tile, model.center, residual, gradient, work.packed)
         return

@@ -56,15 +56,16 @@ cdef class Learner:
         cdef Py_ssize_t at, n_lines = desk.n_outputs * desk.n_fields
         cdef Py_ssize_t stride = row_length(desk.front + n_entries + n_entries // 4 + LANES)
         cdef Arena arena = Arena(NULL, NULL, 0)
-        cdef double* lines = reserve_zeros(&arena, (n_lines + 4) * stride + NOTES * desk.n_outputs)
+        cdef double* lines = reserve_zeros(&arena, (n_lines + 6) * stride + NOTES * desk.n_outputs)
         for at in range(n_lines if desk.stride else 0):
             memcpy(lines + at * stride, desk.lines + at * desk.stride, desk.front * sizeof(double))
         free(self.arena.memory)
         self.arena, desk.stride, desk.lines = arena, stride, lines
         desk.x = lines + n_lines * stride
-        desk.spare = desk.x + stride
-        desk.terms = <Py_ssize_t*>(desk.spare + stride)  # and a second line, as read
-        desk.notes = desk.spare + 3 * stride
+        desk.other_x, desk.spare = desk.x + stride, desk.x + 2 * stride
+        desk.terms = <Py_ssize_t*>(desk.x + 3 * stride)
+        desk.other_terms, desk.spare_terms = desk.terms + stride, desk.terms + 2 * stride
+        desk.notes = desk.x + 6 * stride
         return 0
 
     cdef void exchange(self, double* fields, Py_ssize_t n_fields, bint outward) noexcept:

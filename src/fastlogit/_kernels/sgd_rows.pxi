@@ -3,6 +3,7 @@
 cdef enum:
     BLOCK = 256  # rows whose order is drawn at once
     AHEAD = 8  # rows between a prefetch and its use
+    MOST_FETCHED = 64  # columns; the loads of more overlap by themselves
 
 
 cdef inline void load_dense(Desk* desk, const real* values) noexcept nogil:
@@ -48,9 +49,12 @@ cdef inline void end_row(Desk* desk) noexcept nogil:
     v_store(desk.x + desk.front + desk.n_entries, v_zero())
 
 
-cdef inline void load_row(Desk* desk, const Layout* layout, Py_ssize_t row) noexcept nogil:
+cdef inline void load_row(
+    Desk* desk, const Layout* layout, Py_ssize_t row, bint columns_fill_front
+) noexcept nogil:
     cdef Py_ssize_t at, count
-    cdef Py_ssize_t* terms = desk.terms + desk.stride
+    cdef double value
+    cdef Py_ssize_t* terms = desk.spare_terms
     if layout.matrix != NULL and layout.single:
         load_dense(desk, <const float*>(layout.matrix + row * layout.row_stride))
     elif layout.matrix != NULL:
@@ -62,11 +66,11 @@ cdef inline void load_row(Desk* desk, const Layout* layout, Py_ssize_t row) noex
     else:
         begin_row(desk)
         for at in range(layout.n_columns):
-            put(
-                desk,
-                layout.columns[at].term,
-                read_real(layout.columns[at].values, layout.columns[at].single, row),
-            )
+            value = read_real(layout.columns[at].values, layout.columns[at].single, row)
+            if columns_fill_front:
+                desk.x[at] = value
+            else:
+                put(desk, layout.columns[at].term, value)
         count = read_entries(layout, row, terms, desk.spare)
         for at in range(count):
             put(desk, terms[at], desk.spare[at])
@@ -95,7 +99,7 @@ cdef inline void prefetch_row(
         if count:
             prefetch_bytes(layout.indices + at * index_size, count * index_size)
             prefetch_bytes(layout.values + at * size, count * size)
-    for at in range(layout.n_columns):
+    for at in range(layout.n_columns if layout.n_columns <= MOST_FETCHED else 0):
         prefetch(layout.columns[at].values + row * (4 if layout.columns[at].single else 8))
     for at in range(layout.n_factors):
         prefetch(layout.factors[at].terms + row)
@@ -153,10 +157,22 @@ cdef struct Batch:
     Py_ssize_t[BLOCK + 2 * AHEAD] rows  # the next to visit
 
 
+cdef inline void swap_rows(Desk* desk) noexcept nogil:
+    desk.x, desk.other_x = desk.other_x, desk.x
+    desk.terms, desk.other_terms = desk.other_terms, desk.terms
+    desk.n_entries, desk.other_n_entries = desk.other_n_entries, desk.n_entries
+
+
 cdef Py_ssize_t visit(Desk* desk, Batch* batch, Py_ssize_t stop) noexcept nogil:
     """Step through the rows in order until `stop` are done. Returns one that failed, or -1."""
     cdef Py_ssize_t at, row, count
     cdef double each = 1.0 / batch.layout.n_rows
+    cdef bint columns_fill_front = True
+    for at in range(batch.layout.n_columns):
+        columns_fill_front &= desk.slots[batch.layout.columns[at].term] == at
+    # Rows are loaded one step early, as reading a vector just written by parts would stall.
+    load_row(desk, batch.layout, batch.rows[0], columns_fill_front)
+    swap_rows(desk)
     while batch.done < stop:
         count = min(<Py_ssize_t>BLOCK, stop - batch.done)
         draw_rows(&batch.order, &batch.rows[2 * AHEAD], count)
@@ -168,8 +184,9 @@ cdef Py_ssize_t visit(Desk* desk, Batch* batch, Py_ssize_t stop) noexcept nogil:
                 prefetch(batch.weights + row)
             if batch.offsets != NULL:
                 prefetch(batch.offsets + row)
+            load_row(desk, batch.layout, batch.rows[at + 1], columns_fill_front)
+            swap_rows(desk)
             row = batch.rows[at]
-            load_row(desk, batch.layout, row)
             desk.progress = (batch.done + at) * each
             if not step(
                 desk,

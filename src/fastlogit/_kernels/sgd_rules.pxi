@@ -30,6 +30,17 @@ cdef double MOST_SQUARES = 1e280  # Σ weight × x² of a row, so that no sum ov
 cdef double LEAST_SCALE = 1e-50
 
 
+# Pointer types that say at compile time whether there is one output.
+cdef struct Binary:
+    char unused
+cdef struct Softmax:
+    char unused
+
+ctypedef fused Outputs:
+    Binary
+    Softmax
+
+
 cdef struct Tally:
     double n_rows
     double weight
@@ -53,6 +64,11 @@ cdef struct Desk:
     double* lines  # [output][field][slot]
     double* spare  # a line
     Py_ssize_t* terms  # of the sparse entries
+    Py_ssize_t* spare_terms
+    # The row that waits its turn.
+    double* other_x
+    Py_ssize_t* other_terms
+    Py_ssize_t other_n_entries
     double* intercepts  # [output][field]
     double* records  # [term][output][field], for sparse terms
     double* notes  # [note][output]
@@ -79,16 +95,22 @@ cdef inline double link(
     const Desk* desk, const double* logits, Py_ssize_t label, double* residuals, double* curvatures
 ) noexcept nogil:
     """Set p - y and p (1 - p). Returns how far the label's logit is behind the largest."""
+    if desk.n_outputs > 1:
+        return softmax_link(desk, logits, label, residuals, curvatures)
+    # Labels are random, so nothing here may branch.
+    cdef double margin = (2 * label - 1) * logits[0]
+    cdef double decay = exp(-fabs(margin))
+    cdef double share = 1 / (1 + decay)
+    residuals[0] = (1 - 2 * label) * max(decay, copysign(1, -margin)) * share
+    curvatures[0] = decay * share * share
+    return (fabs(margin) - margin) / 2
+
+
+cdef double softmax_link(
+    const Desk* desk, const double* logits, Py_ssize_t label, double* residuals, double* curvatures
+) noexcept nogil:
     cdef Py_ssize_t k, top = 0
-    cdef double margin, decay, share, rest = 0
-    if desk.n_outputs == 1:
-        # Labels are random, so nothing here may branch.
-        margin = (2 * label - 1) * logits[0]
-        decay = exp(-fabs(margin))
-        share = 1 / (1 + decay)
-        residuals[0] = (1 - 2 * label) * max(decay, copysign(1, -margin)) * share
-        curvatures[0] = decay * share * share
-        return (fabs(margin) - margin) / 2
+    cdef double share, rest = 0
     for k in range(1, desk.n_outputs):
         top = k if logits[k] > logits[top] else top
     for k in range(desk.n_outputs):
@@ -123,8 +145,10 @@ cdef inline bint step(Desk* desk, Py_ssize_t label, double weight, double offset
         return False
     if weight == 0:
         return True
+    if desk.rule == PLAIN and desk.n_outputs == 1:
+        return step_plain(desk, label, weight, offset, <Binary*>NULL)
     if desk.rule == PLAIN:
-        return step_plain(desk, label, weight, offset)
+        return step_plain(desk, label, weight, offset, <Softmax*>NULL)
     fetch(desk)
     if desk.rule == FTRL:
         return step_ftrl(desk, size, label, weight, offset)
@@ -156,10 +180,11 @@ cdef inline void put_back(Desk* desk) noexcept nogil:
 
 
 cdef inline bint step_plain(
-    Desk* desk, Py_ssize_t label, double weight, double offset
+    Desk* desk, Py_ssize_t label, double weight, double offset, Outputs* _outputs
 ) noexcept nogil:
     """θ += η (y - h(x)) x. Then the row's share of the penalty divides θ by 1 + η l2 share."""
-    cdef Py_ssize_t k, at, n_outputs = desk.n_outputs, front = desk.front, count = desk.n_entries
+    cdef Py_ssize_t k, at, front = desk.front, count = desk.n_entries
+    cdef Py_ssize_t n_outputs = 1 if Outputs is Binary else desk.n_outputs
     cdef double* logits = notes_of(desk, LOGIT)
     cdef double* residuals = notes_of(desk, RESIDUAL)
     cdef const double* x = desk.x

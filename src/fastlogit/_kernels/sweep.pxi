@@ -29,7 +29,8 @@ cdef class Sweep(Pass):
     """A pass at one θ.
 
     `curvature` is None, "diagonal", "blocks" or "full"; it covers the intercept and `terms`,
-    which are sorted and distinct, or all of them. With `loss_only`, the gradient is left zero.
+    which are sorted and distinct, or all of them. With `loss_only`, only the intercepts get
+    their gradient.
     """
 
     cdef Response response
@@ -107,6 +108,7 @@ cdef class Sweep(Pass):
                 )
             else:
                 out[0] += softmax_loss(&work.link, model.n_outputs, work.tile.size, curved)
+            sum_residuals(model, work, out + LINE + lead_in(model))
             if not self.loss_only:
                 backward(model, work, out + LINE + lead_in(model))
             if curved:

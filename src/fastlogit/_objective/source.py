@@ -134,8 +134,10 @@ class Block(Source):
         theta: Floats,
         curvature: Curvature | None = None,
         terms: Indices | None = None,
+        loss_only: bool = False,
     ) -> Sums:
-        sums = Sweep(self.rows, self.response, center, theta, curvature, terms).run(self.n_threads)
+        sweep = Sweep(self.rows, self.response, center, theta, curvature, terms, loss_only)
+        sums = sweep.run(self.n_threads)
         if sums[0] != sums[0]:
             self.design.check_finite()
         return sums

@@ -27,7 +27,6 @@ CLASS_TYPES = {
     **{f"float{bits}": (float, int) for bits in (16, 32, 64)},
 }
 
-_PLAIN_NUMBER = {"fill": 0.0, "missing_term": False}
 _canonical = json.JSONEncoder(separators=(",", ":"), sort_keys=True, allow_nan=False).encode
 
 
@@ -90,8 +89,10 @@ def encode_schema(schema: Schema) -> dict[str, Any]:
     }
 
 
-def _encode_feature(feature: Feature) -> dict[str, Any]:
+def _encode_feature(feature: Feature) -> dict[str, Any] | None:
     if feature.levels is None:
+        if not (feature.has_missing or feature.fill):
+            return None
         return {"missing_term": feature.has_missing, "fill": float(feature.fill)}
     levels = list(feature.levels)
     return {
@@ -134,10 +135,7 @@ def decode_schema(value: Any) -> Schema:
 
 
 def _decode_feature(column: Any, name: str) -> Feature:
-    if column == _PLAIN_NUMBER and (type(column["fill"]), type(column["missing_term"])) == (
-        float,
-        bool,
-    ):
+    if column is None:
         return Feature(name)
     place = f"column {name!r:.60}"
     keys = ("levels", "reference") if "levels" in expect(column, place, dict) else ("fill",)

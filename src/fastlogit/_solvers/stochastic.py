@@ -14,7 +14,7 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from fastlogit._data.design import Design
-from fastlogit._kernels.passes import dot
+from fastlogit._kernels.passes import add_ridge, dot
 from fastlogit._kernels.sgd import Learner
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._objective.source import Block
@@ -156,8 +156,13 @@ class Epochs:
 
 class Plain(Epochs):
     def epoch(self) -> Point:
+        """Of the gradient, `is_close` needs only the first intercept's."""
         with np.errstate(over="ignore"):  # a rate far too large is reported by its loss
-            return self.objective.evaluate(self.streamed())
+            theta, objective = self.streamed(), self.objective
+        value, gradient, _ = self.block.sums(objective.center, theta, loss_only=True)
+        if objective.l2:
+            value += add_ridge(gradient, objective.ridge, theta)
+        return Point(theta, value, gradient[:1] * objective.fit_intercept, None, None)
 
 
 class Anchored(Epochs):
