@@ -57,8 +57,14 @@ def add_ridge(cnp.ndarray gradient not None, cnp.ndarray ridge, cnp.ndarray thet
     cdef double* out = doubles(gradient, count)
     cdef const double* strengths = doubles(ridge, count)
     cdef const double* values = doubles(theta, count)
-    cdef double total = 0
-    for at in range(count):
+    cdef Py_ssize_t whole = count - count % LANES
+    cdef vec pull, totals = v_zero()
+    for at from 0 <= at < whole by LANES:
+        pull = v_mul(v_load(strengths + at), v_load(values + at))
+        v_store(out + at, v_add(v_load(out + at), pull))
+        totals = v_fma(pull, v_load(values + at), totals)
+    cdef double total = v_sum(totals)
+    for at in range(whole, count):
         out[at] += strengths[at] * values[at]
         total += strengths[at] * values[at] * values[at]
     return total / 2

@@ -9,9 +9,10 @@ cdef struct Model:
     Py_ssize_t n_outputs
     Py_ssize_t n_dense
     Py_ssize_t tile_rows
-    # Coefficients and gradients hold `width` outputs a term, then the intercept at term
-    # `padded(n_terms)`, after a spare term -1.
+    # Coefficients and gradients hold `width` outputs for a spare term -1, for `n_by_term` terms and
+    # for the intercept. With several outputs, the dense terms follow, in a line an output.
     Py_ssize_t width
+    Py_ssize_t n_by_term  # all, or none if those lines hold them all
     double* coef
     double* center
 
@@ -20,13 +21,22 @@ cdef struct Workspace:
     Tile tile
     Link link
     double* packed
+    double* turned  # its transpose
     double* by_row  # logits or residuals, with a row's outputs side by side
     Py_ssize_t* entry_terms
     double* entry_values
 
 
 cdef inline Py_ssize_t intercept_at(const Model* model) noexcept nogil:
-    return padded(model.layout.n_terms) * model.width
+    return padded(model.n_by_term) * model.width
+
+
+cdef inline Py_ssize_t dense_at(const Model* model) noexcept nogil:
+    return intercept_at(model) + model.width
+
+
+cdef inline Py_ssize_t coef_size(const Model* model) noexcept nogil:
+    return dense_at(model) + (model.n_outputs > 1) * model.n_outputs * row_length(model.n_dense)
 
 
 cdef inline Py_ssize_t lead_in(const Model* model) noexcept nogil:
@@ -37,6 +47,7 @@ cdef inline Py_ssize_t lead_in(const Model* model) noexcept nogil:
 cdef void lay_out(const Model* model, Workspace* work, Arena* arena) noexcept nogil:
     cdef Py_ssize_t rows = model.tile_rows, stride = row_length(rows)
     cdef Py_ssize_t outputs = model.width * stride  # the spare lines let whole vectors turn
+    cdef Py_ssize_t dense = stride * row_length(model.n_dense)
     cdef bint in_place = model.n_outputs == 1 and model.layout.matrix != NULL
     work.tile.rows = <Py_ssize_t*>take(arena, 2 * rows)
     work.link.stride = stride
@@ -52,80 +63,30 @@ cdef void lay_out(const Model* model, Workspace* work, Arena* arena) noexcept no
     if model.layout.indptr != NULL:
         work.packed = take(arena, RUN + LANES)
     else:
-        work.packed = take(arena, 0 if in_place else stride * row_length(model.n_dense))
-
-
-cdef void multiply_dense(
-    const Model* model, Workspace* work, double* gradient
-) noexcept nogil:
-    """The packed tile times the coefficients or, for a `gradient`, its transpose times `by_row`."""
-    cdef const Layout* layout = model.layout
-    cdef Py_ssize_t width = model.width, size = work.tile.size
-    cdef Py_ssize_t row_step = row_length(model.n_dense), slot_step = 1
-    cdef Py_ssize_t term = 0, first = 0, count = model.n_dense
-    cdef const double* packed
-    while first < model.n_dense:
-        if layout.matrix == NULL:
-            # Numeric columns lie between categoricals' terms: take a run of neighbours.
-            row_step, slot_step = 1, work.link.stride
-            term, count = layout.columns[first].term, 1
-            while first + count < model.n_dense and (
-                layout.columns[first + count].term == term + count
-            ):
-                count += 1
-        packed = work.packed + first * slot_step
-        if gradient == NULL:
-            multiply_add(
-                Product(
-                    work.by_row, width, packed, row_step, slot_step,
-                    model.coef + term * width, width, count,
-                ),
-                size, width,
-            )
-        else:
-            multiply_add(
-                Product(
-                    gradient + term * width, width, packed, slot_step, row_step,
-                    work.by_row, width, size,
-                ),
-                count, width,
-            )
-        first += count
+        work.packed = take(arena, 0 if in_place else dense)
+    work.turned = take(arena, dense if model.n_outputs > 1 and turns(model) else 0)
+    if work.packed != NULL and model.n_outputs > 1 and model.layout.n_columns:
+        # The columns that round them up to whole vectors
+        clear(work.packed + model.n_dense * stride, dense - model.n_dense * stride)
 
 
 cdef void forward(const Model* model, Workspace* work, bint only_forward) noexcept nogil:
     """Fill the link's logits."""
-    cdef const Layout* layout = model.layout
-    cdef const Tile* tile = &work.tile
-    cdef const Column* column
     cdef const double* intercept = model.coef + intercept_at(model)
     cdef double* logits = work.link.logits
-    cdef Py_ssize_t at, k, entry, width = model.width, stride = work.link.stride
+    cdef Py_ssize_t at, k
+    if model.n_outputs > 1 and model.layout.most_entries:
+        forward_scattered(model, work)
+    else:
+        for k in range(model.n_outputs):
+            for at from 0 <= at < work.tile.size by LANES:
+                v_store(logits + k * work.link.stride + at, v_set(intercept[k]))
     if model.n_outputs == 1:
-        for at from 0 <= at < tile.size by LANES:
-            v_store(logits + at, v_set(intercept[0]))
-        forward_one(layout, tile, model.center, model.coef, logits, work.packed, only_forward)
-        return
-    for at in range(tile.size):
-        for k from 0 <= k < width by LANES:
-            v_store(work.by_row + at * width + k, v_load(intercept + k))
-    if layout.matrix != NULL:
-        pack_rows(
-            layout, tile, model.center, NULL, model.n_dense, work.packed, row_length(model.n_dense)
+        forward_one(
+            model.layout, &work.tile, model.center, model.coef, logits, work.packed, only_forward
         )
-    for at in range(layout.n_columns):
-        column = &layout.columns[at]
-        gather_column(tile, column, model.center[column.term], work.packed + at * stride, 1)
-    multiply_dense(model, work, NULL)
-    for at in range(tile.count if layout.most_entries else 0):
-        for entry in range(
-            read_entries(layout, tile.rows[at], work.entry_terms, work.entry_values)
-        ):
-            add_vectors(
-                work.by_row + at * width, work.entry_values[entry],
-                model.coef + work.entry_terms[entry] * width, width,
-            )
-    transpose(work.by_row, width, logits, stride, tile.size, width)
+    elif model.n_dense:
+        forward_dense(model, work)
 
 
 cdef void sum_residuals(const Model* model, Workspace* work, double* gradient) noexcept nogil:
@@ -141,23 +102,15 @@ cdef void sum_residuals(const Model* model, Workspace* work, double* gradient) n
 
 cdef void backward(const Model* model, Workspace* work, double* gradient) noexcept nogil:
     """Add the link's residuals, times the rows, to `gradient`."""
-    cdef const Layout* layout = model.layout
-    cdef const Tile* tile = &work.tile
-    cdef const double* residual = work.link.residual
-    cdef Py_ssize_t at, entry, width = model.width, stride = work.link.stride
     if model.n_outputs == 1:
-        backward_one(layout, tile, model.center, residual, gradient, work.packed)
+        backward_one(
+            model.layout, &work.tile, model.center, work.link.residual, gradient, work.packed
+        )
         return
-    transpose(residual, stride, work.by_row, width, width, tile.size)
-    multiply_dense(model, work, gradient)
-    for at in range(tile.count if layout.most_entries else 0):
-        for entry in range(
-            read_entries(layout, tile.rows[at], work.entry_terms, work.entry_values)
-        ):
-            add_vectors(
-                gradient + work.entry_terms[entry] * width, work.entry_values[entry],
-                work.by_row + at * width, width,
-            )
+    if model.n_dense:
+        backward_dense(model, work, gradient + dense_at(model))
+    if model.layout.most_entries:
+        backward_scattered(model, work, gradient)
 
 
 cdef Py_ssize_t tile_rows_for(const Layout* layout, Py_ssize_t n_outputs) noexcept:
@@ -170,7 +123,7 @@ cdef Py_ssize_t tile_rows_for(const Layout* layout, Py_ssize_t n_outputs) noexce
     elif n_outputs == 1:
         fitting = (2560 if layout.single else 1152) // layout.n_terms
     else:  # the coefficients are read once a tile
-        fitting = max(32, 2048 // layout.n_terms)
+        fitting = max(48, 2048 // layout.n_terms)
     return max(<Py_ssize_t>GROUP, min(<Py_ssize_t>MOST_TILE_ROWS, fitting // GROUP * GROUP))
 
 
@@ -196,13 +149,16 @@ cdef class Linear:
         model.layout, model.n_dense, model.n_outputs = &rows.layout, rows.n_dense, n_outputs
         model.width = 1 if n_outputs == 1 else padded(n_outputs)
         model.tile_rows = tile_rows_for(model.layout, n_outputs)
+        model.n_by_term = n_terms if n_outputs == 1 or rows.n_dense < n_terms else 0
         model.center = reserve_zeros(
-            &self.arena, padded(n_terms) + lead_in(model) + intercept_at(model) + model.width
+            &self.arena, padded(n_terms) + lead_in(model) + coef_size(model)
         )
         model.coef = model.center + padded(n_terms) + lead_in(model)
         memcpy(model.center, doubles(center, n_terms), n_terms * sizeof(double))
         intercept = model.coef + intercept_at(model)
-        transpose(given + 1, n_terms + 1, model.coef, model.width, n_outputs, n_terms)
+        transpose(given + 1, n_terms + 1, model.coef, model.width, n_outputs, model.n_by_term)
+        if n_outputs > 1:
+            exchange_dense(model, <double*>given, model.coef, False)
         for k in range(n_outputs):
             intercept[k] = given[k * (n_terms + 1)]
             if model.layout.indptr != NULL:  # centring would fill a sparse row

@@ -135,9 +135,12 @@ cdef class Prediction(Pass):
         if self.output == CLASSES:
             likeliest(link, n_outputs, count, <cnp.npy_intp*>self.out + start)
         elif n_outputs > 1:
-            if self.output != LOGITS:  # which `forward` has left by row
+            if self.output != LOGITS:
                 softmax_outputs(link, n_outputs, count, logarithms)
-                transpose(link.probability, link.stride, work.by_row, width, width, padded(count))
+            transpose(
+                link.logits if self.output == LOGITS else link.probability, link.stride,
+                work.by_row, width, width, padded(count),
+            )
             close_up(work.by_row, width, out + start * n_outputs, n_outputs, count)
         elif self.output == LOGITS:
             memcpy(out + start, link.logits, count * sizeof(double))

@@ -1,4 +1,4 @@
-# One register-blocked matrix product. Gram matrices, softmax logits and Cholesky all use it.
+# Register-blocked matrix products, for Gram matrices, softmax logits and Cholesky.
 
 # Pointer types whose size carries a compile-time count, so that the loops below unroll.
 cdef struct One:
@@ -116,6 +116,48 @@ cdef void multiply_add(
         product.left += product.depth * product.left_step
         product.right += product.depth * product.right_stride
         remaining -= product.depth
+
+
+cdef inline void inner_block(
+    const Product* product, Py_ssize_t row, Py_ssize_t column, Width* _height
+) noexcept nogil:
+    cdef vec[3][LANES] sums
+    cdef vec[3] strip
+    cdef vec factor
+    cdef const double* right[LANES]
+    cdef size_t i
+    cdef Py_ssize_t j, at
+    cdef const double* left = product.left + row * product.left_stride
+    cdef double* out = product.out + row * product.out_stride + column
+    for j in range(LANES):
+        right[j] = product.right + (column + j) * product.right_stride
+        for i in range(sizeof(Width)):
+            sums[i][j] = v_zero()
+    for at from 0 <= at < product.depth by LANES:
+        for i in range(sizeof(Width)):
+            strip[i] = v_load(left + i * product.left_stride + at)
+        for j in range(LANES):
+            factor = v_load(right[j] + at)
+            for i in range(sizeof(Width)):
+                sums[i][j] = v_fma(factor, strip[i], sums[i][j])
+    for i in range(sizeof(Width)):
+        v_store(out, v_add(v_load(out), v_sum_each(sums[i])))
+        out += product.out_stride
+
+
+cdef void add_inners(
+    const Product* product, Py_ssize_t n_rows, Py_ssize_t n_columns
+) noexcept nogil:
+    """As `multiply_add`, with right[j, p]. Both the depth and the columns go in whole vectors."""
+    cdef Py_ssize_t row, column
+    for column from 0 <= column < n_columns by LANES:
+        for row from 0 <= row < n_rows by 3:
+            if n_rows - row == 1:
+                inner_block(product, row, column, <One*>NULL)
+            elif n_rows - row == 2:
+                inner_block(product, row, column, <Two*>NULL)
+            else:
+                inner_block(product, row, column, <Three*>NULL)
 
 
 cdef inline void add_vectors(

@@ -56,9 +56,7 @@ cdef class Sweep(Pass):
         self.response, self.loss_only, self.n_rows = response, loss_only, response.n_visited
         self.gram.kind = KINDS[curvature]
         # The sums hold the loss, the gradient and the curvature, each on its own lines.
-        self.curvature_at = (
-            LINE + lead_in(model) + (intercept_at(model) + model.width + LINE - 1) // LINE * LINE
-        )
+        self.curvature_at = LINE + lead_in(model) + (coef_size(model) + LINE - 1) // LINE * LINE
         self.size = self.curvature_at
         if self.gram.kind == FLAT:
             return
@@ -134,7 +132,9 @@ cdef class Sweep(Pass):
         cdef cnp.ndarray gradient = new_array(1, model.n_outputs * (n_terms + 1))
         cdef double* out = <double*>cnp.PyArray_DATA(gradient)
         cdef double loss = sums[0]
-        transpose(by_term, model.width, out + 1, n_terms + 1, n_terms, model.n_outputs)
+        transpose(by_term, model.width, out + 1, n_terms + 1, model.n_by_term, model.n_outputs)
+        if model.n_outputs > 1:
+            exchange_dense(model, out, <double*>by_term, True)
         for k in range(model.n_outputs):
             out[0] = by_term[intercept_at(model) + k]
             for term in range(n_terms if model.layout.indptr != NULL else 0):
