@@ -103,7 +103,7 @@ def _evaluate(
     target = _target(y, n_rows, 2 if n_outputs == 1 else n_outputs)
     weights = None if sample_weight is None else as_weights(sample_weight, n_rows)
     response = Response(target, n_outputs, weights)
-    sweep = Sweep(Rows(design), response, np.zeros(n_terms), theta, None, None, loss_only)
+    sweep = Sweep(Rows(design), response, np.zeros(n_terms), theta, None, None, 0.0, loss_only)
     loss, gradient, _ = sweep.run()
     if loss != loss:
         design.check_finite()

@@ -57,6 +57,27 @@ def test_sweep(passes, layout):
 
 
 @pytest.mark.parametrize("layout", ["C", "F", "sparse", "table"])
+def test_damping_changes_the_curvature_alone(passes, layout):
+    for seed in range(20):
+        rng, design, X, center, theta, offset = draw(layout, seed)
+        target = rng.integers(max(2, len(theta)), size=len(X)).astype("i4")
+        response = passes.Response(target, len(theta), weights := rng.random(len(X)), offset)
+        plain, damped = (
+            passes.Sweep(Rows(design), response, center, theta, "full", None, damping).run()
+            for damping in (0, 0.05)
+        )
+        assert plain[0] == damped[0] and (plain[1] == damped[1]).all()
+
+        z = reference.logits(X, theta[0] if len(theta) == 1 else theta, offset=offset)
+        if z.ndim == 1:
+            z = np.log(np.exp(-abs(z)) + 0.05 / (1 + abs(z)) ** 2)
+        else:
+            behind = z.max(axis=1, keepdims=True) - z
+            z = np.log(np.exp(reference.log_softmax(z)) + 0.05 / (1 + behind) ** 2)
+        check(damped[2][0], reference.information(X, z, weights))
+
+
+@pytest.mark.parametrize("layout", ["C", "F", "sparse", "table"])
 def test_prediction(passes, layout):
     for seed in range(60):
         _, design, X, center, theta, offset = draw(layout, seed)

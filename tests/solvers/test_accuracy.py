@@ -1,13 +1,19 @@
 """The promise: within a relative gap of 1e-8 and 0.01 standard errors, or a warning."""
 
+import accuracy
 import numpy as np
 import problems
 import pytest
 import reference
+import sweep_problems
 from numpy.testing import assert_allclose
 from scipy import sparse
 
 import fastlogit as fl
+from fastlogit._data.design import Design
+from fastlogit._objective.objective import Objective
+from fastlogit._objective.source import Block
+from fastlogit._solvers.descent import finish
 
 SOLVERS = ["auto", "gd", "cg", "bfgs", "lbfgs", "newton", "proximal-newton"]
 G = np.repeat([0.0, 1.0], 40)
@@ -150,3 +156,30 @@ def test_an_absurd_matrix_is_refused(solver):
     X = sparse.eye_array(4, 200_000, format="csr")
     with pytest.raises(ValueError, match=r"200,001 × 200,001 matrix.*'lbfgs'"):
         fl.LogisticRegression(solver=solver).fit(X, [0, 1, 0, 1])
+
+
+@pytest.mark.parametrize(
+    "drawn",
+    [
+        pytest.param((51, 2472, 5e5), id="a last step that is cheap in curvature but long"),
+        pytest.param((31, 2908, 2e5), id="separable classes, which take 2,300 undamped steps"),
+    ],
+)
+def test_problems_that_the_sweep_found_hard(drawn):
+    pytest.importorskip("pandas")
+    problem = sweep_problems.draw(*drawn)[0]
+    model = fl.LogisticRegression(alpha=problem.alpha).fit(problem.X, problem.y)
+    fit = model.coef_, model.intercept_
+    assert model.converged_ and model.n_iter_ < 1000
+    assert accuracy.gap(problem, fit, accuracy.find_optimum(problem, fit)) < 1e-8
+
+
+@pytest.mark.parametrize("l1", [0, 1e-12])
+def test_a_last_step_is_taken_only_if_it_does_no_harm(l1):
+    block = Block(Design(80, 1, X), Y.astype("i4"), 1)
+    objective = Objective(block, l1=l1, center=np.zeros(1))
+    best = np.array([-np.log(3), np.log(9)])
+    point = objective.evaluate(best + 1e-5)
+    assert finish(objective, point, best, 50) is best
+    assert finish(objective, point, best * [1, 2], 1) is point.theta
+    assert finish(objective, point, best * [1, 1.01], 50) is point.theta

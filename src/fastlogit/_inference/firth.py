@@ -31,7 +31,11 @@ class Firth(Objective):
         self.constant = float(np.log(pivots[self.free]).sum()) / 2
 
     def evaluate(
-        self, theta: Floats, kind: Curvature | None = None, terms: Indices | None = None
+        self,
+        theta: Floats,
+        kind: Curvature | None = None,
+        terms: Indices | None = None,
+        damping: float = 0.0,
     ) -> Point:
         """Always with the information, as the penalty needs it."""
         point = super().evaluate(theta, "full")

@@ -109,7 +109,11 @@ class _Along(Objective):
         self.flat = flat
 
     def evaluate(
-        self, theta: Floats, kind: Curvature | None = None, terms: Indices | None = None
+        self,
+        theta: Floats,
+        kind: Curvature | None = None,
+        terms: Indices | None = None,
+        damping: float = 0.0,
     ) -> Point:
         flat = self.flat
         value, gradient, curvature = self.source.sums(self.center, theta @ flat, "full")

@@ -144,6 +144,49 @@ cdef double softmax_loss(
     return v_sum(total)
 
 
+cdef inline vec damped(vec chance, vec margin, double damping) noexcept nogil:
+    cdef vec room = v_add(v_abs(margin), v_set(1))
+    return v_add(chance, v_div(v_set(damping), v_mul(room, room)))
+
+
+cdef void damp_curvature(
+    const Link* link, Py_ssize_t n_outputs, Py_ssize_t count, double damping
+) noexcept nogil:
+    """Redo the curvature as if a class m logits behind had `damping` / (1 + m)² more chance.
+
+    A row that is predicted with confidence has next to no curvature, so a Newton step may throw it
+    far to the wrong side. As an interior-point barrier does, this keeps its move in scale with m.
+    """
+    cdef Py_ssize_t at, k, place
+    cdef vec logit, weight, whole, behind, chance, complement
+    cdef Sigmoid sigmoid
+    for at from 0 <= at < count by LANES:
+        weight, whole, behind = v_load(link.weight + at), v_zero(), v_zero()
+        if n_outputs == 1:
+            logit = v_load(link.logits + at)
+            sigmoid = sigmoid_from(logit, damped(decay_of(logit), logit, damping))
+            chance = v_mul(sigmoid.probability, sigmoid.complement)
+            v_store(link.curvature + at, v_mul(weight, chance))
+            continue
+        for k in range(n_outputs):
+            place = k * link.stride + at
+            logit = v_load(link.logits + place)
+            chance = damped(v_load(link.probability + place), logit, damping)
+            v_store(link.probability + place, chance)
+            whole = v_add(whole, chance)
+            behind = v_add(behind, v_if_less(logit, v_zero(), chance, v_zero()))
+        for k in range(n_outputs):
+            place = k * link.stride + at
+            chance = v_load(link.probability + place)
+            complement = v_max(
+                v_sub(whole, chance),  # which may cancel for the class in front
+                v_if_less(v_load(link.logits + place), v_zero(), v_zero(), behind),
+            )
+            chance, complement = v_div(chance, whole), v_div(complement, whole)
+            v_store(link.probability + place, chance)
+            v_store(link.curvature + place, v_mul(weight, v_mul(chance, complement)))
+
+
 cdef enum Elementwise:
     SIGMOID
     SIGMOID_DERIVATIVE

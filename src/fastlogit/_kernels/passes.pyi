@@ -93,6 +93,7 @@ class Sweep(Pass):
         theta: Floats,
         curvature: _Curvature | None = None,
         terms: Indices | None = None,
+        damping: float = ...,
         loss_only: bool = False,
     ) -> None: ...
     def run(self, n_threads: int | None = None) -> tuple[float, Floats, Floats | None]: ...

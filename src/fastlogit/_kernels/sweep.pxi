@@ -30,18 +30,19 @@ cdef class Sweep(Pass):
 
     `curvature` is None, "diagonal", "blocks" or "full"; it covers the intercept and `terms`,
     which are sorted and distinct, or all of them. With `loss_only`, only the intercepts get
-    their gradient.
+    their gradient. For `damping`, see `damp_curvature`.
     """
 
     cdef Response response
     cdef bint loss_only
+    cdef double damping
     cdef Gram gram
     cdef Arena slots
     cdef Py_ssize_t curvature_at
 
     def __init__(
         self, Rows rows not None, Response response not None, cnp.ndarray center,
-        cnp.ndarray theta, curvature=None, terms=None, bint loss_only=False,
+        cnp.ndarray theta, curvature=None, terms=None, double damping=0, bint loss_only=False,
     ):
         cdef const int64_t[::1] chosen = terms
         cdef Py_ssize_t n_terms = rows.n_terms if terms is None else chosen.shape[0]
@@ -54,7 +55,7 @@ cdef class Sweep(Pass):
         check_range(chosen, rows.n_terms)
         self.prepare(rows, center, theta, response.n_outputs, response.offset)
         self.response, self.loss_only, self.n_rows = response, loss_only, response.n_visited
-        self.gram.kind = KINDS[curvature]
+        self.gram.kind, self.damping = KINDS[curvature], damping
         # The sums hold the loss, the gradient and the curvature, each on its own lines.
         self.curvature_at = LINE + lead_in(model) + (coef_size(model) + LINE - 1) // LINE * LINE
         self.size = self.curvature_at
@@ -109,6 +110,8 @@ cdef class Sweep(Pass):
             sum_residuals(model, work, out + LINE + lead_in(model))
             if not self.loss_only:
                 backward(model, work, out + LINE + lead_in(model))
+            if curved and self.damping:
+                damp_curvature(&work.link, model.n_outputs, work.tile.size, self.damping)
             if curved:
                 add_curvature(&self.gram, model, work, &scratch.space, out + self.curvature_at)
             start += work.tile.count

@@ -24,6 +24,7 @@ class Point(NamedTuple):
     gradient: Floats
     kind: Curvature | None
     curvature: Floats | None  # of the loss alone, as `Sweep.run` gives it
+    damping: float = 0.0  # with any, the curvature is overstated: good for steps, but no proof
 
 
 class Objective:
@@ -62,15 +63,19 @@ class Objective:
         return values
 
     def evaluate(
-        self, theta: Floats, kind: Curvature | None = None, terms: Indices | None = None
+        self,
+        theta: Floats,
+        kind: Curvature | None = None,
+        terms: Indices | None = None,
+        damping: float = 0.0,
     ) -> Point:
         """One pass over the rows. The value is NaN if θ is so large that the sums overflow."""
-        value, gradient, curvature = self.source.sums(self.center, theta, kind, terms)
+        value, gradient, curvature = self.source.sums(self.center, theta, kind, terms, damping)
         if self.l2:
             value += add_ridge(gradient, self.ridge, theta)
         if self.fixed is not None:
             gradient[self.fixed] = 0
-        return Point(theta, value, gradient, kind, curvature)
+        return Point(theta, value, gradient, kind, curvature, damping)
 
     def start(self) -> Floats:
         """The optimum without any term, offset aside."""

@@ -57,11 +57,11 @@ class Source:
         theta: Floats,
         curvature: Curvature | None = None,
         terms: Indices | None = None,
+        damping: float = 0.0,
     ) -> Sums:
         """The loss -ℓ, its gradient and its curvature, as `Sweep.run` gives them."""
-        return self.total(
-            partial(Block.sums, center=center, theta=theta, curvature=curvature, terms=terms)
-        )
+        task = partial(Block.sums, center=center, theta=theta, curvature=curvature, terms=terms)
+        return self.total(partial(task, damping=damping))
 
     def cost(self, curvature: Curvature | None = None, share: float = 1.0) -> float:
         """Of a pass whose curvature covers this share of the terms."""
@@ -134,9 +134,10 @@ class Block(Source):
         theta: Floats,
         curvature: Curvature | None = None,
         terms: Indices | None = None,
+        damping: float = 0.0,
         loss_only: bool = False,
     ) -> Sums:
-        sweep = Sweep(self.rows, self.response, center, theta, curvature, terms, loss_only)
+        sweep = Sweep(self.rows, self.response, center, theta, curvature, terms, damping, loss_only)
         sums = sweep.run(self.n_threads)
         if sums[0] != sums[0]:
             self.design.check_finite()

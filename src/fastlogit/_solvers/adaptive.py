@@ -201,6 +201,8 @@ def _run_pilot(settings: tuple[Any, ...], goal: Goal, kind: Curvature, block: Bl
 class _Pilot(Method):
     """Newton's method with any kind of curvature, for a rough answer."""
 
+    needs_proof = False
+
     def step(self, point: Point) -> Floats:
         self.curved = point
         return precondition(self.objective, point).solve(point.gradient)

@@ -11,6 +11,7 @@ CRAWL: int
 
 def tolerance_at(goal: Goal, value: float) -> float: ...
 def descend(method: Method, point: Point, cold: bool = ...) -> Solution: ...
+def finish(objective: Objective, point: Point, theta: Floats, n_points: int) -> Floats: ...
 def search_line(
     objective: Objective,
     origin: Point,
@@ -19,4 +20,6 @@ def search_line(
     length: float,
     flatness: float,
     kind: Curvature | None,
+    damping: float = ...,
+    thrifty: bool = ...,
 ) -> Point | None: ...

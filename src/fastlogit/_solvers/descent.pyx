@@ -13,6 +13,12 @@ SUFFICIENT_DECREASE = 1e-4
 VALUE_NOISE = 1e-10
 MOST_TRIALS = 40
 CRAWL = 30  # iterations
+cdef double WILD = 0.05  # once a step is cut to this share, the curvature is damped
+cdef double DAMPING = 300  # times the decrement for each unit of weight
+cdef double MOST_DAMPING = 0.1
+cdef double NEAR = 1e-4  # a decrement below this share of the value needs none
+cdef Py_ssize_t QUICK_FIT = 8  # points
+cdef double SLIGHT = 0.1  # a move, as a share of its coefficient, or in logits for an intercept
 
 
 cpdef double tolerance_at(goal, double value):
@@ -25,20 +31,28 @@ cpdef double tolerance_at(goal, double value):
 
 def descend(method, point, bint cold=False):
     """Minimise from `point`, which is the fit without any term if `cold`."""
-    cdef double decrement, length, tolerance, restarted_at = INFINITY
-    cdef bint exact
+    cdef double decrement, length, tolerance, restarted_at = INFINITY, damping = 0
+    cdef bint exact, was_cut = False, was_wild = False
     objective, goal = method.objective, method.goal
     history = [point.value]
     while True:
         step = method.step(point)
         decrement = dot(point.gradient, step)
         tolerance = tolerance_at(goal, point.value)
-        exact = point.kind == "full"
-        if (decrement if exact else method.bound(point, decrement, tolerance)) <= tolerance:
+        curved = point if point.kind else method.curved
+        exact = point.kind == "full" and not point.damping
+        if curved.damping and method.needs_proof:
+            if decrement <= tolerance:
+                point, damping = objective.evaluate(point.theta, curved.kind), 0
+                continue
+        elif (decrement if exact else method.bound(point, decrement, tolerance)) <= tolerance:
             if exact:
-                return Solution(point.theta - step, point, True, history, point)
+                theta = finish(objective, point, moved(point.theta, 1, step), len(history))
+                return Solution(theta, point, True, history, point)
             if not goal.with_hessian:
-                theta = point.theta - step if method.is_quick() else point.theta
+                theta = point.theta
+                if method.is_quick():
+                    theta = finish(objective, point, moved(theta, 1, step), len(history))
                 return Solution(theta, point, True, history, method.curved)
             point = objective.evaluate(point.theta, "full")
             continue
@@ -49,10 +63,11 @@ def descend(method, point, bint cold=False):
             if history[len(history) - CRAWL] - point.value < VALUE_NOISE * point.value:
                 break
         length = fisher_length(objective, decrement) if cold and exact else 1.0
-        found = None
+        found, kind = None, method.kind
         if decrement > 0:
             found = search_line(
-                objective, point, step, decrement, length, method.flatness, method.kind
+                objective, point, step, decrement, length, method.flatness,
+                None if was_cut and is_dear(objective, kind) else kind, damping, True,
             )
         cold = False
         if found is None:
@@ -60,8 +75,14 @@ def descend(method, point, bint cold=False):
                 break
             restarted_at = point.value
             method.restart()
-            found = objective.evaluate(point.theta, method.kind)
+            found, damping = objective.evaluate(point.theta, method.kind), 0
         else:
+            length = dot(point.gradient, moved(point.theta, 1, found.theta)) / decrement
+            was_cut, was_wild = length < 0.9, was_wild or length < WILD or curved.damping
+            if was_wild:
+                damping = damping_for(objective, decrement, found.value)
+            if found.kind != kind:
+                found = objective.evaluate(found.theta, kind, None, damping)
             history.append(found.value)
             if goal.report:
                 goal.report(found.value)
@@ -71,6 +92,40 @@ def descend(method, point, bint cold=False):
     return Solution(point.theta, point, False, history, point if point.kind else method.curved)
 
 
+cpdef finish(objective, point, theta, Py_ssize_t n_points):
+    """`theta`, a last Newton step from a point that meets the goal, unless it does harm.
+
+    A step that promises next to nothing may yet be long, where only rows without curvature feel
+    it, and throw those to the wrong side. A pass tells, unless the fit was quick and nothing moves.
+    """
+    cdef const double[::1] before = point.theta, after = theta
+    cdef Py_ssize_t first, at, width = objective.shape[1]
+    cdef double growth = 0
+    cdef bint slight = n_points <= QUICK_FIT
+    for first in range(0, before.shape[0], width):
+        slight &= fabs(after[first] - before[first]) <= SLIGHT
+        for at in range(first + 1, first + width):
+            slight &= fabs(after[at] - before[at]) <= SLIGHT * fabs(before[at])
+            growth += fabs(after[at]) - fabs(before[at])
+    if slight:
+        return theta
+    rise = objective.evaluate(theta).value - point.value + objective.l1 * growth
+    return theta if rise <= VALUE_NOISE * point.value else point.theta
+
+
+cdef double damping_for(objective, double decrement, double value):
+    """It fades with what is left to gain. Unpenalised, wild steps are how separation is found."""
+    if not objective.l2 or decrement < NEAR * value:
+        return 0
+    weights = objective.source.outline.class_weights.tolist()
+    return min(DAMPING * min(decrement, value) / (sum(weights) * (len(weights) - 1)), MOST_DAMPING)
+
+
+cdef bint is_dear(objective, kind):
+    """Whether this curvature is too costly to take at a point that may well be refused."""
+    return kind is not None and objective.source.cost(kind) > 1.5 * objective.source.cost()
+
+
 cdef double fisher_length(objective, double decrement):
     """The first Newton step is least squares; over 1 - R², it is Fisher's discriminant."""
     weights = objective.source.outline.class_weights.tolist()
@@ -78,11 +133,15 @@ cdef double fisher_length(objective, double decrement):
     return 1 / (1 - min(explained, 0.75))
 
 
-cpdef search_line(objective, origin, step, double decrement, double length, double flatness, kind):
+cpdef search_line(
+    objective, origin, step, double decrement, double length, double flatness, kind,
+    double damping=0, bint thrifty=False,
+):
     """The point θ - length × step, where the slope is at most `flatness` of what it was.
 
     These are the strong Wolfe conditions (Nocedal and Wright, section 3.5).
     `decrement` is gradient · step. Returns None if no point along the line is lower.
+    If `thrifty`, only the first trial gets a dear kind of curvature.
     """
     cdef double start = origin.value, value, slope, width, rise, reach = 0
     cdef double noise = VALUE_NOISE * start, least_decrease = SUFFICIENT_DECREASE * decrement
@@ -91,13 +150,15 @@ cpdef search_line(objective, origin, step, double decrement, double length, doub
     cdef bint lower
     best = None
     for _ in range(MOST_TRIALS):
-        point = objective.evaluate(moved(origin.theta, length, step), kind)
+        point = objective.evaluate(moved(origin.theta, length, step), kind, None, damping)
         value, slope = point.value, -dot(point.gradient, step)
         lower = value <= start + noise - least_decrease * length
         # The objective is convex, so a falling slope outweighs a slightly higher value.
         lower = lower or (slope <= 0 and value <= start + 1e3 * noise)
         if lower and fabs(slope) <= flatness * decrement:
             return point
+        if thrifty and is_dear(objective, kind):
+            kind = None
         if lower and value < (best or origin).value:
             best = point
         if lower and slope < 0:

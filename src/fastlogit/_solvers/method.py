@@ -13,6 +13,7 @@ class Method:
 
     kind: Curvature | None = None  # to evaluate at the next point
     flatness = 0.9  # see `search_line`
+    needs_proof = True  # which damped curvature cannot give
     curved: Point  # whose curvature the steps rest on
 
     def __init__(self, objective: Objective, goal: Goal) -> None:

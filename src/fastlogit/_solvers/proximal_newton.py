@@ -12,7 +12,7 @@ import numpy as np
 
 from fastlogit._kernels.passes import solve_lasso
 from fastlogit._objective.objective import Objective, Point
-from fastlogit._solvers.descent import tolerance_at
+from fastlogit._solvers.descent import finish, tolerance_at
 from fastlogit._solvers.l1 import L1
 from fastlogit._solvers.orthant_wise import OrthantWise
 from fastlogit._solvers.preconditioner import LARGEST_MATRIX, Diagonal
@@ -49,7 +49,8 @@ def minimize_with_l1(objective: Objective, goal: Goal, start: Floats | None) -> 
             gains[terms] = 0
             settled = exact and penalty.decrease(point, target) <= tolerance
             if settled and gains.sum() <= 1e-6 * tolerance:
-                return Solution(target, point, True, history, fallback.diagonal.point)
+                theta = finish(objective, point, target, len(history))
+                return Solution(theta, point, True, history, fallback.diagonal.point)
             used = _nonzero_terms(objective, target)
             used[wanted] = True
             terms = np.flatnonzero(used)
