@@ -10,10 +10,6 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import fastlogit as fl
-from fastlogit._data.design import Design
-from fastlogit._objective.objective import Objective
-from fastlogit._objective.source import Block
-from fastlogit._solvers.descent import finish
 
 SOLVERS = ["auto", "gd", "cg", "bfgs", "lbfgs", "newton", "proximal-newton"]
 G = np.repeat([0.0, 1.0], 40)
@@ -172,14 +168,3 @@ def test_problems_that_the_sweep_found_hard(drawn):
     fit = model.coef_, model.intercept_
     assert model.converged_ and model.n_iter_ < 1000
     assert accuracy.gap(problem, fit, accuracy.find_optimum(problem, fit)) < 1e-8
-
-
-@pytest.mark.parametrize("l1", [0, 1e-12])
-def test_a_last_step_is_taken_only_if_it_does_no_harm(l1):
-    block = Block(Design(80, 1, X), Y.astype("i4"), 1)
-    objective = Objective(block, l1=l1, center=np.zeros(1))
-    best = np.array([-np.log(3), np.log(9)])
-    point = objective.evaluate(best + 1e-5)
-    assert finish(objective, point, best, 50) is best
-    assert finish(objective, point, best * [1, 2], 1) is point.theta
-    assert finish(objective, point, best * [1, 1.01], 50) is point.theta

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from fastlogit._data.schema import Schema
 from fastlogit._estimators.parameters import check_count, check_number
 from fastlogit._estimators.training import Training
 from fastlogit._objective.objective import Objective
 from fastlogit._solvers.minimize import minimize
+from fastlogit._solvers.outliers import outlying_term
 from fastlogit._solvers.progress import Goal, Solution
 from fastlogit._typing import Floats
 from fastlogit._warnings import ConvergenceWarning, warn
@@ -59,7 +61,19 @@ def fitted_state(training: Training, objective: Objective, solution: Solution) -
     }
 
 
-def warn_unless_converged(solution: Solution, goal: Goal, solver: str) -> None:
+def blame_outliers(objective: Objective, schema: Schema) -> str | None:
+    term = outlying_term(objective)
+    if term is None:
+        return None
+    return (
+        f"X's {schema.describe(term)} holds values that dwarf its others. If they stand for "
+        '"unknown", make them missing values; else cap them, or take logarithms.'
+    )
+
+
+def warn_unless_converged(
+    objective: Objective, solution: Solution, schema: Schema, goal: Goal, solver: str
+) -> None:
     if solution.converged:
         return
     n_iter = len(solution.history) - 1
@@ -70,6 +84,7 @@ def warn_unless_converged(solution: Solution, goal: Goal, solver: str) -> None:
     else:
         cause = "It made no more progress; use solver='auto'."
     warn(
-        f"solver={solver!r} stopped after {n_iter} iterations, short of the optimum. {cause}",
+        f"solver={solver!r} stopped after {n_iter} iterations, and may be short of the optimum. "
+        f"{blame_outliers(objective, schema) or cause}",
         ConvergenceWarning,
     )

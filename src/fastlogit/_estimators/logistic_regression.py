@@ -115,7 +115,7 @@ class LogisticRegression(ScalableClassifier):
 
             solution, separated = check_unpenalized(objective, solution, training.schema)
         if not separated:
-            warn_unless_converged(solution, goal, solver)
+            warn_unless_converged(objective, solution, training.schema, goal, solver)
         vars(self).update(fitted_state(training, objective, solution))
         return self
 

@@ -126,7 +126,7 @@ class LogisticRegressionCV(LinearClassifier):
             for ratio, alphas in zip(ratios, grid, strict=True):
                 for fit in follow_path(source, alphas, ratio, fit_intercept, goal, solver):
                     if not fit[1].converged:
-                        unfinished[:] = [fit[1]]
+                        unfinished[:] = [fit]
                     if bar is not None:
                         bar.update()
                     yield fit
@@ -152,8 +152,8 @@ class LogisticRegressionCV(LinearClassifier):
                 path.append(objective.coefficients(solution.theta))
                 if at == best:
                     state = fitted_state(training, objective, solution)
-        for solution in unfinished:
-            warn_unless_converged(solution, goal, solver)
+        for objective, solution in unfinished:
+            warn_unless_converged(objective, solution, training.schema, goal, solver)
         coefs, intercepts = (np.array(each) for each in zip(*path, strict=True))
         vars(self).update(
             state,

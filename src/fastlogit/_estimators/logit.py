@@ -11,7 +11,7 @@ import numpy as np
 from fastlogit._data.alignment import check_alignment
 from fastlogit._data.arrays import is_dask
 from fastlogit._data.inputs import TableOptions
-from fastlogit._estimators.fitting import fitted_state
+from fastlogit._estimators.fitting import blame_outliers, fitted_state
 from fastlogit._estimators.logit_data import excluded_terms, narrow, read_observations
 from fastlogit._estimators.logit_results import LogitResults
 from fastlogit._estimators.parameters import check_choice, check_count, check_flag, check_threads
@@ -199,7 +199,8 @@ class Logit(LogitResults):
             if state["n_iter_"] < goal.max_iter:
                 cause = "Rounding stopped it: look for columns that nearly repeat others."
             warn(
-                f"Logit stopped after {state['n_iter_']} iterations, short of the optimum. {cause}",
+                f"Logit stopped after {state['n_iter_']} iterations, and may be short of the "
+                f"optimum. {blame_outliers(maximum.objective, training.schema) or cause}",
                 ConvergenceWarning,
             )
         vars(self).update(state, _estimate=found, _selection=None)

@@ -301,7 +301,7 @@ class SGDLogisticRegression(LiveClassifier):
                 schema = schema._replace(features=features)
             known = _guessed(y, design.n_rows) if classes is None else _declared(classes)
             rows = Rows(design)
-            dense = streams.dense_terms(rule, schema, rows.center(), design.sparse is not None)
+            dense = streams.dense_terms(rule, schema, rows.bulk()[0], design.sparse is not None)
             learner = Learner(rule, streams.begin(rule, count_outputs(known), dense))
             learning = Learning(schema, known, learner)
         learner, n_rows = learning.learner, design.n_rows

@@ -51,6 +51,19 @@ def moved(cnp.ndarray start not None, double length, cnp.ndarray step):
     return result
 
 
+def is_slight(cnp.ndarray start not None, cnp.ndarray end, Py_ssize_t width, double share):
+    """Whether no coefficient moves by more than this share of itself, and no intercept by more."""
+    cdef Py_ssize_t first, at, count = cnp.PyArray_SIZE(start)
+    cdef const double* before = doubles(start, count)
+    cdef const double* after = doubles(end, count)
+    cdef bint slight = True
+    for first in range(0, count, width):
+        slight &= fabs(after[first] - before[first]) <= share
+        for at in range(first + 1, min(count, first + width)):
+            slight &= fabs(after[at] - before[at]) <= share * fabs(before[at])
+    return slight
+
+
 def add_ridge(cnp.ndarray gradient not None, cnp.ndarray ridge, cnp.ndarray theta):
     """gradient += ridge * θ. Returns the penalty, Σ ridge θ² / 2."""
     cdef Py_ssize_t at, count = cnp.PyArray_SIZE(gradient)

@@ -46,6 +46,37 @@ def moments_of(cnp.ndarray matrices not None, Py_ssize_t n_outputs, Py_ssize_t w
     return result
 
 
+def inflations(
+    cnp.ndarray moments not None, cnp.ndarray spread not None, double l2, double l1, double least
+):
+    """For each parameter, its curvature over what its term's `spread` and the penalty would give.
+
+    That is -1 if the spread is unknown, and 0 if it is below `least`, or the term is a dummy or an
+    intercept. Returns None if all are 0.
+    """
+    cdef Py_ssize_t first, at, width = cnp.PyArray_SIZE(spread) + 1
+    cdef Py_ssize_t size = cnp.PyArray_SIZE(moments) // (2 * width) * width
+    cdef const double* sums = doubles(moments, 2 * size)
+    cdef const double* squares = sums + size
+    cdef const double* spreads = doubles(spread, width - 1)
+    cdef cnp.ndarray result = new_array(1, size)
+    cdef double* out = doubles(result, size)
+    cdef double ratio, scale
+    cdef bint found = False
+    for first in range(0, size, width):
+        out[first] = 0
+        for at in range(first + 1, first + width):
+            scale = spreads[at - first - 1]
+            if scale:
+                ratio = squares[at] - sums[at] / sums[first] * sums[at]
+                ratio /= sums[first] * scale * scale + l2 + l1 / sums[first] * l1
+                out[at] = ratio if ratio > least else 0
+            else:
+                out[at] = -1 if fabs(squares[at] - fabs(sums[at])) > 1e-9 * squares[at] else 0
+            found |= out[at] != 0
+    return result if found else None
+
+
 def raw_variances(cnp.ndarray covariance not None, cnp.ndarray center not None):
     """The diagonal of θ's covariance, once the intercepts are moved from the centre to zero."""
     cdef Py_ssize_t first, term, size = len(covariance), n_terms = cnp.PyArray_SIZE(center)

@@ -144,28 +144,34 @@ cdef class Rows:
                 multipliers = given.values
                 factor.values = &multipliers[0]
 
-    def center(self, const double[::1] weights=None):
-        """A typical value of each term: a trimmed mean over a few evenly spread rows with weight.
+    def bulk(self, const double[::1] weights=None):
+        """Each term's (centre, spread), over a few evenly spaced rows with weight.
 
-        Any value near the bulk keeps the sums accurate. This one costs no pass, ignores outliers
-        and leaves a constant column exactly zero; unlike a median, it puts no row's own values in
-        the model. Sparse terms get one only where they fill all those rows; levels get none.
+        Any centre near the bulk keeps the sums accurate. This trimmed mean costs no pass, ignores
+        outliers and leaves a constant column exactly zero; unlike a median, it puts no row's own
+        values in the model. The spread is the distance between the quartiles. Sparse terms get the
+        two only where they fill all those rows; levels get zeros.
         """
         cdef Py_ssize_t[PROBES] probes
         cdef Py_ssize_t count = spread_rows(self.n_rows, weights, probes)
-        center = np.zeros(self.n_terms)
-        cdef double[::1] out = center
-        if count < PROBES or self.n_terms == 0:
-            return center
-        if self.layout.indptr != NULL:
-            center_sparse(&self.layout, probes, &out[0])
-        else:
-            center_dense(&self.layout, self.n_dense, probes, &out[0])
-        return center
+        cdef cnp.npy_intp n_terms = self.n_terms
+        cdef cnp.ndarray center = cnp.PyArray_ZEROS(1, &n_terms, cnp.NPY_DOUBLE, 0)
+        cdef cnp.ndarray spread = cnp.PyArray_ZEROS(1, &n_terms, cnp.NPY_DOUBLE, 0)
+        cdef Bulk out = Bulk(<double*>cnp.PyArray_DATA(center), <double*>cnp.PyArray_DATA(spread))
+        if count == PROBES and self.layout.indptr != NULL:
+            probe_sparse(&self.layout, probes, out)
+        elif count == PROBES:
+            probe_dense(&self.layout, self.n_dense, probes, out)
+        return center, spread
 
 
 cdef enum:
     PROBES = 9
+
+
+cdef struct Bulk:
+    double* center
+    double* spread
 
 
 cdef Py_ssize_t spread_rows(
@@ -188,8 +194,7 @@ cdef Py_ssize_t spread_rows(
     return count
 
 
-cdef double middle_mean(const double* values) noexcept nogil:
-    """The mean of the middle three."""
+cdef void summarize(const double* values, Bulk out, Py_ssize_t term) noexcept nogil:
     cdef double[PROBES] ordered
     cdef Py_ssize_t at, other, middle = PROBES // 2
     cdef double value
@@ -200,11 +205,12 @@ cdef double middle_mean(const double* values) noexcept nogil:
             ordered[other], value = min(ordered[other], value), max(ordered[other], value)
         ordered[at] = value
     value = ordered[middle]
-    return value + ((ordered[middle - 1] - value) + (ordered[middle + 1] - value)) / 3
+    out.center[term] = value + ((ordered[middle - 1] - value) + (ordered[middle + 1] - value)) / 3
+    out.spread[term] = ordered[middle + 2] - ordered[middle - 2]
 
 
-cdef void center_dense(
-    const Layout* layout, Py_ssize_t n_dense, const Py_ssize_t* probes, double* out
+cdef void probe_dense(
+    const Layout* layout, Py_ssize_t n_dense, const Py_ssize_t* probes, Bulk out
 ) noexcept nogil:
     cdef double[PROBES] seen
     cdef const Column* column
@@ -215,15 +221,15 @@ cdef void center_dense(
                 seen[at] = read_real(
                     layout.matrix + probes[at] * layout.row_stride, layout.single, slot
                 )
-            out[slot] = middle_mean(seen)
+            summarize(seen, out, slot)
         else:
             column = &layout.columns[slot]
             for at in range(PROBES):
                 seen[at] = read_real(column.values, column.single, probes[at])
-            out[column.term] = middle_mean(seen)
+            summarize(seen, out, column.term)
 
 
-cdef int center_sparse(const Layout* layout, const Py_ssize_t* probes, double* out) except -1:
+cdef int probe_sparse(const Layout* layout, const Py_ssize_t* probes, Bulk out) except -1:
     cdef Py_ssize_t[::1] terms = np.empty(layout.most_entries + 1, np.intp)
     cdef double[::1] values = np.empty(layout.most_entries + 1)
     cdef Py_ssize_t at, entry, term, length = 0
@@ -237,9 +243,9 @@ cdef int center_sparse(const Layout* layout, const Py_ssize_t* probes, double* o
     # Only the last row's terms can be in every row.
     for entry in range(length):
         term = terms[entry]
-        out[term] = middle_mean(seen + term * PROBES)
+        summarize(seen + term * PROBES, out, term)
         for at in range(PROBES):
             if seen[term * PROBES + at] == 0:
-                out[term] = 0
+                out.center[term] = out.spread[term] = 0
     free(seen)
     return 0

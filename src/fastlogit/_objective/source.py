@@ -25,7 +25,8 @@ class Outline(NamedTuple):
     n_terms: int
     n_outputs: int  # 1 for two classes, else the number of classes
     class_weights: Floats
-    center: Floats  # see `Rows.center`
+    center: Floats  # see `Rows.bulk`
+    spread: Floats
     n_dense: int
     entries_per_row: float
     complete_groups: tuple[tuple[int, int], ...]  # ranges of terms that add up to 1 in each row
@@ -97,7 +98,7 @@ class Block(Source):
             design.n_terms,
             n_outputs,
             self.response.class_weights(),
-            rows.center(weights if subset is None else None),
+            *rows.bulk(weights if subset is None else None),
             rows.n_dense,
             rows.entries_per_row,
             tuple([(each.start, each.stop) for each in design.factors if each.complete]),

@@ -5,13 +5,11 @@ from fastlogit._solvers.progress import Goal, Solution
 from fastlogit._typing import Floats
 
 SUFFICIENT_DECREASE: float
-VALUE_NOISE: float
 MOST_TRIALS: int
 CRAWL: int
 
 def tolerance_at(goal: Goal, value: float) -> float: ...
 def descend(method: Method, point: Point, cold: bool = ...) -> Solution: ...
-def finish(objective: Objective, point: Point, theta: Floats, n_points: int) -> Floats: ...
 def search_line(
     objective: Objective,
     origin: Point,

@@ -6,19 +6,16 @@ Compiled, because on small data the loop would otherwise cost as much as the pas
 from libc.math cimport INFINITY, fabs, sqrt
 
 from fastlogit._kernels.passes import dot, moved
-from fastlogit._solvers.progress import Solution
+from fastlogit._solvers.audit import QUICK_FIT, audit
+from fastlogit._solvers.progress import VALUE_NOISE, Solution
 
 SUFFICIENT_DECREASE = 1e-4
-# Near the optimum, values differ by rounding alone while slopes still tell the way.
-VALUE_NOISE = 1e-10
 MOST_TRIALS = 40
 CRAWL = 30  # iterations
 cdef double WILD = 0.05  # once a step is cut to this share, the curvature is damped
 cdef double DAMPING = 300  # times the decrement for each unit of weight
 cdef double MOST_DAMPING = 0.1
 cdef double NEAR = 1e-4  # a decrement below this share of the value needs none
-cdef Py_ssize_t QUICK_FIT = 8  # points
-cdef double SLIGHT = 0.1  # a move, as a share of its coefficient, or in logits for an intercept
 
 
 cpdef double tolerance_at(goal, double value):
@@ -31,30 +28,40 @@ cpdef double tolerance_at(goal, double value):
 
 def descend(method, point, bint cold=False):
     """Minimise from `point`, which is the fit without any term if `cold`."""
-    cdef double decrement, length, tolerance, restarted_at = INFINITY, damping = 0
+    cdef double decrement, length, tolerance, enough, restarted_at = INFINITY, damping = 0
     cdef bint exact, was_cut = False, was_wild = False
     objective, goal = method.objective, method.goal
-    history = [point.value]
+    history, first = [point.value], point if point.kind else method.curved
     while True:
         step = method.step(point)
         decrement = dot(point.gradient, step)
         tolerance = tolerance_at(goal, point.value)
         curved = point if point.kind else method.curved
         exact = point.kind == "full" and not point.damping
+        # A slow fit may be among rows whose loss falls like e^-m, which the decrement understates.
+        enough = tolerance
+        if len(history) > QUICK_FIT and curved.kind == "full" and not goal.with_hessian:
+            enough /= 16
         if curved.damping and method.needs_proof:
-            if decrement <= tolerance:
+            if decrement <= enough:
                 point, damping = objective.evaluate(point.theta, curved.kind), 0
                 continue
-        elif (decrement if exact else method.bound(point, decrement, tolerance)) <= tolerance:
-            if exact:
-                theta = finish(objective, point, moved(point.theta, 1, step), len(history))
-                return Solution(theta, point, True, history, point)
-            if not goal.with_hessian:
-                theta = point.theta
-                if method.is_quick():
-                    theta = finish(objective, point, moved(theta, 1, step), len(history))
-                return Solution(theta, point, True, history, method.curved)
-            point = objective.evaluate(point.theta, "full")
+        elif (decrement if exact else method.bound(point, decrement, enough)) <= enough:
+            if goal.with_hessian and not exact:
+                point = objective.evaluate(point.theta, "full")
+                continue
+            curved = point if exact else method.curved  # which `bound` may have renewed
+            last = moved(point.theta, 1, step) if exact or method.is_quick() else None
+            verdict, theta = "optimal", point.theta if last is None else last
+            if method.needs_proof:
+                verdict, theta = audit(
+                    objective, point, last, curved, first, len(history), tolerance
+                )
+            if verdict != "improvable" or len(history) > goal.max_iter:
+                return Solution(theta, point, verdict == "optimal", history, curved)
+            method.restart()
+            point = objective.evaluate(theta, method.kind)
+            history.append(point.value)
             continue
         if len(history) > goal.max_iter:
             break
@@ -90,27 +97,6 @@ def descend(method, point, bint cold=False):
     if goal.with_hessian and point.kind != "full":
         point = objective.evaluate(point.theta, "full")
     return Solution(point.theta, point, False, history, point if point.kind else method.curved)
-
-
-cpdef finish(objective, point, theta, Py_ssize_t n_points):
-    """`theta`, a last Newton step from a point that meets the goal, unless it does harm.
-
-    A step that promises next to nothing may yet be long, where only rows without curvature feel
-    it, and throw those to the wrong side. A pass tells, unless the fit was quick and nothing moves.
-    """
-    cdef const double[::1] before = point.theta, after = theta
-    cdef Py_ssize_t first, at, width = objective.shape[1]
-    cdef double growth = 0
-    cdef bint slight = n_points <= QUICK_FIT
-    for first in range(0, before.shape[0], width):
-        slight &= fabs(after[first] - before[first]) <= SLIGHT
-        for at in range(first + 1, first + width):
-            slight &= fabs(after[at] - before[at]) <= SLIGHT * fabs(before[at])
-            growth += fabs(after[at]) - fabs(before[at])
-    if slight:
-        return theta
-    rise = objective.evaluate(theta).value - point.value + objective.l1 * growth
-    return theta if rise <= VALUE_NOISE * point.value else point.theta
 
 
 cdef double damping_for(objective, double decrement, double value):

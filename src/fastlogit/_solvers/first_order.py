@@ -50,5 +50,6 @@ class FirstOrder(Method):
         # The last Hessian says when a new one is worth its cost.
         if self.hessian and dot(point.gradient, self.hessian.solve(point.gradient)) > tolerance / 4:
             return inf
-        self.hessian = Factored(objective, objective.evaluate(point.theta, "full"))
+        self.curved = objective.evaluate(point.theta, "full")
+        self.hessian = Factored(objective, self.curved)
         return 2 * dot(point.gradient, self.hessian.solve(point.gradient))

@@ -10,6 +10,9 @@ from fastlogit._typing import Floats
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+# Near the optimum, values differ by rounding alone while slopes still tell the way.
+VALUE_NOISE = 1e-10
+
 
 class Goal(NamedTuple):
     """Bounds on the Newton decrement gᵀH⁻¹g, which has no units.

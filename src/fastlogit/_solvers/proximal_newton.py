@@ -12,7 +12,8 @@ import numpy as np
 
 from fastlogit._kernels.passes import solve_lasso
 from fastlogit._objective.objective import Objective, Point
-from fastlogit._solvers.descent import finish, tolerance_at
+from fastlogit._solvers.audit import QUICK_FIT, audit
+from fastlogit._solvers.descent import tolerance_at
 from fastlogit._solvers.l1 import L1
 from fastlogit._solvers.orthant_wise import OrthantWise
 from fastlogit._solvers.preconditioner import LARGEST_MATRIX, Diagonal
@@ -25,18 +26,18 @@ STEP_OVERHEAD = 1e6  # of one such step, in the units of `row_cost`
 
 def minimize_with_l1(objective: Objective, goal: Goal, start: Floats | None) -> Solution:
     penalty = L1(objective)
-    point = objective.evaluate(objective.start() if start is None else start, "diagonal")
+    point = first = objective.evaluate(objective.start() if start is None else start, "diagonal")
     diagonal = Diagonal(objective, point)
     history = [penalty.value(point)]
     terms: Indices = np.empty(0, np.int64)
     fallback = OrthantWise(objective, penalty, diagonal)
-    converged, is_sparse = False, not objective.source.outline.n_dense
+    is_sparse = not objective.source.outline.n_dense
     while len(history) <= goal.max_iter:
         tolerance = tolerance_at(goal, history[-1])
         subgradient = penalty.subgradient(point)
         scores = _scores(objective, point, subgradient, diagonal)
         wanted = _working_set(objective, point, scores)
-        found = None
+        found = verdict = None
         # Sparse columns seldom stand in for each other, so most that want to move will stay.
         expected = max(len(wanted), int((scores > 0).sum()) if is_sparse else 0)
         # The longer the fallback has taken, the more a Hessian is worth.
@@ -47,19 +48,28 @@ def minimize_with_l1(objective: Objective, goal: Goal, start: Floats | None) -> 
                 point = objective.evaluate(point.theta, "full", terms)
             target, exact = _newton_target(objective, penalty, point, terms, tolerance)
             gains[terms] = 0
-            settled = exact and penalty.decrease(point, target) <= tolerance
+            enough = tolerance / 16 if len(history) > QUICK_FIT else tolerance  # as in `descend`
+            settled = exact and penalty.decrease(point, target) <= enough
             if settled and gains.sum() <= 1e-6 * tolerance:
-                theta = finish(objective, point, target, len(history))
-                return Solution(theta, point, True, history, fallback.diagonal.point)
-            used = _nonzero_terms(objective, target)
-            used[wanted] = True
-            terms = np.flatnonzero(used)
-            evaluate = partial(objective.evaluate, kind="full", terms=terms)
-            path = partial(_between, point.theta, target)
-            found = evaluate(target) if settled else penalty.backtrack(point, path, evaluate)
+                curved = diagonal.point
+                verdict = audit(objective, point, target, curved, first, len(history), tolerance)
+            else:
+                used = _nonzero_terms(objective, target)
+                used[wanted] = True
+                terms = np.flatnonzero(used)
+                evaluate = partial(objective.evaluate, kind="full", terms=terms)
+                path = partial(_between, point.theta, target)
+                found = evaluate(target) if settled else penalty.backtrack(point, path, evaluate)
         elif fallback.is_optimal(subgradient, tolerance):
-            converged = True
-            break
+            curved = fallback.diagonal.point
+            verdict = audit(objective, point, None, curved, first, len(history), tolerance)
+        if verdict:
+            word, theta = verdict
+            if word != "improvable":
+                return Solution(theta, point, word == "optimal", history, fallback.diagonal.point)
+            found = objective.evaluate(theta, "diagonal")
+            diagonal = Diagonal(objective, found)
+            fallback = OrthantWise(objective, penalty, diagonal)
         found = found or fallback.advance(point, subgradient)
         if found is None:
             break
@@ -67,7 +77,7 @@ def minimize_with_l1(objective: Objective, goal: Goal, start: Floats | None) -> 
         history.append(penalty.value(point))
         if goal.report:
             goal.report(history[-1])
-    return Solution(point.theta, point, converged, history, fallback.diagonal.point)
+    return Solution(point.theta, point, False, history, fallback.diagonal.point)
 
 
 def _scores(objective: Objective, point: Point, subgradient: Floats, diagonal: Diagonal) -> Floats:
