@@ -30,6 +30,8 @@ class Point(NamedTuple):
 class Objective:
     """-ℓ + l1 ‖w‖₁ + l2 ‖w‖² / 2. Parameters marked in `fixed` stay where they start."""
 
+    known: Point | None = None  # which takes no pass
+
     def __init__(
         self,
         source: Source,
@@ -70,12 +72,21 @@ class Objective:
         damping: float = 0.0,
     ) -> Point:
         """One pass over the rows. The value is NaN if θ is so large that the sums overflow."""
+        known = self.known
+        if known and theta is known.theta and kind is None:
+            return known
         value, gradient, curvature = self.source.sums(self.center, theta, kind, terms, damping)
         if self.l2:
             value += add_ridge(gradient, self.ridge, theta)
         if self.fixed is not None:
             gradient[self.fixed] = 0
         return Point(theta, value, gradient, kind, curvature, damping)
+
+    def take_over(self, other: Objective, point: Point) -> None:
+        """Know a point of an objective that differs in its ridge alone."""
+        gradient = point.gradient.copy()
+        value = point.value + add_ridge(gradient, self.ridge - other.ridge, point.theta)
+        self.known = Point(point.theta, value, gradient, None, None)
 
     def start(self) -> Floats:
         """The optimum without any term, offset aside."""

@@ -18,11 +18,14 @@ from fastlogit._typing import Floats
 def follow_path(
     source: Source, alphas: Floats, l1_ratio: float, fit_intercept: bool, goal: Goal, solver: str
 ) -> Iterator[tuple[Objective, Solution]]:
-    start = curved = None
+    start = curved = before = None
     for alpha in alphas.tolist():
         objective = Objective(source, alpha * (1 - l1_ratio), alpha * l1_ratio, fit_intercept)
+        if before and not l1_ratio:  # the last point evaluated is as good a start, and is paid for
+            objective.take_over(*before)
+            start = before[1].theta
         solution = minimize(objective, goal, solver, start, curved)
-        start, curved = solution.theta, solution.curved
+        start, curved, before = solution.theta, solution.curved, (objective, solution.point)
         yield objective, solution
 
 
