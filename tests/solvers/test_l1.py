@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import accuracy
 import numpy as np
 import problems
 import pytest
@@ -86,3 +87,20 @@ def test_a_strong_penalty_leaves_only_the_intercept():
 def test_a_smooth_solver_refuses_it():
     with pytest.raises(ValueError, match="cannot fit an L1 penalty"):
         fl.LogisticRegression(l1_ratio=1, solver="lbfgs").fit([[0], [1]], [0, 1])
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+@pytest.mark.parametrize("weights", ["two heavy rows", "spread over twelve decades"])
+def test_wild_weights(weights, classes):
+    """They make rows certain, which leaves terms without curvature and Hessians indefinite."""
+    for seed in range(25):
+        rng = np.random.default_rng(seed)
+        X = np.c_[rng.normal(size=(60, 3)), rng.random((60, 8)) < 0.04]
+        sample_weight = np.exp(5 * rng.normal(size=60))
+        if weights == "two heavy rows":
+            sample_weight = np.where(np.arange(60) < 2, 1e7, 1.0)
+        problem = problems.Problem(X, np.arange(60) % classes, alpha=0.3, l1_ratio=1.0)
+        problem.sample_weight = sample_weight
+        model = fl.LogisticRegression(alpha=0.3, l1_ratio=1).fit(X, problem.y, sample_weight)
+        fit = model.coef_, model.intercept_
+        assert accuracy.gap(problem, fit, accuracy.find_optimum(problem, fit)) < 1e-8

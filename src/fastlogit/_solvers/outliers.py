@@ -11,7 +11,7 @@ from fastlogit._typing import Floats
 # Of inflation, which is a ratio of variances.
 DOUBTFUL = 1e2
 TROUBLESOME = 1e6
-EXTREME = 1e10
+EXTREME = 1e11
 MOST_TERMS = 1000  # whose Gram matrix is looked at
 FEW_ROWS = 30  # for each class
 

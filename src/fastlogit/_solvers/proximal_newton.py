@@ -49,7 +49,8 @@ def minimize_with_l1(objective: Objective, goal: Goal, start: Floats | None) -> 
             target, exact = _newton_target(objective, penalty, point, terms, tolerance)
             gains[terms] = 0
             enough = tolerance / 16 if len(history) > QUICK_FIT else tolerance  # as in `descend`
-            settled = exact and penalty.decrease(point, target) <= enough
+            # A Hessian that rounding has made indefinite can lead far uphill.
+            settled = exact and abs(penalty.decrease(point, target)) <= enough
             if settled and gains.sum() <= 1e-6 * tolerance:
                 curved = diagonal.point
                 verdict = audit(objective, point, target, curved, first, len(history), tolerance)
@@ -126,6 +127,8 @@ def _newton_target(
     hessian = point.curvature[0].copy()
     diagonal = hessian.ravel()[:: len(places) + 1]
     diagonal += objective.ridge[places]
+    # A term whose rows are all certain has no curvature, yet its penalty would gain from a move.
+    diagonal[(diagonal <= 0) & (penalty.weights[places] > 0)] = 1e-150
     if objective.fixed is not None:
         diagonal[objective.fixed[places]] = 0
     if n_outputs > 1:
