@@ -1,5 +1,8 @@
 """Rows with a huge value, whose curvature hides what the other rows have to say."""
 
+import warnings
+
+import accuracy
 import numpy as np
 import problems
 import pytest
@@ -73,8 +76,21 @@ def test_columns_that_span_many_decades_raise_no_alarm(classes, name):
     assert make(name).fit(np.c_[data.X, bumps], data.y).converged_
 
 
-def test_sgd_does_not_call_a_swamped_fit_converged():
-    X, y = rows()
-    expected = fl.LogisticRegression().fit(X, y)
-    model = fl.SGDLogisticRegression(epochs=300).fit(np.r_[X, [[1e12, 0, 0]]], np.r_[y, True])
-    assert not model.converged_ or np.allclose(model.coef_, expected.coef_, atol=0.02)
+@pytest.mark.parametrize("huge", [1e9, 9.2e18, 3e38])
+def test_sgd_is_converged_only_at_the_optimum(huge):
+    for row in range(20):
+        X, y = rows()
+        X[row, row % 3] = huge
+        problem = problems.Problem(X, y.astype(int), alpha=1.0)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            model = fl.SGDLogisticRegression().fit(X, y)
+        if not model.converged_:
+            assert f"column {row % 3} holds values that dwarf" in str(caught[0].message)
+            continue
+        # The optimum has the row either cancel its column or count for nothing.
+        without = np.arange(len(y)) != row
+        free = fl.LogisticRegression().fit(X[without], y[without])
+        reached = accuracy.objective(problem, (model.coef_, model.intercept_))
+        bound = min(accuracy.objective(problem, (free.coef_, free.intercept_)), model.history_[0])
+        assert reached < (1 + 1e-4) * bound

@@ -18,7 +18,7 @@ from fastlogit._data.schema import Schema, describe_column
 from fastlogit._data.tables import preview
 from fastlogit._data.vectors import as_weights
 from fastlogit._estimators.base import LinearClassifier
-from fastlogit._estimators.fitting import progress_bar
+from fastlogit._estimators.fitting import blame_outliers, progress_bar
 from fastlogit._estimators.parameters import (
     check_choice,
     check_count,
@@ -150,7 +150,7 @@ class SGDLogisticRegression(LiveClassifier):
         else:
             separated = False
         if not separated:
-            _warn_of_fit(rule, plan, converged, history)
+            _warn_of_fit(rule, plan, converged, history, block, schema)
         totals = training.source.outline.class_weights
         learning = Learning(schema, classes, Learner(rule, stream), totals)
         record = _fit_record(history, converged and not separated)
@@ -356,7 +356,9 @@ def _fit_record(history: Any = (), converged: bool = False) -> dict[str, Any]:
     return {"n_iter_": n_iter, "converged_": converged, "history_": np.array(history, float)}
 
 
-def _warn_of_fit(rule: Rule, plan: Plan, converged: bool, history: list[float]) -> None:
+def _warn_of_fit(
+    rule: Rule, plan: Plan, converged: bool, history: list[float], block: Block, schema: Schema
+) -> None:
     """A fit that was given its number of epochs is not expected to converge."""
     plain = rule.name == "plain"
     if plain and (history[-1] > history[0] or history[-1] > 1.5 * min(history)):
@@ -367,9 +369,10 @@ def _warn_of_fit(rule: Rule, plan: Plan, converged: bool, history: list[float]) 
         )
     elif not converged and not plan.epochs:
         remedy = "Use update='auto'" if plain else "Set epochs, raise alpha or tol"
+        blame = blame_outliers(Objective(block, rule.l2, rule.l1), schema)
         warn(
             f"SGD stopped after {len(history) - 1} epochs, and cannot vouch for a gap of "
-            f"{plan.tol:g}. {remedy}, or use LogisticRegression.",
+            f"{plan.tol:g}. {blame or f'{remedy}, or use LogisticRegression.'}",
             ConvergenceWarning,
         )
 

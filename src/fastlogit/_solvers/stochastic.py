@@ -18,6 +18,7 @@ from fastlogit._kernels.passes import add_ridge, dot
 from fastlogit._kernels.sgd import Learner
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._objective.source import Block
+from fastlogit._solvers.audit import audit
 from fastlogit._solvers.l1 import L1
 from fastlogit._solvers.preconditioner import Diagonal, Factored
 from fastlogit._solvers.stream import (
@@ -126,13 +127,21 @@ class Epochs:
 
     def is_close(self, point: Point, last: bool) -> bool:
         """Whether the gap, half the Newton decrement, is below `tol`. Cheap tests come first."""
-        objective, history = self.objective, self.history
-        allowed = 2 * self.plan.tol * max(history[-1], self.least_value)
+        value, tol = self.history[-1], self.plan.tol
+        allowed = 2 * tol * max(value, self.least_value)
+        if value > (1 + tol) * min(self.history):
+            return False
         # The intercept alone can gain this much, as no curvature is above a quarter.
-        if history[-1] == inf or 4 * point.gradient[0] ** 2 > allowed * self.weight:
+        if 4 * point.gradient[0] ** 2 > allowed * self.weight:
             return False
         if point.kind is None:
-            point = objective.evaluate(point.theta, "diagonal")
+            point = self.objective.evaluate(point.theta, "diagonal")
+        if not self.has_small_decrement(point, allowed, last):
+            return False
+        return audit(self.objective, point, None, point, point, 0, allowed)[0] == "optimal"
+
+    def has_small_decrement(self, point: Point, allowed: float, last: bool) -> bool:
+        objective, history = self.objective, self.history
         gradient = self.l1.subgradient(point) if self.rule.l1 else point.gradient
         diagonal = Diagonal(objective, point)
         if not dot(diagonal.solve(gradient), gradient) <= allowed:
