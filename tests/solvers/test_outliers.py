@@ -61,6 +61,15 @@ def test_rows_that_are_huge_in_two_columns_are_named(name):
     assert not model.converged_
 
 
+def test_columns_that_only_a_huge_row_makes_aliased_are_explained():
+    X, y = rows()
+    X[:8] = 1e12
+    with pytest.warns(UserWarning) as caught:
+        fl.Logit().fit(X, y)
+    (aliased,) = (each for each in caught if each.category is fl.CollinearityWarning)
+    assert "rounding may be the cause" in str(aliased.message)
+
+
 def test_a_huge_value_among_many_classes_is_named():
     data = problems.dense(500, 3, classes=6)
     data.X[7, 2] = 1e12

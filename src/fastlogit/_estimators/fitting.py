@@ -11,7 +11,7 @@ from fastlogit._estimators.parameters import check_count, check_number
 from fastlogit._estimators.training import Training
 from fastlogit._objective.objective import Objective
 from fastlogit._solvers.minimize import minimize
-from fastlogit._solvers.outliers import outlying_term
+from fastlogit._solvers.outliers import blame_outliers
 from fastlogit._solvers.progress import Goal, Solution
 from fastlogit._typing import Floats
 from fastlogit._warnings import ConvergenceWarning, warn
@@ -59,16 +59,6 @@ def fitted_state(training: Training, objective: Objective, solution: Solution) -
         "_curvature": objective.moments(solution.curved),
         "_class_weights": training.source.outline.class_weights,  # before class_weight
     }
-
-
-def blame_outliers(objective: Objective, schema: Schema) -> str | None:
-    term = outlying_term(objective)
-    if term is None:
-        return None
-    return (
-        f"X's {schema.describe(term)} holds values that dwarf its others. If they stand for "
-        '"unknown", make them missing values; else cap them, or take logarithms.'
-    )
 
 
 def warn_unless_converged(

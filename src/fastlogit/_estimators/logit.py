@@ -11,7 +11,7 @@ import numpy as np
 from fastlogit._data.alignment import check_alignment
 from fastlogit._data.arrays import is_dask
 from fastlogit._data.inputs import TableOptions
-from fastlogit._estimators.fitting import blame_outliers, fitted_state
+from fastlogit._estimators.fitting import fitted_state
 from fastlogit._estimators.logit_data import excluded_terms, narrow, read_observations
 from fastlogit._estimators.logit_results import LogitResults
 from fastlogit._estimators.parameters import check_choice, check_count, check_flag, check_threads
@@ -21,6 +21,7 @@ from fastlogit._inference.diagnosis import warn_of_degeneracy
 from fastlogit._inference.estimate import estimate
 from fastlogit._inference.maximum import PRECISE
 from fastlogit._inference.sandwich import COV_TYPES, Sampling
+from fastlogit._solvers.outliers import blame_outliers
 from fastlogit._solvers.preconditioner import LARGEST_MATRIX
 from fastlogit._solvers.progress import Goal
 from fastlogit._typing import Codes

@@ -18,7 +18,7 @@ from fastlogit._data.schema import Schema, describe_column
 from fastlogit._data.tables import preview
 from fastlogit._data.vectors import as_weights
 from fastlogit._estimators.base import LinearClassifier
-from fastlogit._estimators.fitting import blame_outliers, progress_bar
+from fastlogit._estimators.fitting import progress_bar
 from fastlogit._estimators.parameters import (
     check_choice,
     check_count,
@@ -41,6 +41,7 @@ from fastlogit._kernels.sgd import Learner, Listener
 from fastlogit._objective.objective import Objective
 from fastlogit._objective.source import Block
 from fastlogit._solvers import stream as streams
+from fastlogit._solvers.outliers import blame_outliers
 from fastlogit._solvers.stochastic import Plan, minimize_stochastically, refuse_row, shuffling_seed
 from fastlogit._solvers.stream import Rule, Stream
 from fastlogit._typing import Array, Floats, Indices

@@ -21,6 +21,7 @@ from fastlogit._inference.maximum import (
 from fastlogit._inference.rows import moments, observed, outputs, row_weights
 from fastlogit._objective.objective import Objective
 from fastlogit._objective.source import Block
+from fastlogit._solvers.outliers import blame_outliers
 from fastlogit._solvers.preconditioner import LARGEST_MATRIX
 from fastlogit._solvers.progress import Solution
 from fastlogit._typing import Floats, Mask
@@ -34,7 +35,8 @@ MOST_COST = 5e9
 def warn_of_degeneracy(maximum: Maximum, schema: Schema, aliasing: bool = True) -> None:
     objective, separation = maximum.objective, maximum.separation
     if aliasing and (maximum.aliased is not None or schema.features):
-        _warn_aliased(maximum.aliased, schema)
+        caveat = "" if maximum.aliased is None else _caveat(objective, schema)
+        _warn_aliased(maximum.aliased, schema, caveat)
     if separation is not None:
         parameters = diverging(separation.flat, objective.center).reshape(objective.shape)
         terms = np.asarray(parameters.any(axis=0))
@@ -59,11 +61,16 @@ def aliased_names(terms: Mask | None, schema: Schema) -> list[str]:
     return constant if terms is None else names_of(terms, schema) + constant
 
 
-def _warn_aliased(terms: Mask | None, schema: Schema) -> None:
+def _caveat(objective: Objective, schema: Schema) -> str:
+    blame = blame_outliers(objective, schema)
+    return blame and f" But rounding may be the cause: {blame}"
+
+
+def _warn_aliased(terms: Mask | None, schema: Schema, caveat: str = "") -> None:
     if names := aliased_names(terms, schema):
         warn(
             "Left out of the fit, as constant or a linear combination of earlier terms: "
-            f"{preview(names, 20)}.",
+            f"{preview(names, 20)}.{caveat}",
             CollinearityWarning,
         )
 
@@ -78,7 +85,7 @@ def _warn_separated(terms: Mask, schema: Schema, objective: Objective, n_rows: i
     warn(
         f"{finding}, so no finite estimate exists for {names}. Use "
         f"{'Logit(firth=True) or ' * binary}a penalty (LogisticRegression with alpha > 0), or drop "
-        "or merge the columns or levels at fault.",
+        f"or merge the columns or levels at fault.{_caveat(objective, schema)}",
         SeparationWarning,
     )
 

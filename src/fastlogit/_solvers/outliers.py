@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from fastlogit._data.schema import Schema
 from fastlogit._kernels.passes import Cholesky, inflations
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._typing import Floats
@@ -22,10 +23,15 @@ def inflation_at(objective: Objective, point: Point) -> Floats | None:
     return inflations(objective.moments(point), spread, objective.l2, objective.l1, DOUBTFUL)
 
 
-def outlying_term(objective: Objective) -> int | None:
-    """The likely cause of a fit's trouble, if there is such a term."""
+def blame_outliers(objective: Objective, schema: Schema) -> str:
+    """A sentence on the likely cause of a fit's trouble, or none."""
     by_term = _survey(objective)[1]
-    return int(by_term.argmax()) if by_term.max(initial=0) > TROUBLESOME else None
+    if by_term.max(initial=0) <= TROUBLESOME:
+        return ""
+    return (
+        f"X's {schema.describe(int(by_term.argmax()))} holds values that dwarf its others. If they "
+        'stand for "unknown", make them missing values; else cap them, or take logarithms.'
+    )
 
 
 def swamps_the_rest(objective: Objective) -> bool:
