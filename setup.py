@@ -12,7 +12,7 @@ from setuptools.command.build_ext import build_ext
 SOURCE = Path("src")
 KERNELS = SOURCE / "fastlogit" / "_kernels"
 GENERATED = Path("build") / "cython"
-VECTORISED = ("encode", "passes", "sgd")
+VECTORISED = ("encode", "passes", "ranking", "sgd")
 
 # instruction set: (GCC and Clang flags, MSVC flags)
 X86_SETS = {
@@ -66,7 +66,7 @@ def extension(name, source, flags=([], [])):
 def extensions():
     for source in sorted(SOURCE.rglob("*.pyx")):
         name = ".".join(source.relative_to(SOURCE).with_suffix("").parts)
-        if source.parent != KERNELS or source.stem not in VECTORISED:
+        if source.stem not in VECTORISED:
             yield extension(name, source)
             continue
         for instruction_set, flags in instruction_sets().items():
@@ -74,7 +74,7 @@ def extensions():
             alias = GENERATED / f"{source.stem}_{instruction_set}.pyx"
             if not alias.exists():
                 alias.parent.mkdir(parents=True, exist_ok=True)
-                alias.write_text(f'include "{source.name}"\n')
+                alias.write_text(f'include "{source.relative_to(SOURCE).as_posix()}"\n')
             yield extension(f"{name}_{instruction_set}", alias, flags)
 
 

@@ -44,7 +44,7 @@ def scikit_learn_cross_validation(problem, solver):
     from sklearn.linear_model import LogisticRegressionCV
 
     model = LogisticRegressionCV(alphas=ALPHAS, cv=5, scoring="neg_log_loss", solver=solver)
-    return lambda: model.fit(problem.X, problem.y)
+    return lambda: model.fit(problem.matrix(), problem.y)
 
 
 def gap_at_chosen_alpha(problem, model, _):

@@ -58,6 +58,7 @@ def test_ids_and_exclusions(shop):
         assert (len(catalog), catalog.ids) == (100, tuple(names))
         assert catalog.top(player, k=6, exclude={named[0][0], named[1][0], "sold"}) == named[2:]
     assert scorer.catalog(items[:0]).top(player) == []
+    assert b"ranking_" not in pickle.dumps(catalog)  # which would name this CPU's build
 
 
 def test_it_keeps_its_own_copy_and_counts_unseen_players(shop):

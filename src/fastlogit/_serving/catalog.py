@@ -156,3 +156,7 @@ def _ids(ids: Any, table: Table) -> tuple[Any, ...] | None:
     if len(set(found)) < len(found):
         raise ValueError(f"ids has {Counter(found).most_common(1)[0][0]!r} more than once.")
     return tuple(found)
+
+
+def rebuild(*arguments: Any) -> Catalog:
+    return Catalog(*arguments)

@@ -112,7 +112,9 @@ cdef class Catalog:
         return cnp.PyArray_DATA(kept)
 
     def __reduce__(self):
-        return Catalog, self.arguments
+        from fastlogit._serving.catalog import rebuild  # no pickle may name one CPU's module
+
+        return rebuild, self.arguments
 
     def __len__(self):
         return self.n_items
