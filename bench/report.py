@@ -34,6 +34,15 @@ METHOD = f"""\
 ## Limits
 
 - This is one run on one machine. Ratios change with the CPU, the number of cores and the BLAS.
+- These workloads are not all shapes. `bench/sweep.py` finds calls that are under 2× the fastest
+  peer, and some that are slower than it:
+  - `save` and `load`, which mostly wait for the disk, and also write a schema and a checksum;
+  - predictions and likelihoods that take under a millisecond, where NumPy's threads are already
+    running and the time goes to reading X;
+  - frames with thousands of columns and few rows, where each column costs a Python object;
+  - L1 fits on a few hundred values, and easy fits with more columns than rows, where a peer stops
+    at a gap of {GAP:g} and fastlogit goes on to prove 1e-8;
+  - one epoch of the default SGD rule, which does more in a step than `SGDClassifier`'s.
 - Apart from flights, fertility and diamonds, the data is synthetic. Its columns are Gaussian with
   correlation 0.7^|i - j| and `alpha` is 1, unless a row says otherwise.
 - The tolerances of the peers are tuned against the known optimum, which favours them.
