@@ -17,7 +17,7 @@ import numpy as np
 
 from fastlogit._inference.aliasing import dependent, factorize
 from fastlogit._inference.rows import observed, outputs, paired_gram, row_weights
-from fastlogit._kernels.passes import Cholesky, dot
+from fastlogit._kernels.passes import Cholesky, dot, is_slight, moved
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._objective.source import Block, Curvature, Source, Totals
 from fastlogit._solvers.descent import search_line
@@ -36,10 +36,7 @@ class Separation(NamedTuple):
 def is_settled(objective: Objective, theta: Floats, step: Floats) -> bool:
     """Whether this Newton step, from a Hessian of full rank, shows that the optimum is finite."""
     # Under separation a step adds 1 to logits that are below 745, or their curvature would be 0.
-    for move, value in zip(step.tolist(), theta.tolist(), strict=True):
-        if abs(move) * 1e4 > abs(value):
-            break
-    else:
+    if is_slight(theta, moved(theta, 1, step), objective.shape[1], 1e-4):
         return True
     return not objective.source.total(partial(_count_moved, center=objective.center, step=step))[0]
 
@@ -47,8 +44,8 @@ def is_settled(objective: Objective, theta: Floats, step: Floats) -> bool:
 def _count_moved(block: Block, center: Floats, step: Floats) -> tuple[int]:
     moves = outputs(block, center, step, "logits", shifted=False)
     moves = np.abs(moves, out=moves) if moves.ndim == 1 else np.ptp(moves, axis=1)
-    moved = moves > 0.5
-    return (int(np.count_nonzero(moved if block.weights is None else block.weights[moved])),)
+    far = moves > 0.5
+    return (int(np.count_nonzero(far if block.weights is None else block.weights[far])),)
 
 
 def find_separation(objective: Objective, point: Point, step: Floats) -> Separation | None:

@@ -73,7 +73,7 @@ cdef class Sweep(Pass):
         )
         if self.gram.kind != DIAGONAL:
             # Each tile reads and writes the whole matrix, so it must bring enough rows.
-            model.tile_rows = DEPTH if self.gram.n_dense >= 100 else 64
+            model.tile_rows = 64 if 16 <= self.gram.n_dense < 100 else DEPTH
 
     def __dealloc__(self):
         free(self.slots.memory)

@@ -80,7 +80,8 @@ class Objective:
             value += add_ridge(gradient, self.ridge, theta)
         if self.fixed is not None:
             gradient[self.fixed] = 0
-        return Point(theta, value, gradient, kind, curvature, damping)
+        # As `Point` does, without a Python frame
+        return tuple.__new__(Point, (theta, value, gradient, kind, curvature, damping))
 
     def take_over(self, other: Objective, point: Point) -> None:
         """Know a point of an objective that differs in its ridge alone."""
