@@ -41,7 +41,7 @@ def audit(
     inflation = inflation_at(objective, curved)
     theta, start, suspects = point.theta, None, None
     if inflation is not None:
-        # Whatever the rows' curvature, the ridge's limits the gain.
+        # Whatever the rows' curvature, the ridge keeps the gain below slope² / l2.
         suspects = (inflation != 0) & (_slope(objective, point) ** 2 > tolerance * objective.l2)
         suspects = suspects if suspects.any() else None
     quick = suspects is None and n_points <= QUICK_FIT
