@@ -7,6 +7,8 @@ from fastlogit._typing import Floats
 SUFFICIENT_DECREASE: float
 MOST_TRIALS: int
 CRAWL: int
+QUICK_FIT: int
+VALUE_NOISE: float
 
 def tolerance_at(goal: Goal, value: float) -> float: ...
 def descend(method: Method, point: Point, cold: bool = ...) -> Solution: ...
