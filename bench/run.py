@@ -21,6 +21,7 @@ CACHE = Path(__file__).with_name(".bench_cache")
 RESULTS = CACHE / "results" / "latest.json"
 GROUPS = ("fit", "kernels", "sgd", "serving", "scale")
 LIMIT = 60  # seconds for one call
+OPTIMA = {}  # by the function that makes the data, which several races may share
 
 
 def select(patterns):
@@ -61,9 +62,11 @@ def run_race(race, data, path, environments, arguments):
         point = np.full((data.classes if data.classes > 2 else 1, data.matrix().shape[1]), 1e-4)
         fingerprint = f"{accuracy.objective(data, (point.cumsum(0), point[:, 0])):.10g}"
         if cache.get("fingerprint") != fingerprint:
-            found = run_alone(sys.executable, "measure", path, function=find_optimum)
-            optimum = found.get("value") or accuracy.find_optimum(data)  # if fastlogit crashed
-            cache = {"fingerprint": fingerprint, "optimum": optimum, "peers": {}}
+            if race.data not in OPTIMA:
+                found = run_alone(sys.executable, "measure", path, function=find_optimum)
+                # fastlogit only gives the search its start, so do without if it crashed.
+                OPTIMA[race.data] = found.get("value") or accuracy.find_optimum(data)
+            cache = {"fingerprint": fingerprint, "optimum": OPTIMA[race.data], "peers": {}}
     shared = {"judge": race.judge, "optimum": cache.get("optimum"), "budget": arguments.budget}
     ours = run_alone(
         sys.executable, "time", path, entry=Entry("fastlogit", race.ours), limit=LIMIT, **shared
