@@ -6,4 +6,4 @@ from fastlogit._kernels import AVAILABLE, load
 @pytest.fixture(params=AVAILABLE)
 def passes(request):
     """Each build of the kernels that this CPU can run."""
-    return load("passes", request.param)
+    return load("fastlogit._kernels.passes", request.param)

@@ -49,7 +49,9 @@ def test_special_values_at_every_length(passes, dtype):
 
 @pytest.mark.parametrize("name", AVAILABLE)
 def test_each_build_has_its_own_vector_instructions(name):
-    assert load("passes", name).instruction_set == {"baseline": "sse2"}.get(name, name)
+    assert load("fastlogit._kernels.passes", name).instruction_set == {"baseline": "sse2"}.get(
+        name, name
+    )
 
 
 @pytest.mark.parametrize("name", [AVAILABLE[0], "mmx"])

@@ -27,7 +27,7 @@ def cases(layout):
 
 
 def learn(build, rule, stream, design, response):
-    learner = load("sgd", build).Learner(rule, stream)
+    learner = load("fastlogit._kernels.sgd", build).Learner(rule, stream)
     whole_weight = design.n_rows if rule.name == "anchored" else 0
     assert learner.run(Rows(design), *response, None, whole_weight) is None
     return learner

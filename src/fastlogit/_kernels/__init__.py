@@ -13,6 +13,5 @@ if CHOSEN not in AVAILABLE:
 
 
 def load(name: str, instruction_set: str = CHOSEN) -> ModuleType:
-    """One build of a vectorised module, which is in this package unless its name is dotted."""
-    whole_name = name if "." in name else f"{__name__}.{name}"
-    return import_module(f"{whole_name}_{instruction_set}")
+    """One build of a vectorised module, given its dotted name."""
+    return import_module(f"{name}_{instruction_set}")

@@ -4,4 +4,4 @@ import sys
 
 from fastlogit._kernels import load
 
-sys.modules[__name__] = load("sgd")
+sys.modules[__name__] = load(__name__)

@@ -11,8 +11,9 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from fastlogit._kernels.passes import dot, is_slight, shortest_subgradient
+from fastlogit._kernels.passes import is_slight
 from fastlogit._objective.objective import Objective, Point
+from fastlogit._solvers.l1 import L1
 from fastlogit._solvers.outliers import TROUBLESOME, inflation_at, swamps_the_rest
 from fastlogit._solvers.progress import VALUE_NOISE
 from fastlogit._typing import Floats, Mask
@@ -39,19 +40,22 @@ def audit(
     The decrement rests on the curvature at `curved`. That at `first` is the fit's earliest.
     """
     inflation = inflation_at(objective, curved)
-    theta, start, suspects = point.theta, None, None
+    width = objective.shape[1]
+    quick = (
+        last is not None and n_points <= QUICK_FIT and is_slight(point.theta, last, width, SLIGHT)
+    )
+    if last is not None and quick and inflation is None:
+        return "optimal", last
+    penalty, theta, start, suspects = L1(objective), point.theta, None, None
     if inflation is not None:
         # Whatever the rows' curvature, the ridge keeps the gain below slope² / l2.
-        suspects = (inflation != 0) & (_slope(objective, point) ** 2 > tolerance * objective.l2)
+        suspects = (inflation != 0) & (penalty.subgradient(point) ** 2 > tolerance * objective.l2)
         suspects = suspects if suspects.any() else None
-    quick = suspects is None and n_points <= QUICK_FIT
-    if last is not None and quick and is_slight(theta, last, objective.shape[1], SLIGHT):
-        if inflation is None:
-            return "optimal", last
+    if last is not None and quick and suspects is None:
         theta = last
     elif last is not None:
         after = objective.evaluate(last, None if suspects is None else "diagonal")
-        if _value(objective, after) <= (1 + VALUE_NOISE) * _value(objective, point):
+        if penalty.value(after) <= (1 + VALUE_NOISE) * penalty.value(point):
             theta, start = last, after
     if suspects is not None:
         assumed = _diagonal(objective, curved)
@@ -59,7 +63,7 @@ def audit(
             start = objective.evaluate(theta, "diagonal")
         else:  # the step was a first probe
             suspects &= _diagonal(objective, start) < assumed / 2
-        end = _probe(objective, start, suspects, tolerance)
+        end = _probe(objective, penalty, start, suspects, tolerance)
         remaining = _diagonal(objective, end)
         # Under separation, all the curvature goes.
         if (suspects & (remaining < assumed / 8) & (remaining > 1e-200)).any():
@@ -70,11 +74,13 @@ def audit(
     return "optimal", theta
 
 
-def _probe(objective: Objective, point: Point, suspects: Mask, tolerance: float) -> Point:
+def _probe(
+    objective: Objective, penalty: L1, point: Point, suspects: Mask, tolerance: float
+) -> Point:
     """Push each suspect downhill, ever further, while its curvature fades and nothing is lost."""
-    value = _value(objective, point)
+    value = penalty.value(point)
     highest = value + max(tolerance, VALUE_NOISE * value)
-    slope, diagonal = _slope(objective, point), _diagonal(objective, point)
+    slope, diagonal = penalty.subgradient(point), _diagonal(objective, point)
     signs = np.sign(slope)
     for length in LENGTHS:
         suspects = suspects & (signs * slope > 0) & (diagonal > 0)
@@ -82,10 +88,10 @@ def _probe(objective: Objective, point: Point, suspects: Mask, tolerance: float)
             break
         step = np.divide(slope, diagonal, out=np.zeros(objective.size), where=suspects)
         further = objective.evaluate(point.theta - length * step, "diagonal")
-        if not _value(objective, further) <= highest:
+        if not penalty.value(further) <= highest:
             break
         point, before = further, diagonal
-        slope, diagonal = _slope(objective, point), _diagonal(objective, point)
+        slope, diagonal = penalty.subgradient(point), _diagonal(objective, point)
         suspects &= diagonal < before / 2
     return point
 
@@ -93,16 +99,3 @@ def _probe(objective: Objective, point: Point, suspects: Mask, tolerance: float)
 def _diagonal(objective: Objective, point: Point) -> Floats:
     found: Floats = objective.moments(point)[1].ravel() + objective.ridge
     return found
-
-
-def _slope(objective: Objective, point: Point) -> Floats:
-    if not objective.l1:
-        return point.gradient
-    weights = objective.per_coefficient(objective.l1)
-    return shortest_subgradient(point.gradient, point.theta, weights)
-
-
-def _value(objective: Objective, point: Point) -> float:
-    if not objective.l1:
-        return point.value
-    return point.value + dot(objective.per_coefficient(objective.l1), np.abs(point.theta))

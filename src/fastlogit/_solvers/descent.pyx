@@ -7,10 +7,8 @@ from libc.math cimport INFINITY, fabs, sqrt
 
 from fastlogit._kernels.passes import dot, moved
 from fastlogit._solvers.audit import QUICK_FIT, audit
-from fastlogit._solvers.progress import VALUE_NOISE, Solution
+from fastlogit._solvers.progress import MOST_TRIALS, SUFFICIENT_DECREASE, VALUE_NOISE, Solution
 
-SUFFICIENT_DECREASE = 1e-4
-MOST_TRIALS = 40
 CRAWL = 30  # iterations
 cdef double WILD = 0.05  # once a step is cut to this share, the curvature is damped
 cdef double DAMPING = 300  # times the decrement for each unit of weight
@@ -26,6 +24,11 @@ cpdef double tolerance_at(goal, double value):
     return max(min(relative * value, absolute), 1e-20 * value)
 
 
+cpdef double tightened(double tolerance, Py_ssize_t n_points):
+    """A slow fit may be among rows whose loss falls like e^-m, which the decrement understates."""
+    return tolerance / 16 if n_points > QUICK_FIT else tolerance
+
+
 def descend(method, point, bint cold=False):
     """Minimise from `point`, which is the fit without any term if `cold`."""
     cdef double decrement, length, tolerance, enough, restarted_at = INFINITY, damping = 0
@@ -38,10 +41,9 @@ def descend(method, point, bint cold=False):
         tolerance = tolerance_at(goal, point.value)
         curved = point if point.kind else method.curved
         exact = point.kind == "full" and not point.damping
-        # A slow fit may be among rows whose loss falls like e^-m, which the decrement understates.
         enough = tolerance
-        if len(history) > QUICK_FIT and curved.kind == "full" and not goal.with_hessian:
-            enough /= 16
+        if curved.kind == "full" and not goal.with_hessian:
+            enough = tightened(tolerance, len(history))
         if curved.damping and method.needs_proof:
             if decrement <= enough:
                 point, damping = objective.evaluate(point.theta, curved.kind), 0

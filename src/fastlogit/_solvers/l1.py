@@ -8,8 +8,7 @@ import numpy as np
 
 from fastlogit._kernels.passes import dot, shortest_subgradient
 from fastlogit._objective.objective import Objective, Point
-from fastlogit._solvers.descent import MOST_TRIALS, SUFFICIENT_DECREASE
-from fastlogit._solvers.progress import VALUE_NOISE
+from fastlogit._solvers.progress import MOST_TRIALS, SUFFICIENT_DECREASE, VALUE_NOISE
 from fastlogit._typing import Floats
 
 

@@ -10,6 +10,9 @@ from fastlogit._typing import Floats
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+# Of line searches.
+SUFFICIENT_DECREASE = 1e-4
+MOST_TRIALS = 40
 # Near the optimum, values differ by rounding alone while slopes still tell the way.
 VALUE_NOISE = 1e-10
 

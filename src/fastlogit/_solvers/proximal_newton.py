@@ -12,8 +12,8 @@ import numpy as np
 
 from fastlogit._kernels.passes import solve_lasso
 from fastlogit._objective.objective import Objective, Point
-from fastlogit._solvers.audit import QUICK_FIT, audit
-from fastlogit._solvers.descent import tolerance_at
+from fastlogit._solvers.audit import audit
+from fastlogit._solvers.descent import tightened, tolerance_at
 from fastlogit._solvers.l1 import L1
 from fastlogit._solvers.orthant_wise import OrthantWise
 from fastlogit._solvers.preconditioner import LARGEST_MATRIX, Diagonal
@@ -48,7 +48,7 @@ def minimize_with_l1(objective: Objective, goal: Goal, start: Floats | None) -> 
                 point = objective.evaluate(point.theta, "full", terms)
             target, exact = _newton_target(objective, penalty, point, terms, tolerance)
             gains[terms] = 0
-            enough = tolerance / 16 if len(history) > QUICK_FIT else tolerance  # as in `descend`
+            enough = tightened(tolerance, len(history))
             # A Hessian that rounding has made indefinite can lead far uphill.
             settled = exact and abs(penalty.decrease(point, target)) <= enough
             if settled and gains.sum() <= 1e-6 * tolerance:
