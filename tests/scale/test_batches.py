@@ -15,7 +15,7 @@ import scipy.sparse
 from scale.scale_cases import CASES, CUTS, N, assert_same_fit, case, cut, numbers, table
 
 import fastlogit as fl
-from fastlogit._objective import pieces
+from fastlogit._sources import pieces
 
 
 def as_batches(arguments, cuts=CUTS):

@@ -11,7 +11,7 @@ from distributed import Client, LocalCluster, wait
 from scale.scale_cases import as_dask, assert_same_fit, case, numbers
 
 import fastlogit as fl
-from fastlogit._objective.partitions import Partitions
+from fastlogit._sources.partitions import Partitions
 
 
 @pytest.fixture(scope="module")

@@ -18,7 +18,7 @@ from fastlogit._estimators.protocol import Estimator, not_fitted
 from fastlogit._estimators.saved_state import Saved
 from fastlogit._estimators.training import read_offset
 from fastlogit._kernels.passes import predict_few, to_theta
-from fastlogit._objective.predict import Output, predict
+from fastlogit._sources.predict import Output, predict
 from fastlogit._typing import Array, Floats
 
 if TYPE_CHECKING:

@@ -20,8 +20,8 @@ from fastlogit._data.schema import Schema
 from fastlogit._data.trials import read_trials
 from fastlogit._data.vectors import as_weights
 from fastlogit._estimators.training import check_classes, count_outputs, read_offset
-from fastlogit._objective.pieces import Census
-from fastlogit._objective.source import Block
+from fastlogit._sources.pieces import Census
+from fastlogit._sources.source import Block
 from fastlogit._typing import Array, Floats
 
 Batch: TypeAlias = dict[str, Any]  # the arguments of `fit` that are not None, by name

@@ -11,8 +11,8 @@ from fastlogit._data.tables import open_frame, position_of
 from fastlogit._estimators.batch_reading import Batch, Reader, Scan, scan, settle
 from fastlogit._estimators.scalable import Selection
 from fastlogit._estimators.training import Training
-from fastlogit._objective.batches import Batches, changed
-from fastlogit._objective.source import Block
+from fastlogit._sources.batches import Batches, changed
+from fastlogit._sources.source import Block
 
 _FORMS = "(X, y), (X, y, sample_weight) or a dict of fit's arguments"
 

@@ -11,8 +11,8 @@ from fastlogit._estimators.batch_reading import Batch, Reader, Scan, scan, settl
 from fastlogit._estimators.distributed_inputs import Layout, in_partition, split
 from fastlogit._estimators.scalable import Selection
 from fastlogit._estimators.training import Training
-from fastlogit._objective.batches import changed
-from fastlogit._objective.partitions import (
+from fastlogit._sources.batches import changed
+from fastlogit._sources.partitions import (
     Blocks,
     Numbered,
     Partitions,

@@ -10,8 +10,8 @@ import dask.array
 import numpy as np
 
 from fastlogit._estimators.distributed_inputs import Layout, Split, in_partition, split
-from fastlogit._objective.partitions import call_packed, pack
-from fastlogit._objective.predict import Output
+from fastlogit._sources.partitions import call_packed, pack
+from fastlogit._sources.predict import Output
 
 if TYPE_CHECKING:
     from fastlogit._estimators.base import Hits, LinearClassifier

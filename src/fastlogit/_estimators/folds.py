@@ -9,7 +9,7 @@ import numpy as np
 
 from fastlogit._estimators.parameters import check_count
 from fastlogit._estimators.training import check_classes
-from fastlogit._objective.source import Block
+from fastlogit._sources.source import Block
 from fastlogit._typing import Array, Indices
 
 

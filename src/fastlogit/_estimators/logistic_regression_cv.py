@@ -25,9 +25,9 @@ from fastlogit._estimators.parameters import (
 )
 from fastlogit._estimators.saved_state import BATCH_FIT, Saved
 from fastlogit._estimators.training import read_training, with_class_weight
-from fastlogit._objective.source import Block
 from fastlogit._solvers.minimize import SOLVERS
 from fastlogit._solvers.path import choose_alphas, follow_path
+from fastlogit._sources.source import Block
 from fastlogit._typing import Floats
 
 

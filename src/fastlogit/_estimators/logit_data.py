@@ -12,7 +12,7 @@ from fastlogit._data.tables import open_frame, position_of
 from fastlogit._data.trials import read_trials
 from fastlogit._data.vectors import encode_groups
 from fastlogit._estimators.training import Training, check_classes, read_offset, read_training
-from fastlogit._objective.source import Block
+from fastlogit._sources.source import Block
 from fastlogit._typing import Codes, Mask
 
 

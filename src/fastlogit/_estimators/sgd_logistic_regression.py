@@ -39,11 +39,11 @@ from fastlogit._kernels.row_reader import RowReader
 from fastlogit._kernels.rows import Rows
 from fastlogit._kernels.sgd import Learner, Listener
 from fastlogit._objective.objective import Objective
-from fastlogit._objective.source import Block
 from fastlogit._solvers import stream as streams
 from fastlogit._solvers.outliers import blame_outliers
 from fastlogit._solvers.stochastic import Plan, minimize_stochastically, refuse_row, shuffling_seed
 from fastlogit._solvers.stream import Rule, Stream
+from fastlogit._sources.source import Block
 from fastlogit._typing import Array, Floats, Indices
 from fastlogit._warnings import ConvergenceWarning, warn
 

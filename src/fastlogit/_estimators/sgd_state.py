@@ -11,8 +11,8 @@ from fastlogit._data.schema import Schema
 from fastlogit._estimators.base import LinearClassifier
 from fastlogit._estimators.saved_state import BATCH_FIT, Saved
 from fastlogit._kernels.sgd import Learner, Live
-from fastlogit._objective.predict import Output
 from fastlogit._solvers.stream import COEF, MEAN, PRECISION, PULL, TREND, Rule, Stream
+from fastlogit._sources.predict import Output
 from fastlogit._typing import Array, Floats
 
 if TYPE_CHECKING:

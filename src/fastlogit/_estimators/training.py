@@ -14,7 +14,7 @@ from fastlogit._data.labels import encode_labels
 from fastlogit._data.schema import Schema
 from fastlogit._data.vectors import as_row_values, as_weights
 from fastlogit._estimators.parameters import check_number
-from fastlogit._objective.source import Block, Source, weigh_classes
+from fastlogit._sources.source import Block, Source, weigh_classes
 from fastlogit._typing import Array, Floats
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastlogit._inference.rows import moments, row_weights
 from fastlogit._kernels.passes import Cholesky
-from fastlogit._objective.source import Block, Source
+from fastlogit._sources.source import Block, Source
 from fastlogit._typing import Floats, Mask
 
 # A term is aliased if the earlier ones leave less than this share of its centred sum of squares.

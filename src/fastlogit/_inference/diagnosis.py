@@ -20,10 +20,10 @@ from fastlogit._inference.maximum import (
 )
 from fastlogit._inference.rows import moments, observed, outputs, row_weights
 from fastlogit._objective.objective import Objective
-from fastlogit._objective.source import Block
 from fastlogit._solvers.outliers import blame_outliers
 from fastlogit._solvers.preconditioner import LARGEST_MATRIX
 from fastlogit._solvers.progress import Solution
+from fastlogit._sources.source import Block
 from fastlogit._typing import Floats, Mask
 from fastlogit._warnings import CollinearityWarning, SeparationWarning, warn
 

@@ -23,9 +23,9 @@ from fastlogit._inference.sandwich import Sampling, count_groups, count_observat
 from fastlogit._inference.separation import is_identified
 from fastlogit._kernels.passes import Cholesky, dot, raw_variances
 from fastlogit._objective.objective import Objective, Point
-from fastlogit._objective.source import Block, Source
 from fastlogit._solvers.minimize import minimize
 from fastlogit._solvers.progress import Goal
+from fastlogit._sources.source import Block, Source
 from fastlogit._typing import Floats, Mask
 
 

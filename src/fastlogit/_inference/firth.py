@@ -15,8 +15,8 @@ from fastlogit._inference.constrained import minimize_subject_to
 from fastlogit._inference.maximum import Maximum, drop_aliased, hessian
 from fastlogit._inference.rows import logit_covariances, moments, outputs, row_weights
 from fastlogit._objective.objective import Objective, Point
-from fastlogit._objective.source import Block, Curvature
 from fastlogit._solvers.progress import Goal
+from fastlogit._sources.source import Block, Curvature
 from fastlogit._typing import Floats, Indices
 
 

@@ -10,9 +10,9 @@ from fastlogit._inference.aliasing import dependent, design_gram, factorize, wit
 from fastlogit._inference.separation import Separation, find_separation, is_settled
 from fastlogit._kernels.passes import Cholesky
 from fastlogit._objective.objective import Objective, Point
-from fastlogit._objective.source import Source
 from fastlogit._solvers.minimize import minimize
 from fastlogit._solvers.progress import Goal, Solution
+from fastlogit._sources.source import Source
 from fastlogit._typing import Floats, Mask
 
 # Standard errors come from the last Hessian, and a far tail magnifies their error by z².

@@ -18,9 +18,9 @@ from fastlogit._inference.maximum import hessian, left_out_of, likelihood
 from fastlogit._inference.sandwich import Sampling
 from fastlogit._kernels.passes import dot, multiply
 from fastlogit._objective.objective import Objective, Point
-from fastlogit._objective.source import Source
 from fastlogit._solvers.minimize import minimize
 from fastlogit._solvers.progress import Goal, Solution
+from fastlogit._sources.source import Source
 from fastlogit._typing import Floats, Mask
 from fastlogit._warnings import ConvergenceWarning, warn
 

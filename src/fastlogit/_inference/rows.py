@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from fastlogit._data.design import Design
-from fastlogit._objective.predict import Output, predict
-from fastlogit._objective.source import Block
+from fastlogit._sources.predict import Output, predict
+from fastlogit._sources.source import Block
 from fastlogit._typing import Floats, Indices
 
 

@@ -17,7 +17,7 @@ from fastlogit._inference.rows import (
     row_weights,
 )
 from fastlogit._objective.objective import Objective
-from fastlogit._objective.source import Block
+from fastlogit._sources.source import Block
 from fastlogit._typing import Codes, Floats
 
 COV_TYPES = ("model", "hc0", "hc1", "hc3", "cluster")

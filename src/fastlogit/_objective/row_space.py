@@ -13,8 +13,8 @@ import numpy as np
 from fastlogit._data.design import Design
 from fastlogit._kernels.passes import Cholesky
 from fastlogit._objective.objective import Objective
-from fastlogit._objective.predict import predict
-from fastlogit._objective.source import Block
+from fastlogit._sources.predict import predict
+from fastlogit._sources.source import Block
 from fastlogit._typing import Floats
 
 MOST_ROWS = 5000

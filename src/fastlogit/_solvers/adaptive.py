@@ -14,13 +14,13 @@ from typing import Any
 from fastlogit._kernels.passes import dot
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._objective.row_space import RowSpace, row_space_cost
-from fastlogit._objective.source import Block, Curvature, pilot_rows
 from fastlogit._solvers.descent import descend, tolerance_at
 from fastlogit._solvers.lbfgs import Memory
 from fastlogit._solvers.method import Method
 from fastlogit._solvers.newton import Newton
 from fastlogit._solvers.preconditioner import LARGEST_MATRIX, Diagonal, Factored, precondition
 from fastlogit._solvers.progress import Goal, Solution
+from fastlogit._sources.source import Block, Curvature, pilot_rows
 from fastlogit._typing import Floats
 
 # Costs, in plain passes.

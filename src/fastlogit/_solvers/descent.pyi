@@ -1,7 +1,7 @@
 from fastlogit._objective.objective import Objective, Point
-from fastlogit._objective.source import Curvature
 from fastlogit._solvers.method import Method
 from fastlogit._solvers.progress import Goal, Solution
+from fastlogit._sources.source import Curvature
 from fastlogit._typing import Floats
 
 SUFFICIENT_DECREASE: float

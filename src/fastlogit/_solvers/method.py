@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from fastlogit._objective.objective import Objective, Point
-from fastlogit._objective.source import Curvature
 from fastlogit._solvers.progress import Goal
+from fastlogit._sources.source import Curvature
 from fastlogit._typing import Floats
 
 

@@ -8,10 +8,10 @@ from math import log10, sqrt
 import numpy as np
 
 from fastlogit._objective.objective import Objective
-from fastlogit._objective.source import Source
 from fastlogit._solvers.minimize import minimize
 from fastlogit._solvers.preconditioner import Diagonal
 from fastlogit._solvers.progress import Goal, Solution
+from fastlogit._sources.source import Source
 from fastlogit._typing import Floats
 
 

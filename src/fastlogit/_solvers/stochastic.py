@@ -17,7 +17,6 @@ from fastlogit._data.design import Design
 from fastlogit._kernels.passes import add_ridge, dot
 from fastlogit._kernels.sgd import Learner
 from fastlogit._objective.objective import Objective, Point
-from fastlogit._objective.source import Block
 from fastlogit._solvers.audit import audit
 from fastlogit._solvers.l1 import L1
 from fastlogit._solvers.preconditioner import Diagonal, Factored
@@ -34,6 +33,7 @@ from fastlogit._solvers.stream import (
     recenter,
     resume,
 )
+from fastlogit._sources.source import Block
 from fastlogit._typing import Floats, Mask
 
 MOST_EPOCHS = 1000

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastlogit._data.design import LARGEST_VALUE
 from fastlogit._data.excerpts import arrays_of, join_rows, take_rows
-from fastlogit._objective.source import Block, Outline, Source, Totals, pilot_rows, sample_rates
+from fastlogit._sources.source import Block, Outline, Source, Totals, pilot_rows, sample_rates
 from fastlogit._typing import Array, Floats
 
 SAMPLE_BYTES = 2**24  # it is held twice while it is joined

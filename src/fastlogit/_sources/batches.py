@@ -7,8 +7,8 @@ from zlib import crc32
 
 import numpy as np
 
-from fastlogit._objective.pieces import Census, Pieces, add_totals, draw, join, row_arrays
-from fastlogit._objective.source import Block, Totals
+from fastlogit._sources.pieces import Census, Pieces, add_totals, draw, join, row_arrays
+from fastlogit._sources.source import Block, Totals
 
 # In the units of `row_cost`.
 BATCH_COST = 1e6

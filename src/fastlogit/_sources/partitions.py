@@ -19,8 +19,8 @@ from uuid import uuid4
 import cloudpickle
 import dask
 
-from fastlogit._objective.batches import BYTE_COST, changed, fingerprint
-from fastlogit._objective.pieces import (
+from fastlogit._sources.batches import BYTE_COST, changed, fingerprint
+from fastlogit._sources.pieces import (
     Census,
     Pieces,
     add_totals,
@@ -29,7 +29,7 @@ from fastlogit._objective.pieces import (
     outline_of,
     row_arrays,
 )
-from fastlogit._objective.source import Block, Source, Totals
+from fastlogit._sources.source import Block, Source, Totals
 from fastlogit._typing import Floats
 
 T = TypeVar("T")

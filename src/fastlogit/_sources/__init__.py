@@ -1,0 +1,1 @@
+"""Where the rows are: in memory, in batches or in Dask partitions."""
