@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose
 from serving.released_pickles import FOLDER, answers
 
 EXPECTED = json.loads((FOLDER / "answers.json").read_text())
+# The stream has met no missing value, and is asked about some.
+pytestmark = pytest.mark.filterwarnings("ignore::fastlogit.UnseenLevelWarning")
 
 
 def assert_whole(name, found):
