@@ -12,7 +12,7 @@ from setuptools.command.build_ext import build_ext
 SOURCE = Path("src")
 KERNELS = SOURCE / "fastlogit" / "_kernels"
 GENERATED = Path("build") / "cython"
-VECTORISED = ("encode", "passes", "ranking", "sgd")
+VECTORISED = ("encode", "linalg", "passes", "ranking", "sgd")
 
 # instruction set: (GCC and Clang flags, MSVC flags)
 X86_SETS = {
@@ -55,8 +55,8 @@ def extension(name, source, flags=([], [])):
     module = Extension(
         name,
         [source.as_posix()],
-        include_dirs=[KERNELS.as_posix(), numpy.get_include()],
-        depends=[header.as_posix() for header in KERNELS.glob("*.h")],
+        include_dirs=[KERNELS.as_posix(), (KERNELS / "shared").as_posix(), numpy.get_include()],
+        depends=[header.as_posix() for header in KERNELS.rglob("*.h")],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
     )
     module.instruction_set_flags = flags
@@ -65,16 +65,19 @@ def extension(name, source, flags=([], [])):
 
 def extensions():
     for source in sorted(SOURCE.rglob("*.pyx")):
-        name = ".".join(source.relative_to(SOURCE).with_suffix("").parts)
+        # A module with a folder of its own, such as passes/passes.pyx, takes the folder's name.
+        path = source.parent if source.stem == source.parent.name else source.with_suffix("")
+        name = ".".join(path.relative_to(SOURCE).parts)
         if source.stem not in VECTORISED:
             yield extension(name, source)
             continue
         for instruction_set, flags in instruction_sets().items():
             # Cython names a module after its file, so each build gets a one-line file.
             alias = GENERATED / f"{source.stem}_{instruction_set}.pyx"
-            if not alias.exists():
+            text = f'include "{source.relative_to(SOURCE).as_posix()}"\n'
+            if not alias.exists() or alias.read_text() != text:
                 alias.parent.mkdir(parents=True, exist_ok=True)
-                alias.write_text(f'include "{source.relative_to(SOURCE).as_posix()}"\n')
+                alias.write_text(text)
             yield extension(f"{name}_{instruction_set}", alias, flags)
 
 
@@ -82,7 +85,7 @@ def translate(modules):
     translated = cythonize(
         modules,
         build_dir=GENERATED.as_posix(),
-        include_path=[KERNELS.as_posix(), SOURCE.as_posix()],
+        include_path=[SOURCE.as_posix()],
         compiler_directives=DIRECTIVES,
     )
     flags = {module.name: module.instruction_set_flags for module in modules}

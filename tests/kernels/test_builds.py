@@ -10,7 +10,7 @@ from importlib.util import find_spec
 import pytest
 
 
-@pytest.mark.parametrize("module", ["passes", "sgd"])
+@pytest.mark.parametrize("module", ["linalg", "passes", "sgd"])
 def test_every_instruction_set_of_the_architecture_is_built(module):
     is_arm = platform.machine().lower() in ("aarch64", "arm64")
     for name in ["neon"] if is_arm else ["baseline", "avx2", "avx512"]:

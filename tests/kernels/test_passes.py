@@ -14,7 +14,7 @@ def check(actual, expected):
     assert_allclose(actual, expected, rtol=1e-11, atol=1e-11)
 
 
-COSTLY = 1e7  # a row, so that even a few are cut into lanes and chunks
+COSTLY = 1e7  # a row, so that even a few are cut into row ranges and chunks
 
 
 @pytest.mark.parametrize("layout", ["C", "F", "sparse", "table"])

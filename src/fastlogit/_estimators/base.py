@@ -17,7 +17,8 @@ from fastlogit._estimators.parameters import check_threads
 from fastlogit._estimators.protocol import Estimator, not_fitted
 from fastlogit._estimators.saved_state import Saved
 from fastlogit._estimators.training import read_offset
-from fastlogit._kernels.passes import predict_few, to_theta
+from fastlogit._kernels.linalg import to_theta
+from fastlogit._kernels.passes import predict_few
 from fastlogit._sources.predict import Output, predict
 from fastlogit._typing import Array, Floats
 

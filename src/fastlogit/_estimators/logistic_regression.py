@@ -13,7 +13,7 @@ from fastlogit._estimators.parameters import check_choice, check_flag, check_num
 from fastlogit._estimators.saved_state import BATCH_FIT
 from fastlogit._estimators.scalable import ScalableClassifier
 from fastlogit._estimators.training import Training, read_training, with_class_weight
-from fastlogit._kernels.passes import to_theta
+from fastlogit._kernels.linalg import to_theta
 from fastlogit._objective.objective import Objective
 from fastlogit._solvers.minimize import SOLVERS
 from fastlogit._solvers.progress import Goal

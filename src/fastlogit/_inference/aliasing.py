@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from fastlogit._inference.rows import moments, row_weights
-from fastlogit._kernels.passes import Cholesky
+from fastlogit._kernels.linalg import Cholesky
 from fastlogit._sources.source import Block, Source
 from fastlogit._typing import Floats, Mask
 

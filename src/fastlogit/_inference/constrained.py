@@ -7,7 +7,7 @@ from math import inf
 import numpy as np
 
 from fastlogit._inference.maximum import hessian
-from fastlogit._kernels.passes import Cholesky, dot
+from fastlogit._kernels.linalg import Cholesky, dot
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._solvers.descent import search_line, tolerance_at
 from fastlogit._solvers.lbfgs import Memory

@@ -21,7 +21,7 @@ from fastlogit._inference.maximum import (
 )
 from fastlogit._inference.sandwich import Sampling, count_groups, count_observations, sandwich
 from fastlogit._inference.separation import is_identified
-from fastlogit._kernels.passes import Cholesky, dot, raw_variances
+from fastlogit._kernels.linalg import Cholesky, dot, raw_variances
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._solvers.minimize import minimize
 from fastlogit._solvers.progress import Goal

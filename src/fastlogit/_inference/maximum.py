@@ -8,7 +8,7 @@ import numpy as np
 
 from fastlogit._inference.aliasing import dependent, design_gram, factorize, without_aliased
 from fastlogit._inference.separation import Separation, find_separation, is_settled
-from fastlogit._kernels.passes import Cholesky
+from fastlogit._kernels.linalg import Cholesky
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._solvers.minimize import minimize
 from fastlogit._solvers.progress import Goal, Solution

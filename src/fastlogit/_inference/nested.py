@@ -16,7 +16,7 @@ from fastlogit._inference.estimate import ChiSquare, Estimate, chi_square, estim
 from fastlogit._inference.firth import Firth
 from fastlogit._inference.maximum import hessian, left_out_of, likelihood
 from fastlogit._inference.sandwich import Sampling
-from fastlogit._kernels.passes import dot, multiply
+from fastlogit._kernels.linalg import dot, multiply
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._solvers.minimize import minimize
 from fastlogit._solvers.progress import Goal, Solution

@@ -9,7 +9,7 @@ import numpy as np
 from fastlogit._inference.constrained import Constrained, minimize_subject_to
 from fastlogit._inference.firth import Firth
 from fastlogit._inference.maximum import hessian
-from fastlogit._kernels.passes import Cholesky, dot
+from fastlogit._kernels.linalg import Cholesky, dot
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._solvers.progress import Goal
 from fastlogit._typing import Floats

@@ -17,7 +17,7 @@ import numpy as np
 
 from fastlogit._inference.aliasing import dependent, factorize
 from fastlogit._inference.rows import observed, outputs, paired_gram, row_weights
-from fastlogit._kernels.passes import Cholesky, dot, is_slight, moved
+from fastlogit._kernels.linalg import Cholesky, dot, is_slight, moved
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._solvers.descent import search_line
 from fastlogit._sources.source import Block, Curvature, Source, Totals

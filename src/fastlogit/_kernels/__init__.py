@@ -1,4 +1,24 @@
-"""Cython kernels. Some are built once per instruction set, and one build is picked here."""
+"""The compiled kernels.
+
+passes/     Passes over the rows of a design. The loss and its derivatives are in
+            log_likelihood.pxi, the loop that sums them is in sweep.pxi, and prediction is in
+            predict.pxi.
+linalg/     Linear algebra on θ and its curvature, which never sees a row: vector arithmetic,
+            L-BFGS's two loops, Cholesky, the lasso subproblem and the diagonal preconditioner.
+sgd/        Stochastic gradient descent. The loop over rows is in loop.pxi.
+shared/     What those three compile in: SIMD, scratch memory, and vector and matrix products.
+rows        A design's buffers as C pointers, for the passes and for SGD.
+row_reader  One row of Python values as terms, for the scorer and for `learn_one`.
+encode      Labels and categories as integer codes.
+cpu, cores  The instruction sets and the number of threads that this machine offers.
+
+Each of the first three folders is one extension module. Its .pyx file includes the .pxi files
+beside it, so that the C compiler can inline across them, and each .pxi file opens by naming what
+it needs from the others.
+
+Those three and `encode` are built once per instruction set, as `passes_avx2` and so on. Importing
+the plain name gives the build that is chosen here.
+"""
 
 import os
 from importlib import import_module

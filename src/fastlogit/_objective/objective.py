@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlogit._kernels.passes import add_ridge, from_theta, moments_of
+from fastlogit._kernels.linalg import add_ridge, from_theta, moments_of
 from fastlogit._sources.source import Curvature, Source, sample_rates
 from fastlogit._typing import Floats, Indices, Mask
 

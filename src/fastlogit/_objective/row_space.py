@@ -11,7 +11,7 @@ from math import inf
 import numpy as np
 
 from fastlogit._data.design import Design
-from fastlogit._kernels.passes import Cholesky
+from fastlogit._kernels.linalg import Cholesky
 from fastlogit._objective.objective import Objective
 from fastlogit._sources.predict import predict
 from fastlogit._sources.source import Block

@@ -7,7 +7,9 @@ from libc.stdint cimport int32_t
 from libc.stdlib cimport calloc, free
 
 from fastlogit._kernels.row_reader cimport Row
-from fastlogit._kernels.simd cimport LANES, v_if_less, v_load, v_set, v_sum, v_zero, vec
+from fastlogit._kernels.shared.simd cimport (
+    LANES, v_if_less, v_load, v_set, v_sum, v_zero, vec,
+)
 from fastlogit._serving.scorer cimport Scorer, sigmoid
 
 from operator import index

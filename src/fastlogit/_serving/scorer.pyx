@@ -6,7 +6,7 @@ from cpython.object cimport PyObject
 from libc.math cimport exp, isfinite
 
 from fastlogit._kernels.row_reader cimport UNSEEN, Row, RowReader
-from fastlogit._kernels.simd cimport (
+from fastlogit._kernels.shared.simd cimport (
     LANES, v_add, v_fma, v_load, v_sub, v_sum, v_zero, vec,
 )
 

@@ -11,7 +11,7 @@ from itertools import pairwise
 from math import inf, log
 from typing import Any
 
-from fastlogit._kernels.passes import dot
+from fastlogit._kernels.linalg import dot
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._objective.row_space import RowSpace, row_space_cost
 from fastlogit._solvers.descent import descend, tolerance_at

@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from fastlogit._kernels.passes import is_slight
+from fastlogit._kernels.linalg import is_slight
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._solvers.l1 import L1
 from fastlogit._solvers.outliers import TROUBLESOME, inflation_at, swamps_the_rest

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastlogit._kernels.passes import add_outer, dot, multiply
+from fastlogit._kernels.linalg import add_outer, dot, multiply
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._solvers.first_order import FirstOrder
 from fastlogit._solvers.preconditioner import check_matrix_size

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fastlogit._kernels.passes import dot
+from fastlogit._kernels.linalg import dot
 from fastlogit._objective.objective import Point
 from fastlogit._solvers.first_order import FirstOrder
 from fastlogit._typing import Floats

@@ -5,7 +5,7 @@ Compiled, because on small data the loop would otherwise cost as much as the pas
 
 from libc.math cimport INFINITY, fabs, sqrt
 
-from fastlogit._kernels.passes import dot, moved
+from fastlogit._kernels.linalg import dot, moved
 from fastlogit._solvers.audit import QUICK_FIT, audit
 from fastlogit._solvers.progress import MOST_TRIALS, SUFFICIENT_DECREASE, VALUE_NOISE, Solution
 

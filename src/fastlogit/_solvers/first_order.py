@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import inf
 
-from fastlogit._kernels.passes import dot
+from fastlogit._kernels.linalg import dot
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._solvers.method import Method
 from fastlogit._solvers.preconditioner import LARGEST_MATRIX, Diagonal, Factored

@@ -5,7 +5,7 @@ Each line search starts from the step length of Barzilai and Borwein (1988).
 
 from __future__ import annotations
 
-from fastlogit._kernels.passes import dot
+from fastlogit._kernels.linalg import dot
 from fastlogit._objective.objective import Point
 from fastlogit._solvers.first_order import FirstOrder
 from fastlogit._typing import Floats

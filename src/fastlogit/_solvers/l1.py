@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastlogit._kernels.passes import dot, shortest_subgradient
+from fastlogit._kernels.linalg import dot, shortest_subgradient
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._solvers.progress import MOST_TRIALS, SUFFICIENT_DECREASE, VALUE_NOISE
 from fastlogit._typing import Floats

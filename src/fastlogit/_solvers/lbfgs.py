@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from fastlogit._kernels.passes import dot, two_loop
+from fastlogit._kernels.linalg import dot, two_loop
 from fastlogit._objective.objective import Point
 from fastlogit._solvers.first_order import FirstOrder
 from fastlogit._typing import Floats

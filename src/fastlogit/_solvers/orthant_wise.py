@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from fastlogit._kernels.passes import dot
+from fastlogit._kernels.linalg import dot
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._solvers.l1 import L1
 from fastlogit._solvers.lbfgs import Memory

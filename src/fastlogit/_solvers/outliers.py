@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fastlogit._data.schema import Schema
-from fastlogit._kernels.passes import Cholesky, inflations
+from fastlogit._kernels.linalg import Cholesky, inflations
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._typing import Floats
 

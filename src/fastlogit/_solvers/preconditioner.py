@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastlogit._kernels.passes import Cholesky, Standardized
+from fastlogit._kernels.linalg import Cholesky, Standardized
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._typing import Floats
 

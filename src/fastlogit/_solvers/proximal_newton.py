@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from fastlogit._kernels.passes import solve_lasso
+from fastlogit._kernels.linalg import solve_lasso
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._solvers.audit import audit
 from fastlogit._solvers.descent import tightened, tolerance_at

@@ -14,7 +14,7 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from fastlogit._data.design import Design
-from fastlogit._kernels.passes import add_ridge, dot
+from fastlogit._kernels.linalg import add_ridge, dot
 from fastlogit._kernels.sgd import Learner
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._solvers.audit import audit

@@ -1,4 +1,4 @@
-"""The state of a model that learns one row at a time, as plain arrays. See sgd_rules.pxi."""
+"""The state of a model that learns one row at a time, as plain arrays. See sgd/rules.pxi."""
 
 from __future__ import annotations
 

@@ -1,18 +1,26 @@
-# Weighted Gram matrices, and their diagonals, over chosen terms.
+# The Hessian Σ h x xᵀ of a tile, or its diagonal, over chosen terms. h is each row's curvature.
 #
 # Terms get slots: first the dense ones, then the intercept, then the scattered ones (sparse and
-# categorical). Dense slots are packed and multiplied as a block; a sparse term that has a centre
+# categorical). Dense slots are packed and multiplied as a block. A sparse term that has a centre
 # counts as dense, because centring it afterwards would cancel most of its digits. So do all terms
 # if there are so few that filling in the zeros is faster than scattering.
+#
+# Needs linear_predictor.pxi: Model, Workspace; log_likelihood.pxi: Link; tiles.pxi: Tile,
+# pack_rows, gather_column; shared/products.pxi: Product, multiply_add, transpose.
+
+from fastlogit._kernels.rows cimport Column, Layout, read_entries
+from fastlogit._kernels.shared.runtime cimport new_array, row_length
+from fastlogit._kernels.shared.vectors cimport add_vectors
+
 
 cdef enum Kind:
-    FLAT
+    FLAT  # no curvature
     DIAGONAL  # each output's Σ h x and Σ h x²
     BLOCKS  # each output's Gram matrix
     FULL  # those, and the ones between outputs
 
 cdef enum:
-    PAIRS = 32  # of classes, whose matrices are summed together
+    PAIRS = 32  # pairs of classes whose matrices are summed at once; it bounds the scratch memory
 
 cdef dict KINDS = {None: FLAT, "diagonal": DIAGONAL, "blocks": BLOCKS, "full": FULL}
 
@@ -116,7 +124,7 @@ cdef void pack_dense(
         if slot >= gram.n_stored_dense - gram.n_stored_dense % LANES:
             gather_column(tile, column, model.center[column.term], packed + slot, stride)
             continue
-        # A vector's worth of columns is laid side by side, and turned at once.
+        # A vector's worth of columns is laid side by side, and transposed at once.
         at = slot % LANES
         gather_column(tile, column, model.center[column.term], space.weighted + at * tile.size, 1)
         if at == LANES - 1:
@@ -157,7 +165,7 @@ cdef inline void merge_repeats(
 cdef void add_column_diagonals(
     const Gram* gram, const Model* model, Workspace* work, GramSpace* space, double* out
 ) noexcept nogil:
-    """The dense slots' sums, a column at a time, which spares turning the tile into rows."""
+    """The dense slots' sums, a column at a time, which spares transposing the tile."""
     cdef Py_ssize_t slot, at, k, size = work.tile.size
     cdef const Column* column
     cdef double* x = space.packed
@@ -183,7 +191,7 @@ cdef void add_column_diagonals(
 cdef void add_diagonals(
     const Gram* gram, const Model* model, Workspace* work, GramSpace* space, double* out
 ) noexcept nogil:
-    """`out` has two lines of dense slots an output; then, for each term, two sums an output."""
+    """`out` has two rows of dense slots an output; then, for each term, two sums an output."""
     cdef Py_ssize_t at, k, entry, length, place, count = work.tile.count
     cdef Py_ssize_t n_outputs = model.n_outputs, size = 2 * gram.packed_stride
     cdef const Py_ssize_t* terms = work.entry_terms
@@ -233,8 +241,8 @@ cdef void add_grams(
     const Gram* gram, const Model* model, Workspace* work, GramSpace* space, const double* weights,
     Py_ssize_t n_matrices, double* out,
 ) noexcept nogil:
-    """For each line of `weights`, add Σ weight x xᵀ to the lower triangle of a matrix in `out`."""
-    cdef Py_ssize_t at, slot, matrix, length, size = matrix_size(gram), lines = work.link.stride
+    """For each row of `weights`, add Σ weight x xᵀ to the lower triangle of a matrix in `out`."""
+    cdef Py_ssize_t at, slot, matrix, length, size = matrix_size(gram), step = work.link.stride
     cdef Py_ssize_t count = work.tile.count, stride = gram.packed_stride, width = gram.n_dense + 1
     if n_matrices >= 4 and width < 100:
         # Small matrices cannot fill the registers, so take one row of all of them at once.
@@ -242,13 +250,13 @@ cdef void add_grams(
             scale_rows(gram, space, space.packed + slot, stride, count, slot + 1)
             multiply_add(
                 Product(
-                    out + slot * gram.stride, size, weights, lines, 1, space.weighted, stride, count
+                    out + slot * gram.stride, size, weights, step, 1, space.weighted, stride, count
                 ),
                 n_matrices, slot + 1,
             )
     else:
         for matrix in range(n_matrices):
-            scale_rows(gram, space, weights + matrix * lines, 1, count, width)
+            scale_rows(gram, space, weights + matrix * step, 1, count, width)
             multiply_add(
                 Product(
                     out + matrix * size, gram.stride, space.weighted, 1, stride, space.packed,
@@ -260,7 +268,7 @@ cdef void add_grams(
         length = read_scattered(gram, model, work, at)
         for matrix in range(n_matrices):
             add_scattered(
-                gram, work, length, space.packed + at * stride, weights[matrix * lines + at],
+                gram, work, length, space.packed + at * stride, weights[matrix * step + at],
                 out + matrix * size,
             )
 

@@ -1,8 +1,18 @@
+# A blocked Cholesky factorisation that finds dependent columns, with its solves and its inverse.
+#
 # numpy.linalg has no triangular solve and no rule for dependent columns, and its BLAS wakes
-# threads that spin against ours and ignore n_threads.
+# threads that compete with those of the passes and ignore n_threads.
+#
+# Needs shared/products.pxi: Product, DEPTH, multiply_add, transpose.
+
+from fastlogit._kernels.shared.runtime cimport (
+    Arena, clear, doubles, new_array, reserve_zeros, row_length,
+)
+from fastlogit._kernels.shared.vectors cimport add_scaled, inner
+
 
 cdef enum:
-    PANEL = 48
+    PANEL = 48  # rows that are updated at once; a multiple of every block size of `multiply_add`
 
 
 cdef class Cholesky:
@@ -15,10 +25,10 @@ cdef class Cholesky:
 
     cdef Arena arena
     cdef double* upper
-    cdef double* reciprocals  # of U's diagonal; 0 where left out
+    cdef double* reciprocals  # of U's diagonal, with 0 for a column that is left out
     cdef Py_ssize_t size, stride
     cdef readonly list dependent
-    cdef readonly double smallest_share  # of its diagonal, that any column kept
+    cdef readonly double smallest_share  # the least ratio of a pivot to its entry of A's diagonal
 
     def __init__(
         self, cnp.ndarray matrix not None, double tolerance=1e-12, bint drop=False,
@@ -27,7 +37,7 @@ cdef class Cholesky:
         cdef Py_ssize_t row, column, first, size = <Py_ssize_t>sqrt(cnp.PyArray_SIZE(matrix))
         cdef const double* added = NULL if extra is None else doubles(extra, size)
         cdef const double* given = doubles(matrix, size * size)
-        cdef double* line
+        cdef double* entries
         cdef bint independent
         cdef double pivot, diagonal, scale
         self.size, self.stride = size, row_length(size)
@@ -36,12 +46,12 @@ cdef class Cholesky:
         self.dependent = []
         self.smallest_share = 1
         for row in range(size):
-            # Rows gather what the earlier ones explain, and only then meet A.
+            # Sum the products of the earlier rows first, and subtract that sum from A once.
             first = row // PANEL * PANEL
-            self.gather(self.upper, row, first, size)
-            line = self.upper + row * self.stride
+            self.accumulate(self.upper, row, first, size)
+            entries = self.upper + row * self.stride
             diagonal = given[row * size + row] + (0 if added == NULL else added[row])
-            pivot = diagonal - line[row]
+            pivot = diagonal - entries[row]
             independent = diagonal > 0 and pivot > tolerance * diagonal
             if not independent:
                 self.dependent.append(row)
@@ -51,16 +61,16 @@ cdef class Cholesky:
                 scale = 1 / sqrt(pivot)
                 self.smallest_share = min(self.smallest_share, pivot / diagonal)
             # The rest of a dependent column is rounding error, which its pivot would magnify.
-            clear(line + first, (row if independent else size) - first)
+            clear(entries + first, (row if independent else size) - first)
             for column in range(row + 1, size if independent else 0):
-                line[column] = (given[row * size + column] - line[column]) * scale
-            line[row] = pivot * scale
+                entries[column] = (given[row * size + column] - entries[column]) * scale
+            entries[row] = pivot * scale
             self.reciprocals[row] = scale
 
     def __dealloc__(self):
         free(self.arena.memory)
 
-    cdef int gather(
+    cdef int accumulate(
         self, double* rows, Py_ssize_t row, Py_ssize_t start, Py_ssize_t stop
     ) except -1:
         """rows[row, start:stop] += Σ U[k, row] rows[k, start:stop] for k < row, a panel at once."""
@@ -83,14 +93,14 @@ cdef class Cholesky:
         cdef Py_ssize_t row, size = self.size
         cdef cnp.ndarray solution = new_array(1, size)
         cdef double* x = doubles(solution, size)
-        cdef const double* line
+        cdef const double* entries
         cdef double value
         memcpy(x, doubles(vector, size), size * sizeof(double))
         for row in range(size):
-            line = self.upper + row * self.stride
+            entries = self.upper + row * self.stride
             value = x[row] * self.reciprocals[row]
             x[row] = value
-            add_scaled(x + row + 1, -value, line + row + 1, size - row - 1)
+            add_scaled(x + row + 1, -value, entries + row + 1, size - row - 1)
         self.substitute_back(x)
         return solution
 
@@ -123,20 +133,20 @@ cdef class Cholesky:
         cdef Arena arena = Arena(NULL, NULL, 0)
         cdef double* root = reserve_zeros(&arena, 2 * size * stride)
         cdef double* square = root + size * stride
-        cdef double* line
+        cdef double* entries
         try:
             for row in range(size):
-                self.gather(root, row, 0, row)
-                line = root + row * stride
-                line[row] = -1
+                self.accumulate(root, row, 0, row)
+                entries = root + row * stride
+                entries[row] = -1
                 for column in range(row + 1):
-                    line[column] *= -self.reciprocals[row]
+                    entries[column] *= -self.reciprocals[row]
             for first from 0 <= first < size by DEPTH:
                 PyErr_CheckSignals()
-                line = root + first * stride
+                entries = root + first * stride
                 row = min(size, first + DEPTH)
                 multiply_add(
-                    Product(square, stride, line, 1, stride, line, stride, row - first),
+                    Product(square, stride, entries, 1, stride, entries, stride, row - first),
                     row, row, True,
                 )
             for row in range(size):

@@ -1,13 +1,6 @@
 from collections.abc import Callable
-from typing import Literal, TypeAlias
 
-from fastlogit._kernels.rows import Rows
-from fastlogit._typing import Array, Floats, Indices
-
-_Curvature: TypeAlias = Literal["diagonal", "blocks", "full"]
-_Output: TypeAlias = Literal["logits", "probabilities", "log_probabilities", "classes"]
-
-instruction_set: str
+from fastlogit._typing import Floats
 
 def dot(a: Floats, b: Floats) -> float: ...
 def two_loop(
@@ -31,16 +24,6 @@ def inflations(
 ) -> Floats | None: ...
 def raw_variances(covariance: Floats, center: Floats) -> Floats: ...
 def moments_of(matrices: Floats, n_outputs: int, width: int) -> Floats: ...
-def predict_few(X: Array, center: Floats, theta: Floats, output: _Output) -> Array | None: ...
-def row_cost(
-    n_terms: float,
-    n_dense: float,
-    entries: float,
-    n_outputs: int,
-    curvature: _Curvature | None = ...,
-    share: float = ...,
-) -> float: ...
-def elementwise(name: str, values: Array) -> Array: ...
 
 class Standardized:
     def __init__(
@@ -68,47 +51,3 @@ class Cholesky:
     def lower(self) -> Floats: ...
     def inverse(self) -> Floats: ...
     def pivots(self) -> Floats: ...
-
-class Response:
-    def __init__(
-        self,
-        target: Array,
-        n_outputs: int,
-        weights: Floats | None = None,
-        offset: Floats | None = None,
-        subset: Indices | None = None,
-    ) -> None: ...
-    @property
-    def n_visited(self) -> int: ...
-    def class_weights(self) -> Floats: ...
-    def sample(self, rates: Floats, seed: int) -> tuple[Indices, Floats]: ...
-
-class Linear:
-    row_cost: float
-
-class Pass(Linear): ...
-
-class Sweep(Pass):
-    def __init__(
-        self,
-        rows: Rows,
-        response: Response,
-        center: Floats,
-        theta: Floats,
-        curvature: _Curvature | None = None,
-        terms: Indices | None = None,
-        damping: float = ...,
-        loss_only: bool = False,
-    ) -> None: ...
-    def run(self, n_threads: int | None = None) -> tuple[float, Floats, Floats | None]: ...
-
-class Prediction(Pass):
-    def __init__(
-        self,
-        rows: Rows,
-        center: Floats,
-        theta: Floats,
-        output: _Output,
-        offset: Floats | None = None,
-    ) -> None: ...
-    def run(self, n_threads: int | None = ...) -> Array | None: ...

@@ -1,7 +1,20 @@
-# One fused pass: the loss, its gradient and, if asked, its curvature.
+# The pass of a fit: the loss, its gradient and, if asked, its curvature, in one reading of X.
+#
+# Needs threads.pxi: Pass, Scratch; response.pxi: Response, check_range; tiles.pxi: choose_rows;
+# log_likelihood.pxi: binary_loss, softmax_loss, damp_curvature; linear_predictor.pxi: Model,
+# Workspace and their layout, backward, sum_residuals; many_outputs.pxi: exchange_dense;
+# curvature.pxi: Gram, Kind, assign_slots, add_curvature, unpack_*; shared/products.pxi: DEPTH,
+# transpose.
+
+from fastlogit._kernels.rows cimport Rows
+from fastlogit._kernels.shared.runtime cimport (
+    CACHE_LINE, Arena, new_array, reserve_zeros, row_length, take, take_zeros,
+    whole_cache_lines,
+)
+
 
 cdef inline double matrix_cost(double n_dense, double entries) noexcept:
-    """For a row of one Gram matrix."""
+    """What one row adds to the time of one Gram matrix, in the units of `row_cost`."""
     return (n_dense + 1) * (n_dense + 10) / 11 + entries * (5 * entries + n_dense + 12)
 
 
@@ -11,7 +24,8 @@ cpdef double row_cost(
 ):
     """Roughly the time that a row takes, in units of 0.1 ns on one core.
 
-    `share` is the part of the terms that the curvature covers.
+    `share` is the part of the terms that the curvature covers. The coefficients are empirical.
+    They only steer choices between methods and thread counts, so they need not be exact.
     """
     cdef Kind kind = KINDS[curvature]
     cdef double width = 1 if n_outputs == 1 else 1 + 0.7 * ((n_outputs + 7) // 8)
@@ -26,7 +40,7 @@ cpdef double row_cost(
 
 
 cdef class Sweep(Pass):
-    """A pass at one θ.
+    """The loss and its derivatives at one θ, summed over the rows that `response` visits.
 
     `curvature` is None, "diagonal", "blocks" or "full"; it covers the intercept and `terms`,
     which are sorted and distinct, or all of them. With `loss_only`, only the intercepts get
@@ -56,8 +70,8 @@ cdef class Sweep(Pass):
         self.prepare(rows, center, theta, response.n_outputs, response.offset)
         self.response, self.loss_only, self.n_rows = response, loss_only, response.n_visited
         self.gram.kind, self.damping = KINDS[curvature], damping
-        # The sums hold the loss, the gradient and the curvature, each on its own lines.
-        self.curvature_at = LINE + lead_in(model) + (coef_size(model) + LINE - 1) // LINE * LINE
+        # The sums hold the loss, the gradient and the curvature, each on its own cache lines.
+        self.curvature_at = CACHE_LINE + front_padding(model) + whole_cache_lines(coef_size(model))
         self.size = self.curvature_at
         if self.gram.kind == FLAT:
             return
@@ -107,9 +121,9 @@ cdef class Sweep(Pass):
                 )
             else:
                 out[0] += softmax_loss(&work.link, model.n_outputs, work.tile.size, curved)
-            sum_residuals(model, work, out + LINE + lead_in(model))
+            sum_residuals(model, work, out + CACHE_LINE + front_padding(model))
             if not self.loss_only:
-                backward(model, work, out + LINE + lead_in(model))
+                backward(model, work, out + CACHE_LINE + front_padding(model))
             if curved and self.damping:
                 damp_curvature(&work.link, model.n_outputs, work.tile.size, self.damping)
             if curved:
@@ -129,8 +143,9 @@ cdef class Sweep(Pass):
             free(sums.memory)
 
     cdef tuple unpack(self, const double* sums):
+        """Copy the sums from the model's padded layout into the arrays that `run` returns."""
         cdef const Model* model = &self.model
-        cdef const double* by_term = sums + LINE + lead_in(model)
+        cdef const double* by_term = sums + CACHE_LINE + front_padding(model)
         cdef Py_ssize_t k, term, n_terms = model.layout.n_terms
         cdef cnp.ndarray gradient = new_array(1, model.n_outputs * (n_terms + 1))
         cdef double* out = <double*>cnp.PyArray_DATA(gradient)
@@ -154,7 +169,7 @@ cdef class Sweep(Pass):
 
 
 cdef inline bint all_finite(const double* values, Py_ssize_t count) noexcept nogil:
-    """Reads whole vectors."""
+    """Whether all values are finite. It reads `count` rounded up to whole vectors."""
     cdef Py_ssize_t at
     cdef vec zeros = v_zero()
     for at from 0 <= at < count by LANES:

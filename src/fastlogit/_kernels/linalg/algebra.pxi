@@ -1,4 +1,10 @@
-# The solvers' vector arithmetic: without BLAS's threads, and at a fraction of NumPy's call cost.
+# The solvers' vector arithmetic, and the two-loop recursion of L-BFGS.
+#
+# Needs no other file of this folder.
+
+from fastlogit._kernels.shared.runtime cimport doubles, new_array
+from fastlogit._kernels.shared.vectors cimport add_scaled, inner
+
 
 def dot(cnp.ndarray a not None, cnp.ndarray b):
     """The inner product of two contiguous arrays of one size."""
@@ -7,7 +13,10 @@ def dot(cnp.ndarray a not None, cnp.ndarray b):
 
 
 def two_loop(list pairs, cnp.ndarray gradient not None, precondition):
-    """L-BFGS's estimate of H⁻¹ gradient, from (move, change, move · change), the oldest first."""
+    """L-BFGS's estimate of H⁻¹ gradient (Nocedal and Wright, 2006, algorithm 7.4).
+
+    `pairs` holds (move in θ, change in the gradient, move · change), with the oldest first.
+    """
     cdef Py_ssize_t at, count = cnp.PyArray_SIZE(gradient), n_pairs = len(pairs)
     cdef cnp.ndarray vector = gradient.copy(), shares = new_array(1, n_pairs)
     cdef double* share = doubles(shares, n_pairs)
@@ -31,14 +40,6 @@ def two_loop(list pairs, cnp.ndarray gradient not None, precondition):
     return vector
 
 
-cdef inline void add_scaled(
-    double* out, double factor, const double* values, Py_ssize_t count
-) noexcept nogil:
-    cdef Py_ssize_t at
-    for at in range(count):
-        out[at] += factor * values[at]
-
-
 def moved(cnp.ndarray start not None, double length, cnp.ndarray step):
     """start - length * step."""
     cdef Py_ssize_t at, count = cnp.PyArray_SIZE(start)
@@ -52,7 +53,7 @@ def moved(cnp.ndarray start not None, double length, cnp.ndarray step):
 
 
 def is_slight(cnp.ndarray start not None, cnp.ndarray end, Py_ssize_t width, double share):
-    """Whether no coefficient moves by more than this share of itself, and no intercept by more."""
+    """Whether each coefficient moves by at most `share` of itself, and an intercept by `share`."""
     cdef Py_ssize_t first, at, count = cnp.PyArray_SIZE(start)
     cdef const double* before = doubles(start, count)
     cdef const double* after = doubles(end, count)

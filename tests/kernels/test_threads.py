@@ -55,7 +55,7 @@ def test_passes_with_many_helpers_run_side_by_side():
         assert all(pool.map(lambda _: (model.predict_proba(data.X) == expected).all(), range(200)))
 
 
-def test_a_bad_value_in_any_lane_is_found():
+def test_a_bad_value_in_any_row_range_is_found():
     data = problems.dense(150_000, 9)
     model = fl.LogisticRegression(n_threads=3).fit(data.X, data.y)
     for row in (0, 75_001, 149_999):

@@ -1,4 +1,12 @@
-# Logits, probabilities or classes for each row.
+# The pass of a prediction: logits, probabilities or classes for each row.
+#
+# Needs threads.pxi: Pass, Scratch; tiles.pxi: choose_rows; linear_predictor.pxi: Workspace;
+# log_likelihood.pxi: Link, Sigmoid, sigmoid_from, decay_of, shift_and_exponentiate;
+# sweep.pxi: all_finite; shared/products.pxi: transpose.
+
+from fastlogit._kernels.rows cimport Rows
+from fastlogit._kernels.shared.runtime cimport CACHE_LINE, Arena, new_array
+
 
 cdef enum Output:
     LOGITS
@@ -66,10 +74,10 @@ cdef void likeliest(
         out[at] = <cnp.npy_intp>link.target[at]
 
 
-cdef void close_up(
+cdef void copy_unpadded(
     const double* rows, Py_ssize_t width, double* out, Py_ssize_t length, Py_ssize_t count
 ) noexcept nogil:
-    """Copy rows without their padding. Where later rows will overwrite it, it goes along."""
+    """Copy rows without their padding, in whole vectors where later rows overwrite the excess."""
     cdef Py_ssize_t at, k
     for at in range(count):
         if (count - at) * length < width:
@@ -80,7 +88,7 @@ cdef void close_up(
 
 
 cdef class Prediction(Pass):
-    """A pass that gives one line a row. Its only sum counts the logits that are not finite.
+    """A pass that predicts each row. Its only sum counts the logits that are not finite.
 
     `output` is "logits", "probabilities", "log_probabilities" or "classes" (their numbers).
     """
@@ -96,8 +104,8 @@ cdef class Prediction(Pass):
         cdef cnp.npy_intp n_rows = rows.n_rows
         cdef Py_ssize_t n_outputs = cnp.PyArray_SIZE(theta) // (rows.n_terms + 1)
         self.prepare(rows, center, theta, n_outputs, offset)
-        self.row_cost *= 0.6  # with no way back to a gradient
-        self.output, self.n_rows, self.size = OUTPUTS[output], n_rows, LINE
+        self.row_cost *= 0.6  # a prediction skips the backward half of a pass
+        self.output, self.n_rows, self.size = OUTPUTS[output], n_rows, CACHE_LINE
         if self.output == CLASSES:
             self.result = cnp.PyArray_EMPTY(1, &n_rows, cnp.NPY_INTP, 0)
         elif self.output == LOGITS and n_outputs == 1:
@@ -141,7 +149,7 @@ cdef class Prediction(Pass):
                 link.logits if self.output == LOGITS else link.probability, link.stride,
                 work.by_row, width, width, padded(count),
             )
-            close_up(work.by_row, width, out + start * n_outputs, n_outputs, count)
+            copy_unpadded(work.by_row, width, out + start * n_outputs, n_outputs, count)
         elif self.output == LOGITS:
             memcpy(out + start, link.logits, count * sizeof(double))
         else:

@@ -1,7 +1,12 @@
-# A tile of rows, and its dense terms copied out, centred, as float64.
+# Chooses the rows of a tile, prefetches later ones, and copies dense terms out as centred float64.
+#
+# A tile is the run of rows that a pass works on at once. Needs no other file of this folder.
+
+from fastlogit._kernels.rows cimport Column, Layout
+
 
 cdef enum:
-    FEW_COLUMNS = 48  # of which the first-level cache holds three tiles
+    FEW_COLUMNS = 48  # up to this many, three tiles fit in the first-level cache
     GROUP = 8  # rows that share one walk along the coefficients; tiles are padded to it
 
 
@@ -38,10 +43,10 @@ cdef void choose_rows(
 cdef inline void fetch_rows(
     const Layout* layout, const Tile* tile, Py_ssize_t first, Py_ssize_t count
 ) noexcept nogil:
-    """Prefetch rows of a matrix. Along a long row, the processor soon takes over."""
+    """Prefetch rows of a matrix. After 1 kB of a row, the hardware prefetcher takes over."""
     cdef Py_ssize_t at, byte, length = min(1024, layout.n_terms * (4 if layout.single else 8))
     cdef const char* row
-    if tile.consecutive and layout.row_stride < 64:  # several rows to a line
+    if tile.consecutive and layout.row_stride < 64:  # several rows to a cache line
         prefetch(layout.matrix + tile.rows[tile.size + first] * layout.row_stride)
         return
     for at in range(count):

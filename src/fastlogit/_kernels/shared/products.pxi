@@ -1,4 +1,7 @@
 # Register-blocked matrix products, for Gram matrices, softmax logits and Cholesky.
+#
+# This file is included and not cimported, because a .pxd file can hold only inline functions.
+# Needs only simd.pxd.
 
 # Pointer types whose size carries a compile-time count, so that the loops below unroll.
 cdef struct One:
@@ -25,7 +28,9 @@ ctypedef fused Width:
     Three
 
 cdef enum:
-    DEPTH = 128  # at a time, so that a strip of `right` stays in the first-level cache
+    # Terms of the sum that are taken at once. A strip of `right` is then at most 24 kB, so it
+    # stays in the first-level cache.
+    DEPTH = 128
 
 
 cdef struct Product:
@@ -90,7 +95,10 @@ cdef void product_strip(
 cdef void multiply_add(
     Product product, Py_ssize_t n_rows, Py_ssize_t n_columns, bint lower=False
 ) noexcept nogil:
-    """Columns go in whole vectors. With `lower`, only the lower triangle is sure to be done."""
+    """out += left right. The rows of `out` and `right` need room for whole vectors.
+
+    With `lower`, only the lower triangle is sure to be computed.
+    """
     cdef Py_ssize_t row, column, n_vectors, remaining = product.depth
     while remaining > 0:
         product.depth = min(remaining, <Py_ssize_t>DEPTH)
@@ -118,81 +126,11 @@ cdef void multiply_add(
         remaining -= product.depth
 
 
-cdef inline void inner_block(
-    const Product* product, Py_ssize_t row, Py_ssize_t column, Width* _height
-) noexcept nogil:
-    cdef vec[3][LANES] sums
-    cdef vec[3] strip
-    cdef vec factor
-    cdef const double* right[LANES]
-    cdef size_t i
-    cdef Py_ssize_t j, at
-    cdef const double* left = product.left + row * product.left_stride
-    cdef double* out = product.out + row * product.out_stride + column
-    for j in range(LANES):
-        right[j] = product.right + (column + j) * product.right_stride
-        for i in range(sizeof(Width)):
-            sums[i][j] = v_zero()
-    for at from 0 <= at < product.depth by LANES:
-        for i in range(sizeof(Width)):
-            strip[i] = v_load(left + i * product.left_stride + at)
-        for j in range(LANES):
-            factor = v_load(right[j] + at)
-            for i in range(sizeof(Width)):
-                sums[i][j] = v_fma(factor, strip[i], sums[i][j])
-    for i in range(sizeof(Width)):
-        v_store(out, v_add(v_load(out), v_sum_each(sums[i])))
-        out += product.out_stride
-
-
-cdef void add_inners(
-    const Product* product, Py_ssize_t n_rows, Py_ssize_t n_columns
-) noexcept nogil:
-    """As `multiply_add`, with right[j, p]. Both the depth and the columns go in whole vectors."""
-    cdef Py_ssize_t row, column
-    for column from 0 <= column < n_columns by LANES:
-        for row from 0 <= row < n_rows by 3:
-            if n_rows - row == 1:
-                inner_block(product, row, column, <One*>NULL)
-            elif n_rows - row == 2:
-                inner_block(product, row, column, <Two*>NULL)
-            else:
-                inner_block(product, row, column, <Three*>NULL)
-
-
-cdef inline void add_vectors(
-    double* out, double factor, const double* values, Py_ssize_t count
-) noexcept nogil:
-    """out += factor * values, in whole vectors."""
-    cdef Py_ssize_t at = 0
-    cdef vec scale = v_set(factor)
-    while at < count:
-        v_store(out + at, v_fma(scale, v_load(values + at), v_load(out + at)))
-        at += LANES
-
-
-cdef inline double inner(const double* a, const double* b, Py_ssize_t count) noexcept nogil:
-    cdef vec[4] sums
-    cdef Py_ssize_t part, at = 0
-    for part in range(4):
-        sums[part] = v_zero()
-    while at + 4 * LANES <= count:
-        for part in range(4):
-            sums[part] = v_fma(v_load(a + at), v_load(b + at), sums[part])
-            at += LANES
-    while at + LANES <= count:
-        sums[0] = v_fma(v_load(a + at), v_load(b + at), sums[0])
-        at += LANES
-    if at < count:
-        sums[1] = v_fma(v_load_part(a + at, count - at), v_load_part(b + at, count - at), sums[1])
-    return v_sum(v_add(v_add(sums[0], sums[1]), v_add(sums[2], sums[3])))
-
-
 cdef void transpose(
     const double* given, Py_ssize_t given_stride, double* out, Py_ssize_t out_stride,
     Py_ssize_t n_rows, Py_ssize_t n_columns,
 ) noexcept nogil:
-    """Fastest if both counts are whole vectors."""
+    """out = givenᵀ. It is fastest if both counts are multiples of LANES."""
     cdef Py_ssize_t row, column, at
     cdef Py_ssize_t whole_rows = n_rows - n_rows % LANES, whole = n_columns - n_columns % LANES
     cdef vec[LANES] square

@@ -1,7 +1,17 @@
-# From logits to probabilities, loss, residuals and curvature, a vector of rows at a time.
+# The negative log-likelihood of a tile of rows, and its derivatives with respect to the logits.
+#
+# For a row with weight w, logit z, target y and probability p:
+#
+#     two classes   loss = w (log(1 + e^z) - y z)      p = 1 / (1 + e^-z)
+#     softmax       loss = w (log Σₖ e^zₖ - z_y)       pₖ = e^zₖ / Σⱼ e^zⱼ
+#     both          residual = w (p - y)               curvature = w p (1 - p)
+#
 # Each probability comes with its complement, so that neither is found by subtracting from 1.
+#
+# Needs only shared/simd.pxd.
 
-# A row predicted hopelessly wrong keeps this much curvature, so that Newton steps stay finite.
+# A row's curvature is at least this share of its residual. A row that is predicted wrongly with
+# near certainty would have none, and its Newton step would be infinite.
 cdef double LEAST_CURVATURE = 1e-12
 
 
@@ -25,7 +35,7 @@ cdef inline Sigmoid sigmoid_from(vec logit, vec decay) noexcept nogil:
 
 
 cdef struct Link:
-    # A tile's values, one line of `stride` per output.
+    # A tile's values, in one row of `stride` doubles for each output.
     Py_ssize_t stride
     double* logits
     double* target
@@ -44,11 +54,12 @@ cdef inline vec sum_log1p(
 ) noexcept nogil:
     """Σ weight log(1 + value), for weights of 0 or 1, as the logarithm of a product.
 
-    The product is carried less its 1, so that small values keep their digits.
+    The running value is the product minus 1, so that small values keep their digits. Each factor
+    is at most 2, so a product of 32 stays within the range of `v_log1p`.
     """
     cdef Py_ssize_t first, at
     cdef vec value, excess, total = v_zero()
-    for first from 0 <= first < count by 32 * LANES:  # which keeps it within v_log1p's range
+    for first from 0 <= first < count by 32 * LANES:
         excess = v_zero()
         for at from first <= at < min(count, first + 32 * LANES) by LANES:
             value = v_mul(v_load(values + at), v_load(weights + at))
@@ -60,11 +71,15 @@ cdef inline vec sum_log1p(
 cdef double binary_loss(
     const Link* link, Py_ssize_t count, bint curved, bint unit_weights
 ) noexcept nogil:
-    """The tile's loss, which is not finite if any logit is not."""
+    """Return the tile's loss, and set its residuals and, if `curved`, its curvatures.
+
+    The loss is not finite if any logit is not. `unit_weights` says that each weight is 0 or 1.
+    """
     cdef Py_ssize_t at
     cdef Sigmoid sigmoid
     cdef vec logit, target, miss, weight, residual, total = v_zero()
-    # Separate loops, each short enough for the processor to overlap its iterations.
+    # The loops are separate so that each is short enough for the processor to overlap its
+    # iterations. Until the last one, `curvature` holds e^-|z|.
     for at from 0 <= at < count by LANES:
         v_store(link.curvature + at, decay_of(v_load(link.logits + at)))
     if unit_weights:
@@ -95,7 +110,7 @@ cdef inline vec shift_and_exponentiate(
 ) noexcept nogil:
     """Shift the logits so that the largest is 0, and put their exponentials in `probability`.
 
-    Returns the sum of those without the 1 of the largest.
+    Returns the sum of the exponentials minus 1, without computing that difference.
     """
     cdef Py_ssize_t k, place
     cdef vec shifted, power, largest = v_load(link.logits + at), rest = v_zero(), ties = v_set(-1)
@@ -179,67 +194,9 @@ cdef void damp_curvature(
             place = k * link.stride + at
             chance = v_load(link.probability + place)
             complement = v_max(
-                v_sub(whole, chance),  # which may cancel for the class in front
+                v_sub(whole, chance),  # this may cancel for the likeliest class
                 v_if_less(v_load(link.logits + place), v_zero(), v_zero(), behind),
             )
             chance, complement = v_div(chance, whole), v_div(complement, whole)
             v_store(link.probability + place, chance)
             v_store(link.curvature + place, v_mul(weight, v_mul(chance, complement)))
-
-
-cdef enum Elementwise:
-    SIGMOID
-    SIGMOID_DERIVATIVE
-    EXP
-    LOG1P
-
-cdef dict ELEMENTWISE = {
-    "sigmoid": SIGMOID, "sigmoid_derivative": SIGMOID_DERIVATIVE, "exp": EXP, "log1p": LOG1P
-}
-
-
-cdef inline vec function_of(Elementwise function, vec x) noexcept nogil:
-    cdef Sigmoid sigmoid
-    if function == EXP:
-        return v_exp(x)
-    if function == LOG1P:
-        return v_log1p(x)
-    sigmoid = sigmoid_from(x, decay_of(x))
-    if function == SIGMOID:
-        return sigmoid.probability
-    return v_mul(sigmoid.probability, sigmoid.complement)
-
-
-cdef void apply_all(
-    Elementwise function, const real* x, real* out, Py_ssize_t count
-) noexcept nogil:
-    cdef double[LANES] results
-    cdef Py_ssize_t lane, at = 0
-    while at + LANES <= count:
-        v_store(results, function_of(function, v_read(x + at)))
-        for lane in range(LANES):
-            out[at + lane] = <real>results[lane]
-        at += LANES
-    if at < count:
-        v_store(results, function_of(function, v_read_part(x + at, count - at)))
-        for lane in range(count - at):
-            out[at + lane] = <real>results[lane]
-
-
-def elementwise(str name, cnp.ndarray values not None):
-    """The named function of each value of a C-contiguous float32 or float64 array."""
-    cdef Elementwise function = ELEMENTWISE[name]
-    cdef cnp.ndarray result = cnp.PyArray_EMPTY(
-        values.ndim, values.shape, cnp.PyArray_TYPE(values), 0
-    )
-    cdef Py_ssize_t count = cnp.PyArray_SIZE(values)
-    cdef bint single = cnp.PyArray_TYPE(values) == cnp.NPY_FLOAT and cnp.PyArray_ISCARRAY_RO(values)
-    cdef void* x = cnp.PyArray_DATA(values) if single else <void*>doubles(values, count)
-    cdef void* out = cnp.PyArray_DATA(result)
-    cdef PyThreadState* state = release_gil(8.0 * count)
-    if single:
-        apply_all(function, <const float*>x, <float*>out, count)
-    else:
-        apply_all(function, <const double*>x, <double*>out, count)
-    regain_gil(state)
-    return result

@@ -1,10 +1,17 @@
-# A quadratic plus Σ l1 |θ|, minimised exactly.
+# The subproblem of proximal Newton: with d = θ - start, minimise g·d + dᵀH d / 2 + Σ l1 |θ|.
 #
-# Coordinate descent finds which parameters are zero, but crawls along correlated columns; a
-# linear solve over the others then finishes the job.
+# H is (size, size), and the vectors are (size,). Coordinate descent (Friedman, Hastie and
+# Tibshirani, 2010) finds which parameters are zero, but it converges slowly along correlated
+# columns. A linear solve over the other parameters then gives the exact minimum.
+#
+# Needs cholesky.pxi: Cholesky; algebra.pxi: dot, multiply.
+
+from fastlogit._kernels.shared.runtime cimport doubles, new_array
+from fastlogit._kernels.shared.vectors cimport add_scaled
+
 
 cdef enum:
-    MOST_ROUNDS = 100
+    MOST_ROUNDS = 100  # of descent and solve; a guard against cycling from rounding error
 
 
 cdef struct Lasso:
@@ -22,7 +29,7 @@ cdef inline double shortest(double gradient, double theta, double l1) noexcept n
 
 
 def shortest_subgradient(cnp.ndarray gradient not None, cnp.ndarray theta, cnp.ndarray l1):
-    """Of a smooth function plus Σ l1 |θ|. It is zero only at the optimum."""
+    """The least-norm subgradient of a smooth function plus Σ l1 |θ|. It is 0 at the optimum."""
     cdef Py_ssize_t at, count = cnp.PyArray_SIZE(gradient)
     cdef cnp.ndarray result = new_array(1, count)
     cdef double* out = doubles(result, count)
@@ -41,7 +48,7 @@ cdef inline void move_parameter(const Lasso* lasso, Py_ssize_t at, double step) 
 
 
 cdef double descend_coordinates(const Lasso* lasso) noexcept nogil:
-    """One round. Returns its Σ curvature × step²."""
+    """Minimise along each coordinate once. Returns Σ curvature × step²."""
     cdef Py_ssize_t at
     cdef double curvature, pull, step, progress = 0
     for at in range(lasso.size):
@@ -130,7 +137,7 @@ def solve_lasso(
             gained += progress
             if progress <= accuracy:
                 break
-            if progress <= 1e-7 * gained:  # far from the optimum, the model deserves no more
+            if progress <= 1e-7 * gained:  # the model is too rough here to be worth more
                 return theta, False
         while not solve_active(&lasso, <Py_ssize_t*>cnp.PyArray_DATA(active)):
             PyErr_CheckSignals()  # each failure leaves fewer non-zeros

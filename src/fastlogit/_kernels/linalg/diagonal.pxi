@@ -1,12 +1,20 @@
 # The Hessian's diagonal as a preconditioner, with each term centred on its weighted mean.
+#
+# Needs no other file of this folder.
+
+from fastlogit._kernels.shared.runtime cimport doubles, new_array
+from fastlogit._kernels.shared.vectors cimport inner
+
 
 cdef class Standardized:
-    """`extra` is added to `moments`, the "diagonal" curvature; it is -inf to hold a parameter.
+    """The diagonal of the Hessian in coordinates where each term has a weighted mean of zero.
 
+    `moments` is the "diagonal" curvature, shaped (2, n_outputs, width): Σ h x, then Σ h x².
+    `extra` is laid out as θ is and is added to the diagonal. It is -inf to hold a parameter.
     `groups` are ranges of terms that add up to the intercept, and whose `extra` is positive.
     """
 
-    # A line for each output, which starts at the intercept, whose mean is 0
+    # Each is shaped (n_outputs, width). A row starts with the intercept, whose mean is 0.
     cdef readonly cnp.ndarray means, variances, scales
     cdef cnp.ndarray extra
     cdef tuple groups
@@ -32,11 +40,13 @@ cdef class Standardized:
             share = reciprocal(sums[first] + added[first])
             for at in range(first, first + self.width):
                 mean[at] = 0 if at == first else sums[at] * share
-                # Subtracting can leave rounding error alone, of either sign.
+                # The difference may be nothing but rounding error, of either sign. The floor is
+                # about 50 times the machine epsilon.
                 variance[at] = max(squares[at] - sums[at] * mean[at], 1e-14 * squares[at])
                 scale[at] = reciprocal(variance[at] + added[at])
 
     def solve(self, cnp.ndarray gradient):
+        """H⁻¹ gradient, for this approximation of H."""
         cdef Py_ssize_t first, at, start, stop, size = self.size
         cdef cnp.ndarray result = new_array(1, size)
         cdef double* out = doubles(result, size)
@@ -48,7 +58,8 @@ cdef class Standardized:
             intercept = given[first]
             for at in range(first, first + self.width):
                 out[at] = scale[at] * (given[at] - mean[at] * intercept)
-            # Raising all of a group at once meets only the penalty's curvature.
+            # Raising all of a group and lowering the intercept changes no logit, so along that
+            # direction the only curvature is the penalty's.
             for start, stop in self.groups:
                 start, stop, pull, drift = first + 1 + start, first + 1 + stop, 0, 0
                 for at in range(start, stop):
@@ -74,7 +85,7 @@ cdef class Standardized:
         for first from 0 <= first < size by self.width:
             for at in range(first, first + self.width):
                 centered = given[at] - mean[at] * given[first]
-                # Centring has set a lone intercept apart from all else.
+                # Centring makes a lone intercept orthogonal to the terms, so it counts in full.
                 total += centered * centered * reciprocal(
                     (1 if at == 0 and size == self.width else share) * variance[at] + added[at]
                 )
@@ -82,4 +93,5 @@ cdef class Standardized:
 
 
 cdef inline double reciprocal(double value) noexcept nogil:
+    """1 / value, or 0 if the value is negative or so small that the result could overflow."""
     return 1 / value if value > 1e-300 else 0

@@ -1,7 +1,14 @@
-# What kernels need from the runtime: the GIL released, aligned memory, and new arrays.
+# What kernels need from the runtime: the GIL released, aligned scratch memory, and new arrays.
+
+cimport numpy as cnp
+from libc.stdlib cimport calloc, malloc
+from libc.string cimport memset
+
+from fastlogit._kernels.shared.simd cimport FENCE, fence, padded
+
 
 cdef enum:
-    LINE = 8  # doubles in a cache line
+    CACHE_LINE = 8  # doubles in a cache line of 64 bytes
 
 
 cdef extern from "Python.h":
@@ -11,7 +18,10 @@ cdef extern from "Python.h":
 
 
 cdef inline PyThreadState* release_gil(double cost) noexcept:
-    """Getting the GIL back can take 5 ms, so a short job keeps it."""
+    """Release the GIL for a job of over 0.1 ms, where `cost` is in units of 0.1 ns.
+
+    A shorter job keeps it, because getting it back can take Python's switch interval of 5 ms.
+    """
     return PyEval_SaveThread() if cost > 1e6 else NULL
 
 
@@ -20,8 +30,14 @@ cdef inline void regain_gil(PyThreadState* state) noexcept:
         PyEval_RestoreThread(state)
 
 
+cdef inline Py_ssize_t whole_cache_lines(Py_ssize_t count) noexcept nogil:
+    """`count` doubles, rounded up to whole cache lines."""
+    return (count + CACHE_LINE - 1) // CACHE_LINE * CACHE_LINE
+
+
 cdef struct Arena:
-    # Asked twice for the same pieces: first to learn the total, then to hand them out.
+    # One allocation that is cut into aligned pieces. The caller asks for the same pieces twice:
+    # before `allocate`, to count the total, and after it, to get their addresses.
     void* memory
     double* start
     Py_ssize_t used
@@ -29,7 +45,7 @@ cdef struct Arena:
 
 cdef inline double* take(Arena* arena, Py_ssize_t count) noexcept nogil:
     cdef double* piece = NULL if arena.start == NULL else arena.start + arena.used
-    arena.used += (count + LINE - 1) // LINE * LINE + FENCE
+    arena.used += whole_cache_lines(count) + FENCE
     if piece != NULL:
         fence(arena.start + arena.used - FENCE)
     return piece
@@ -42,21 +58,21 @@ cdef inline double* take_zeros(Arena* arena, Py_ssize_t count) noexcept nogil:
     return piece
 
 
-cdef bint allocate(Arena* arena, bint zeros=False) noexcept nogil:
-    """False if there is no memory."""
-    cdef size_t size = (arena.used + LINE) * sizeof(double)
+cdef inline bint allocate(Arena* arena, bint zeros=False) noexcept nogil:
+    """Allocate what has been counted. Returns False if there is no memory."""
+    cdef size_t size = (arena.used + CACHE_LINE) * sizeof(double)
     arena.memory = calloc(size, 1) if zeros else malloc(size)
     arena.start = <double*>((<size_t>arena.memory + 63) & ~<size_t>63)
     arena.used = 0
     return arena.memory != NULL
 
 
-cdef bint allocate_zeros(Arena* arena, Py_ssize_t count) noexcept nogil:
+cdef inline bint allocate_zeros(Arena* arena, Py_ssize_t count) noexcept nogil:
     take(arena, count)
     return allocate(arena, True)
 
 
-cdef double* reserve_zeros(Arena* arena, Py_ssize_t count) except NULL:
+cdef inline double* reserve_zeros(Arena* arena, Py_ssize_t count) except NULL:
     if not allocate_zeros(arena, count):
         raise MemoryError
     return arena.start
@@ -67,10 +83,13 @@ cdef inline void clear(double* values, Py_ssize_t count) noexcept nogil:
 
 
 cdef inline Py_ssize_t row_length(Py_ssize_t count) noexcept nogil:
-    """Room for `count` values. Long rows get an odd number of lines, to spread over the cache."""
-    if count <= 7 * LINE:
+    """The stride of a matrix whose rows have `count` values.
+
+    A long row gets an odd number of cache lines, so that a column does not fall in one cache set.
+    """
+    if count <= 7 * CACHE_LINE:
         return padded(count)
-    return ((count + LINE - 1) // LINE | 1) * LINE
+    return ((count + CACHE_LINE - 1) // CACHE_LINE | 1) * CACHE_LINE
 
 
 cdef inline cnp.ndarray new_array(

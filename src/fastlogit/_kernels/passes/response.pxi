@@ -1,4 +1,9 @@
-# The target, weights and offset beside a design, and subsamples of them.
+# The target, weights and offset that go with a design, and random subsamples of its rows.
+#
+# Needs tiles.pxi: Tile, GROUP, gather; log_likelihood.pxi: Link.
+
+from fastlogit._kernels.shared.runtime cimport clear, doubles, new_array
+
 
 cdef class Response:
     """What is known of each row besides X, and the `subset` of rows to visit if not all.
@@ -12,7 +17,7 @@ cdef class Response:
     cdef const double[::1] weights
     cdef const int64_t[::1] subset
     cdef object offset
-    cdef bint unit_weights  # all are 0 or 1
+    cdef bint unit_weights  # whether every weight is 0 or 1
     cdef Py_ssize_t n_outputs, n_rows
     cdef readonly Py_ssize_t n_visited
 
@@ -33,6 +38,7 @@ cdef class Response:
                 break
 
     cdef void read(self, const Tile* tile, Py_ssize_t start, const Link* link) noexcept nogil:
+        """Copy the tile's targets and weights into `link`. The padding rows get no weight."""
         cdef Py_ssize_t at, size = tile.size, first = tile.rows[0]
         if self.classes is None:
             gather(tile, &self.shares[0], 0, link.target, 1)
@@ -79,7 +85,8 @@ cdef class Response:
     def sample(self, const double[::1] rates, uint64_t seed):
         """Draw each row with the chance weight × its class's rate; return rows and new weights.
 
-        Neighbours share a draw, so that a column's cache line is used whole.
+        Each GROUP of neighbouring rows shares one random number, so that a pass over the sample
+        uses the whole of each cache line that it reads from a column.
         """
         cdef Py_ssize_t first, at, row, count = 0, room = 0
         cdef double draw, weight, rate, highest = max(rates)
@@ -87,7 +94,8 @@ cdef class Response:
         cdef int64_t[::1] rows = np.empty(0, np.int64)
         cdef double[::1] weights = np.empty(0)
         for first from 0 <= first < self.n_visited by GROUP:
-            # SplitMix64 of the position
+            # The constants are those of SplitMix64 (Steele, Lea and Flood, 2014). The top 53
+            # bits of the hashed position make a uniform number in [0, 1).
             bits = (seed + first + 1) * 0x9E3779B97F4A7C15ULL
             bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9ULL
             bits = (bits ^ bits >> 27) * 0x94D049BB133111EBULL

@@ -1,25 +1,77 @@
-# Three or more classes. Vectors run along the dense terms or along the tile's rows, so that few
-# classes fill them too. A sparse or categorical entry updates all its classes at once.
+# X coef (forward) and Xᵀ residual (backward) for three or more classes.
+#
+# Vectors run along the dense terms or along the tile's rows, so that they are full even with few
+# classes. A sparse or categorical entry updates all its classes at once.
+#
+# Needs linear_predictor.pxi: Model, Workspace, intercept_at, dense_at; tiles.pxi: Tile, pack_rows,
+# gather_column; shared/products.pxi: Product, Width, multiply_add, transpose.
 
-cdef inline bint turns(const Model* model) noexcept nogil:
-    """Whether transposing the packed tile costs less than adding up the lanes of inner products."""
+from fastlogit._kernels.rows cimport Column, Layout, read_entries
+from fastlogit._kernels.shared.runtime cimport row_length
+from fastlogit._kernels.shared.vectors cimport add_vectors
+
+
+cdef inline void inner_block(
+    const Product* product, Py_ssize_t row, Py_ssize_t column, Width* _height
+) noexcept nogil:
+    cdef vec[3][LANES] sums
+    cdef vec[3] strip
+    cdef vec factor
+    cdef const double* right[LANES]
+    cdef size_t i
+    cdef Py_ssize_t j, at
+    cdef const double* left = product.left + row * product.left_stride
+    cdef double* out = product.out + row * product.out_stride + column
+    for j in range(LANES):
+        right[j] = product.right + (column + j) * product.right_stride
+        for i in range(sizeof(Width)):
+            sums[i][j] = v_zero()
+    for at from 0 <= at < product.depth by LANES:
+        for i in range(sizeof(Width)):
+            strip[i] = v_load(left + i * product.left_stride + at)
+        for j in range(LANES):
+            factor = v_load(right[j] + at)
+            for i in range(sizeof(Width)):
+                sums[i][j] = v_fma(factor, strip[i], sums[i][j])
+    for i in range(sizeof(Width)):
+        v_store(out, v_add(v_load(out), v_sum_each(sums[i])))
+        out += product.out_stride
+
+
+cdef void add_inners(
+    const Product* product, Py_ssize_t n_rows, Py_ssize_t n_columns
+) noexcept nogil:
+    """As `multiply_add`, with right[j, p]. Both the depth and the columns go in whole vectors."""
+    cdef Py_ssize_t row, column
+    for column from 0 <= column < n_columns by LANES:
+        for row from 0 <= row < n_rows by 3:
+            if n_rows - row == 1:
+                inner_block(product, row, column, <One*>NULL)
+            elif n_rows - row == 2:
+                inner_block(product, row, column, <Two*>NULL)
+            else:
+                inner_block(product, row, column, <Three*>NULL)
+
+
+cdef inline bint should_transpose(const Model* model) noexcept nogil:
+    """Whether transposing the packed tile costs less than the horizontal sums of inner products."""
     cdef Py_ssize_t depth = model.n_dense if model.layout.matrix != NULL else model.tile_rows
     return depth < (6 * model.n_outputs + 8 if LANES == 8 else 48)
 
 
-cdef void multiply_turned(
+cdef void multiply_transposed(
     const Model* model, Workspace* work, Product product, Py_ssize_t n_columns
 ) noexcept nogil:
     """`multiply_add`, where `right` is the transpose of what it takes."""
-    if not turns(model):
+    if not should_transpose(model):
         add_inners(&product, model.n_outputs, n_columns)
         return
     cdef Py_ssize_t stride = row_length(n_columns)
     transpose(
-        product.right, product.right_stride, work.turned, stride, padded(n_columns),
+        product.right, product.right_stride, work.transposed, stride, padded(n_columns),
         padded(product.depth),
     )
-    product.right, product.right_stride = work.turned, stride
+    product.right, product.right_stride = work.transposed, stride
     multiply_add(product, model.n_outputs, n_columns)
 
 
@@ -28,15 +80,15 @@ cdef void forward_dense(const Model* model, Workspace* work) noexcept nogil:
     cdef const Layout* layout = model.layout
     cdef const Tile* tile = &work.tile
     cdef const Column* column
-    cdef Py_ssize_t at, line = row_length(model.n_dense), stride = work.link.stride
+    cdef Py_ssize_t at, dense_stride = row_length(model.n_dense), stride = work.link.stride
     cdef Product product = Product(
-        work.link.logits, stride, model.coef + dense_at(model), line, 1, work.packed, stride,
-        model.n_dense,
+        work.link.logits, stride, model.coef + dense_at(model), dense_stride, 1, work.packed,
+        stride, model.n_dense,
     )
     if layout.matrix != NULL:
-        pack_rows(layout, tile, model.center, NULL, model.n_dense, work.packed, line)
-        product.right_stride = line
-        multiply_turned(model, work, product, tile.size)
+        pack_rows(layout, tile, model.center, NULL, model.n_dense, work.packed, dense_stride)
+        product.right_stride = dense_stride
+        multiply_transposed(model, work, product, tile.size)
         return
     for at in range(layout.n_columns):
         column = &layout.columns[at]
@@ -44,16 +96,16 @@ cdef void forward_dense(const Model* model, Workspace* work) noexcept nogil:
     multiply_add(product, model.n_outputs, tile.size)
 
 
-cdef void backward_dense(const Model* model, Workspace* work, double* lines) noexcept nogil:
-    cdef Py_ssize_t line = row_length(model.n_dense), stride = work.link.stride
+cdef void backward_dense(const Model* model, Workspace* work, double* gradient) noexcept nogil:
+    cdef Py_ssize_t dense_stride = row_length(model.n_dense), stride = work.link.stride
     cdef Product product = Product(
-        lines, line, work.link.residual, stride, 1, work.packed, stride, work.tile.size
+        gradient, dense_stride, work.link.residual, stride, 1, work.packed, stride, work.tile.size
     )
     if model.layout.matrix != NULL:
-        product.right_stride = line
+        product.right_stride = dense_stride
         multiply_add(product, model.n_outputs, model.n_dense)
     else:
-        multiply_turned(model, work, product, model.n_dense)
+        multiply_transposed(model, work, product, model.n_dense)
 
 
 cdef void forward_scattered(const Model* model, Workspace* work) noexcept nogil:

@@ -1,6 +1,14 @@
-# Two classes: a tile's logits (forward) and its share of the gradient (backward), straight from
-# the user's buffers. Memory would idle while the tile is worked on, so forward fetches one half
-# of a coming tile and backward the other.
+# X coef (forward) and Xᵀ residual (backward) for one output, which is the case of two classes.
+#
+# Both read the user's buffers in place. Memory would be idle while a tile is worked on, so forward
+# prefetches one half of a later tile and backward prefetches the other.
+#
+# Needs tiles.pxi: Tile, GROUP, FEW_COLUMNS, fetch_rows, gather_column;
+# sparse_rows.pxi: walk_sparse.
+
+from fastlogit._kernels.rows cimport Column, Factor, Layout
+from fastlogit._kernels.shared.vectors cimport add_vectors, inner
+
 
 cdef void forward_rows(
     const Layout* layout, const Tile* tile, const double* center, const double* coef,

@@ -1,12 +1,19 @@
-# Between the solvers' θ, whose intercepts are the logits at a centre, and a fitted model's arrays.
+# Converts between the solvers' θ, whose intercepts are the logits at a centre, and a fitted
+# model's arrays, whose intercepts are the logits at zero. Also reads moments from a curvature.
+#
+# Needs no other file of this folder.
+
+from fastlogit._kernels.shared.runtime cimport doubles, new_array
+from fastlogit._kernels.shared.vectors cimport inner
+
 
 def to_theta(coef, intercept, cnp.ndarray center not None):
-    """Flat θ, from a line of coefficients and an intercept for each output."""
+    """Flat θ, from a row of coefficients and an intercept for each output."""
     cdef int flags = cnp.NPY_ARRAY_IN_ARRAY
-    cdef cnp.ndarray lines = cnp.PyArray_FROM_OTF(coef, cnp.NPY_DOUBLE, flags)
+    cdef cnp.ndarray coefs = cnp.PyArray_FROM_OTF(coef, cnp.NPY_DOUBLE, flags)
     cdef cnp.ndarray intercepts = cnp.PyArray_FROM_OTF(intercept, cnp.NPY_DOUBLE, flags)
     cdef Py_ssize_t k, n_outputs = cnp.PyArray_SIZE(intercepts), n_terms = cnp.PyArray_SIZE(center)
-    cdef const double* given = doubles(lines, n_outputs * n_terms)
+    cdef const double* given = doubles(coefs, n_outputs * n_terms)
     cdef const double* middle = doubles(center, n_terms)
     cdef cnp.ndarray theta = new_array(1, n_outputs * (n_terms + 1))
     cdef double* out = <double*>cnp.PyArray_DATA(theta)
@@ -72,6 +79,7 @@ def inflations(
                 ratio /= sums[first] * scale * scale + l2 + l1 / sums[first] * l1
                 out[at] = ratio if ratio > least else 0
             else:
+                # Σ h x² equals |Σ h x| for a dummy, up to rounding error.
                 out[at] = -1 if fabs(squares[at] - fabs(sums[at])) > 1e-9 * squares[at] else 0
             found |= out[at] != 0
     return result if found else None
@@ -82,18 +90,18 @@ def raw_variances(cnp.ndarray covariance not None, cnp.ndarray center not None):
     cdef Py_ssize_t first, term, size = len(covariance), n_terms = cnp.PyArray_SIZE(center)
     cdef const double* given = doubles(covariance, size * size)
     cdef const double* middle = doubles(center, n_terms)
-    cdef const double* line
+    cdef const double* row
     cdef cnp.ndarray result = new_array(1, size)
     cdef double* out = <double*>cnp.PyArray_DATA(result)
     cdef double variance
     if size % (n_terms + 1):
         raise ValueError("The covariance does not match the centre.")
     for first from 0 <= first < size by n_terms + 1:
-        line = given + first * (size + 1)
-        variance = line[0] - inner(line + 1, middle, n_terms)
+        row = given + first * (size + 1)
+        variance = row[0] - inner(row + 1, middle, n_terms)
         for term in range(n_terms):
-            line += size
-            variance += middle[term] * (inner(line + 1, middle, n_terms) - line[0])
-            out[first + 1 + term] = fabs(line[1 + term])
+            row += size
+            variance += middle[term] * (inner(row + 1, middle, n_terms) - row[0])
+            out[first + 1 + term] = fabs(row[1 + term])
         out[first] = fabs(variance)
     return result

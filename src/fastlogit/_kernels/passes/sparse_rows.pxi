@@ -1,8 +1,15 @@
-# Two classes on CSR. The end of a short row cannot be predicted, and a wrong guess costs more than
-# the row. So a tile with few entries is walked as one run, and cut into rows in a buffer.
+# X coef and Xᵀ residual for one output, where X is in CSR form.
+#
+# The processor cannot predict where a short row ends, and a wrong guess costs more than the row.
+# So a tile with few entries is read as one run, and is cut into rows in a buffer.
+#
+# Needs tiles.pxi: Tile.
+
+from fastlogit._kernels.rows cimport Layout, index
+
 
 cdef enum:
-    RUN = 2048  # the most entries in that buffer
+    RUN = 2048  # the most entries in that buffer: 16 kB, half of a first-level cache
 
 cdef double[16] ONES_THEN_ZEROS = [1, 1, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0]
 cdef double[2] KEEP = [0, 1]

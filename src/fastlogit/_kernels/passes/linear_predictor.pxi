@@ -1,7 +1,21 @@
-# The linear part of the model, for any design and any number of outputs.
+# The logits θ₀ + (x - center) · θ (forward) and their gradient (backward), for any design.
+#
+# This file lays out the coefficients and a thread's workspace, and picks the kernel for the
+# number of outputs.
+#
+# Needs tiles.pxi: Tile, GROUP, FEW_COLUMNS; log_likelihood.pxi: Link; sparse_rows.pxi: RUN;
+# one_output.pxi: forward_one, backward_one; many_outputs.pxi: forward_*, backward_*,
+# exchange_dense, should_transpose; sweep.pxi: row_cost; shared/products.pxi: transpose.
+
+from fastlogit._kernels.rows cimport Layout, Rows
+from fastlogit._kernels.shared.runtime cimport (
+    CACHE_LINE, Arena, clear, doubles, reserve_zeros, row_length, take, take_zeros,
+)
+from fastlogit._kernels.shared.vectors cimport inner
+
 
 cdef enum:
-    MOST_TILE_ROWS = 256
+    MOST_TILE_ROWS = 256  # so that each array of a tile's `Link` takes at most 2 kB an output
 
 
 cdef struct Model:
@@ -10,9 +24,9 @@ cdef struct Model:
     Py_ssize_t n_dense
     Py_ssize_t tile_rows
     # Coefficients and gradients hold `width` outputs for a spare term -1, for `n_by_term` terms and
-    # for the intercept. With several outputs, the dense terms follow, in a line an output.
+    # for the intercept. With several outputs, the dense terms follow, in one row an output.
     Py_ssize_t width
-    Py_ssize_t n_by_term  # all, or none if those lines hold them all
+    Py_ssize_t n_by_term  # all, or none if those rows hold them all
     double* coef
     double* center
 
@@ -21,7 +35,7 @@ cdef struct Workspace:
     Tile tile
     Link link
     double* packed
-    double* turned  # its transpose
+    double* transposed  # the transpose of `packed`
     double* by_row  # logits or residuals, with a row's outputs side by side
     Py_ssize_t* entry_terms
     double* entry_values
@@ -39,14 +53,14 @@ cdef inline Py_ssize_t coef_size(const Model* model) noexcept nogil:
     return dense_at(model) + (model.n_outputs > 1) * model.n_outputs * row_length(model.n_dense)
 
 
-cdef inline Py_ssize_t lead_in(const Model* model) noexcept nogil:
+cdef inline Py_ssize_t front_padding(const Model* model) noexcept nogil:
     """Room for term -1 that keeps term 0 aligned."""
-    return LINE * model.width
+    return CACHE_LINE * model.width
 
 
 cdef void lay_out(const Model* model, Workspace* work, Arena* arena) noexcept nogil:
     cdef Py_ssize_t rows = model.tile_rows, stride = row_length(rows)
-    cdef Py_ssize_t outputs = model.width * stride  # the spare lines let whole vectors turn
+    cdef Py_ssize_t outputs = model.width * stride  # spare rows let whole vectors be transposed
     cdef Py_ssize_t dense = stride * row_length(model.n_dense)
     cdef bint in_place = model.n_outputs == 1 and model.layout.matrix != NULL
     work.tile.rows = <Py_ssize_t*>take(arena, 2 * rows)
@@ -64,9 +78,9 @@ cdef void lay_out(const Model* model, Workspace* work, Arena* arena) noexcept no
         work.packed = take(arena, RUN + LANES)
     else:
         work.packed = take(arena, 0 if in_place else dense)
-    work.turned = take(arena, dense if model.n_outputs > 1 and turns(model) else 0)
+    work.transposed = take(arena, dense if model.n_outputs > 1 and should_transpose(model) else 0)
     if work.packed != NULL and model.n_outputs > 1 and model.layout.n_columns:
-        # The columns that round them up to whole vectors
+        # Zero the columns that pad the dense terms to whole vectors.
         clear(work.packed + model.n_dense * stride, dense - model.n_dense * stride)
 
 
@@ -114,7 +128,7 @@ cdef void backward(const Model* model, Workspace* work, double* gradient) noexce
 
 
 cdef Py_ssize_t tile_rows_for(const Layout* layout, Py_ssize_t n_outputs) noexcept:
-    """About 10 kB, so that the first-level cache holds it beside two that are on their way."""
+    """The rows in a tile of about 10 kB, which fits the first-level cache with two more."""
     cdef Py_ssize_t fitting
     if layout.n_columns:  # each column must give a run of cache lines
         fitting = max(64, 1024 // layout.n_columns) if layout.n_columns <= FEW_COLUMNS else 256
@@ -128,7 +142,7 @@ cdef Py_ssize_t tile_rows_for(const Layout* layout, Py_ssize_t n_outputs) noexce
 
 
 cdef class Linear:
-    """Logits θ₀ + (x - center) · θ. `theta` has a line an output: the intercept, then the terms."""
+    """Logits θ₀ + (x - center) · θ. `theta` has a row an output: the intercept, then the terms."""
 
     cdef Rows rows
     cdef Arena arena
@@ -151,9 +165,9 @@ cdef class Linear:
         model.tile_rows = tile_rows_for(model.layout, n_outputs)
         model.n_by_term = n_terms if n_outputs == 1 or rows.n_dense < n_terms else 0
         model.center = reserve_zeros(
-            &self.arena, padded(n_terms) + lead_in(model) + coef_size(model)
+            &self.arena, padded(n_terms) + front_padding(model) + coef_size(model)
         )
-        model.coef = model.center + padded(n_terms) + lead_in(model)
+        model.coef = model.center + padded(n_terms) + front_padding(model)
         memcpy(model.center, doubles(center, n_terms), n_terms * sizeof(double))
         intercept = model.coef + intercept_at(model)
         transpose(given + 1, n_terms + 1, model.coef, model.width, n_outputs, model.n_by_term)
