@@ -35,7 +35,7 @@ def test_sweep(passes, layout):
             kept = np.r_[0, terms + 1]
 
         response = passes.Response(target, n_outputs, weights, offset, subset)
-        sweep = passes.Sweep(Rows(design), response, center, theta, kind, terms)
+        sweep = passes.Sweep(Rows(design), response, center, theta.ravel(), kind, terms)
         whole = sweep.run()
         sweep.row_cost = COSTLY
 
@@ -63,7 +63,7 @@ def test_damping_changes_the_curvature_alone(passes, layout):
         target = rng.integers(max(2, len(theta)), size=len(X)).astype("i4")
         response = passes.Response(target, len(theta), weights := rng.random(len(X)), offset)
         plain, damped = (
-            passes.Sweep(Rows(design), response, center, theta, "full", None, damping).run()
+            passes.Sweep(Rows(design), response, center, theta.ravel(), "full", None, damping).run()
             for damping in (0, 0.05)
         )
         assert plain[0] == damped[0] and (plain[1] == damped[1]).all()
@@ -104,7 +104,7 @@ def test_a_bad_value_shows_even_under_zero_coefficients_and_weight(passes, bad, 
         X[row, column] = bad
         rows, theta = Rows(Design(21, 11, X)), np.full((n_outputs, 12), coefficient)
         response = passes.Response(np.arange(21, dtype="i4") % 2, n_outputs, np.zeros(21))
-        assert np.isnan(passes.Sweep(rows, response, np.zeros(11), theta).run()[0])
+        assert np.isnan(passes.Sweep(rows, response, np.zeros(11), theta.ravel()).run()[0])
         assert passes.Prediction(rows, np.zeros(11), theta, "classes").run() is None
 
 

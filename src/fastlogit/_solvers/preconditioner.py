@@ -45,7 +45,7 @@ class Factored:
         if objective.symmetric and len(blocks) == 1:
             blocks = _curve_common_shift(objective, blocks)
         if len(blocks) == 1:
-            self.factors = [Cholesky(blocks, LEAST_PIVOT, False, extra)]
+            self.factors = [Cholesky(blocks[0], LEAST_PIVOT, False, extra)]
         else:
             lines = zip(blocks, extra.reshape(objective.shape), strict=True)
             self.factors = [Cholesky(block, LEAST_PIVOT, False, line) for block, line in lines]

@@ -2,61 +2,79 @@
 #
 # Needs no other file of this folder.
 
-from fastlogit._kernels.shared.runtime cimport doubles, new_array
+from fastlogit._kernels.shared.runtime cimport data_of, new_array, square_data, vector_data
 from fastlogit._kernels.shared.vectors cimport add_scaled, inner
 
 
-def dot(cnp.ndarray a not None, cnp.ndarray b):
-    """The inner product of two contiguous arrays of one size."""
-    cdef Py_ssize_t count = cnp.PyArray_SIZE(a)
-    return inner(doubles(a, count), doubles(b, count), count)
+def dot(const double[::1] a not None, const double[::1] b):
+    """The inner product of two contiguous vectors of one size."""
+    cdef Py_ssize_t count = a.shape[0]
+    return inner(vector_data(a, count), vector_data(b, count), count)
 
 
-def two_loop(list pairs, cnp.ndarray gradient not None, precondition):
+cdef struct Pair:
+    const double* move
+    const double* change
+    double curvature
+    double share  # α in the algorithm
+
+
+def two_loop(list pairs, const double[::1] gradient not None, precondition):
     """L-BFGS's estimate of H⁻¹ gradient (Nocedal and Wright, 2006, algorithm 7.4).
 
     `pairs` holds (move in θ, change in the gradient, move · change), with the oldest first.
     """
-    cdef Py_ssize_t at, count = cnp.PyArray_SIZE(gradient), n_pairs = len(pairs)
-    cdef cnp.ndarray vector = gradient.copy(), shares = new_array(1, n_pairs)
-    cdef double* share = doubles(shares, n_pairs)
-    cdef double* values = doubles(vector, count)
-    cdef double curvature, scale
+    cdef Py_ssize_t at, count = gradient.shape[0], n_pairs = len(pairs)
+    cdef cnp.ndarray vector = new_array(1, count)
+    cdef double* values = data_of(vector)
+    cdef double scale
+    # Both loops read every pair, so each array is viewed once. `held` keeps the arrays alive.
+    cdef tuple held = tuple(pairs)
+    cdef cnp.ndarray room = new_array(1, n_pairs * sizeof(Pair) // sizeof(double))
+    cdef Pair* history = <Pair*>data_of(room)
+    cdef Pair* pair
+    memcpy(values, vector_data(gradient, count), count * sizeof(double))
     for at in range(n_pairs - 1, -1, -1):
-        move, change, curvature = pairs[at]
-        share[at] = inner(doubles(move, count), values, count) / curvature
-        add_scaled(values, -share[at], doubles(change, count), count)
+        pair = &history[at]
+        move, change, pair.curvature = held[at]
+        pair.move, pair.change = vector_data(move, count), vector_data(change, count)
+        pair.share = inner(pair.move, values, count) / pair.curvature
+        add_scaled(values, -pair.share, pair.change, count)
     vector = precondition(vector)
-    values = doubles(vector, count)
+    values = vector_data(vector, count)
     if n_pairs:
-        _, change, curvature = pairs[n_pairs - 1]
-        scale = curvature / (dot(change, precondition(change)) or curvature)
+        pair = &history[n_pairs - 1]
+        scaled = precondition(held[n_pairs - 1][1])
+        scale = inner(pair.change, vector_data(scaled, count), count)
+        scale = pair.curvature / (scale or pair.curvature)
         for at in range(count):
             values[at] *= scale
     for at in range(n_pairs):
-        move, change, curvature = pairs[at]
-        scale = share[at] - inner(doubles(change, count), values, count) / curvature
-        add_scaled(values, scale, doubles(move, count), count)
+        pair = &history[at]
+        scale = pair.share - inner(pair.change, values, count) / pair.curvature
+        add_scaled(values, scale, pair.move, count)
     return vector
 
 
-def moved(cnp.ndarray start not None, double length, cnp.ndarray step):
+def moved(const double[::1] start not None, double length, const double[::1] step):
     """start - length * step."""
-    cdef Py_ssize_t at, count = cnp.PyArray_SIZE(start)
-    cdef const double* origin = doubles(start, count)
-    cdef const double* direction = doubles(step, count)
+    cdef Py_ssize_t at, count = start.shape[0]
+    cdef const double* origin = vector_data(start, count)
+    cdef const double* direction = vector_data(step, count)
     cdef cnp.ndarray result = new_array(1, count)
-    cdef double* out = doubles(result, count)
+    cdef double* out = data_of(result)
     for at in range(count):
         out[at] = origin[at] - length * direction[at]
     return result
 
 
-def is_slight(cnp.ndarray start not None, cnp.ndarray end, Py_ssize_t width, double share):
+def is_slight(
+    const double[::1] start not None, const double[::1] end, Py_ssize_t width, double share
+):
     """Whether each coefficient moves by at most `share` of itself, and an intercept by `share`."""
-    cdef Py_ssize_t first, at, count = cnp.PyArray_SIZE(start)
-    cdef const double* before = doubles(start, count)
-    cdef const double* after = doubles(end, count)
+    cdef Py_ssize_t first, at, count = start.shape[0]
+    cdef const double* before = vector_data(start, count)
+    cdef const double* after = vector_data(end, count)
     cdef bint slight = True
     for first in range(0, count, width):
         slight &= fabs(after[first] - before[first]) <= share
@@ -65,12 +83,12 @@ def is_slight(cnp.ndarray start not None, cnp.ndarray end, Py_ssize_t width, dou
     return slight
 
 
-def add_ridge(cnp.ndarray gradient not None, cnp.ndarray ridge, cnp.ndarray theta):
+def add_ridge(double[::1] gradient not None, const double[::1] ridge, const double[::1] theta):
     """gradient += ridge * θ. Returns the penalty, Σ ridge θ² / 2."""
-    cdef Py_ssize_t at, count = cnp.PyArray_SIZE(gradient)
-    cdef double* out = doubles(gradient, count)
-    cdef const double* strengths = doubles(ridge, count)
-    cdef const double* values = doubles(theta, count)
+    cdef Py_ssize_t at, count = gradient.shape[0]
+    cdef double* out = vector_data(gradient, count)
+    cdef const double* strengths = vector_data(ridge, count)
+    cdef const double* values = vector_data(theta, count)
     cdef Py_ssize_t whole = count - count % LANES
     cdef vec pull, totals = v_zero()
     for at from 0 <= at < whole by LANES:
@@ -84,24 +102,24 @@ def add_ridge(cnp.ndarray gradient not None, cnp.ndarray ridge, cnp.ndarray thet
     return total / 2
 
 
-def multiply(cnp.ndarray matrix, cnp.ndarray vector not None):
+def multiply(const double[:, ::1] matrix, const double[::1] vector not None):
     """A square matrix times a vector."""
-    cdef Py_ssize_t row, size = cnp.PyArray_SIZE(vector)
-    cdef const double* rows = doubles(matrix, size * size)
-    cdef const double* values = doubles(vector, size)
+    cdef Py_ssize_t row, size = vector.shape[0]
+    cdef const double* rows = square_data(matrix, size)
+    cdef const double* values = vector_data(vector, size)
     cdef cnp.ndarray result = new_array(1, size)
-    cdef double* out = doubles(result, size)
+    cdef double* out = data_of(result)
     for row in range(size):
         out[row] = inner(rows + row * size, values, size)
     return result
 
 
-def add_outer(cnp.ndarray matrix, cnp.ndarray a not None, cnp.ndarray b):
+def add_outer(double[:, ::1] matrix, const double[::1] a not None, const double[::1] b):
     """matrix += a bᵀ + b aᵀ."""
-    cdef Py_ssize_t row, column, size = cnp.PyArray_SIZE(a)
-    cdef double* out = doubles(matrix, size * size)
-    cdef const double* first = doubles(a, size)
-    cdef const double* second = doubles(b, size)
+    cdef Py_ssize_t row, column, size = a.shape[0]
+    cdef double* out = square_data(matrix, size)
+    cdef const double* first = vector_data(a, size)
+    cdef const double* second = vector_data(b, size)
     for row in range(size):
         for column in range(size):
             out[column] += first[row] * second[column] + second[row] * first[column]

@@ -6,7 +6,7 @@
 # Needs shared/products.pxi: Product, DEPTH, multiply_add, transpose.
 
 from fastlogit._kernels.shared.runtime cimport (
-    Arena, clear, doubles, new_array, reserve_zeros, row_length,
+    Arena, clear, data_of, new_array, reserve_zeros, row_length, square_data, vector_data,
 )
 from fastlogit._kernels.shared.vectors cimport add_scaled, inner
 
@@ -31,12 +31,12 @@ cdef class Cholesky:
     cdef readonly double smallest_share  # the least ratio of a pivot to its entry of A's diagonal
 
     def __init__(
-        self, cnp.ndarray matrix not None, double tolerance=1e-12, bint drop=False,
-        cnp.ndarray extra=None,
+        self, const double[:, ::1] matrix not None, double tolerance=1e-12, bint drop=False,
+        const double[::1] extra=None,
     ):
-        cdef Py_ssize_t row, column, first, size = <Py_ssize_t>sqrt(cnp.PyArray_SIZE(matrix))
-        cdef const double* added = NULL if extra is None else doubles(extra, size)
-        cdef const double* given = doubles(matrix, size * size)
+        cdef Py_ssize_t row, column, first, size = matrix.shape[0]
+        cdef const double* added = NULL if extra is None else vector_data(extra, size)
+        cdef const double* given = square_data(matrix, size)
         cdef double* entries
         cdef bint independent
         cdef double pivot, diagonal, scale
@@ -88,14 +88,14 @@ cdef class Cholesky:
         multiply_add(product, 1, stop - start)
         return 0
 
-    def solve(self, cnp.ndarray vector):
+    def solve(self, const double[::1] vector):
         """A⁻¹ vector."""
         cdef Py_ssize_t row, size = self.size
         cdef cnp.ndarray solution = new_array(1, size)
-        cdef double* x = doubles(solution, size)
+        cdef double* x = data_of(solution)
         cdef const double* entries
         cdef double value
-        memcpy(x, doubles(vector, size), size * sizeof(double))
+        memcpy(x, vector_data(vector, size), size * sizeof(double))
         for row in range(size):
             entries = self.upper + row * self.stride
             value = x[row] * self.reciprocals[row]
@@ -104,10 +104,11 @@ cdef class Cholesky:
         self.substitute_back(x)
         return solution
 
-    def solve_upper(self, cnp.ndarray vector not None):
+    def solve_upper(self, const double[::1] vector not None):
         """U⁻¹ vector."""
-        cdef cnp.ndarray solution = vector.copy()
-        self.substitute_back(doubles(solution, self.size))
+        cdef cnp.ndarray solution = new_array(1, self.size)
+        memcpy(data_of(solution), vector_data(vector, self.size), self.size * sizeof(double))
+        self.substitute_back(data_of(solution))
         return solution
 
     cdef void substitute_back(self, double* x) noexcept:
@@ -121,7 +122,7 @@ cdef class Cholesky:
     def lower(self):
         """Uᵀ."""
         cdef cnp.ndarray result = new_array(2, self.size, self.size)
-        cdef double* out = <double*>cnp.PyArray_DATA(result)
+        cdef double* out = data_of(result)
         transpose(self.upper, self.stride, out, self.size, self.size, self.size)
         return result
 
@@ -129,7 +130,7 @@ cdef class Cholesky:
         """A⁻¹, as VᵀV with V = U⁻ᵀ."""
         cdef Py_ssize_t row, column, first, size = self.size, stride = self.stride
         cdef cnp.ndarray result = new_array(2, size, size)
-        cdef double* out = doubles(result, size * size)
+        cdef double* out = data_of(result)
         cdef Arena arena = Arena(NULL, NULL, 0)
         cdef double* root = reserve_zeros(&arena, 2 * size * stride)
         cdef double* square = root + size * stride
@@ -160,7 +161,7 @@ cdef class Cholesky:
     def pivots(self):
         """The squares of U's diagonal. Their product is A's determinant."""
         cdef cnp.ndarray result = new_array(1, self.size)
-        cdef double* out = doubles(result, self.size)
+        cdef double* out = data_of(result)
         cdef Py_ssize_t row
         for row in range(self.size):
             out[row] = self.upper[row * self.stride + row] * self.upper[row * self.stride + row]

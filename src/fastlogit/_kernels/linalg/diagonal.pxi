@@ -2,7 +2,7 @@
 #
 # Needs no other file of this folder.
 
-from fastlogit._kernels.shared.runtime cimport doubles, new_array
+from fastlogit._kernels.shared.runtime cimport data_of, new_array, stack_data, vector_data
 from fastlogit._kernels.shared.vectors cimport inner
 
 
@@ -16,25 +16,28 @@ cdef class Standardized:
 
     # Each is shaped (n_outputs, width). A row starts with the intercept, whose mean is 0.
     cdef readonly cnp.ndarray means, variances, scales
-    cdef cnp.ndarray extra
+    cdef const double[::1] extra
     cdef tuple groups
     cdef Py_ssize_t size, width
 
-    def __init__(self, cnp.ndarray moments not None, cnp.ndarray extra not None, tuple groups):
-        self.size, self.width = cnp.PyArray_SIZE(extra), len(moments[0, 0])
+    def __init__(
+        self, const double[:, :, ::1] moments not None, const double[::1] extra not None,
+        tuple groups,
+    ):
+        self.size, self.width = extra.shape[0], moments.shape[2]
         self.extra, self.groups = extra, groups
         cdef Py_ssize_t first, at, size = self.size, n_outputs = size // self.width
-        cdef const double* sums = doubles(moments, 2 * n_outputs * self.width)
+        cdef const double* sums = stack_data(moments, 2, n_outputs, self.width)
         cdef const double* squares = sums + size
-        cdef const double* added = doubles(extra, n_outputs * self.width)
+        cdef const double* added = vector_data(extra, n_outputs * self.width)
         if not all([0 <= start < stop < self.width for start, stop in groups]):
             raise IndexError("A group is out of range.")
         self.means, self.variances, self.scales = [
             new_array(2, n_outputs, self.width) for _ in range(3)
         ]
-        cdef double* mean = doubles(self.means, size)
-        cdef double* variance = doubles(self.variances, size)
-        cdef double* scale = doubles(self.scales, size)
+        cdef double* mean = data_of(self.means)
+        cdef double* variance = data_of(self.variances)
+        cdef double* scale = data_of(self.scales)
         cdef double share
         for first from 0 <= first < size by self.width:
             share = reciprocal(sums[first] + added[first])
@@ -45,14 +48,14 @@ cdef class Standardized:
                 variance[at] = max(squares[at] - sums[at] * mean[at], 1e-14 * squares[at])
                 scale[at] = reciprocal(variance[at] + added[at])
 
-    def solve(self, cnp.ndarray gradient):
+    def solve(self, const double[::1] gradient):
         """H⁻¹ gradient, for this approximation of H."""
         cdef Py_ssize_t first, at, start, stop, size = self.size
         cdef cnp.ndarray result = new_array(1, size)
-        cdef double* out = doubles(result, size)
-        cdef const double* given = doubles(gradient, size)
-        cdef const double* mean = doubles(self.means, size)
-        cdef const double* scale = doubles(self.scales, size)
+        cdef double* out = data_of(result)
+        cdef const double* given = vector_data(gradient, size)
+        cdef const double* mean = data_of(self.means)
+        cdef const double* scale = data_of(self.scales)
         cdef double intercept, pull, drift
         for first from 0 <= first < size by self.width:
             intercept = given[first]
@@ -68,19 +71,19 @@ cdef class Standardized:
                 for at in range(start, stop):
                     out[at] -= scale[at] * pull
                     drift += out[at]
-                drift = pull / doubles(self.extra, size)[start] - drift / (stop - start)
+                drift = pull / self.extra[start] - drift / (stop - start)
                 for at in range(start, stop):
                     out[at] += drift
             out[first] -= inner(out + first, mean + first, self.width)
         return result
 
-    def decrement(self, cnp.ndarray gradient, double share):
+    def decrement(self, const double[::1] gradient, double share):
         """gᵀH⁻¹g, were H only this share of the diagonal, plus `extra`."""
         cdef Py_ssize_t first, at, size = self.size
-        cdef const double* given = doubles(gradient, size)
-        cdef const double* mean = doubles(self.means, size)
-        cdef const double* variance = doubles(self.variances, size)
-        cdef const double* added = doubles(self.extra, size)
+        cdef const double* given = vector_data(gradient, size)
+        cdef const double* mean = data_of(self.means)
+        cdef const double* variance = data_of(self.variances)
+        cdef const double* added = vector_data(self.extra, size)
         cdef double centered, total = 0
         for first from 0 <= first < size by self.width:
             for at in range(first, first + self.width):

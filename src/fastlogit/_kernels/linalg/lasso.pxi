@@ -6,7 +6,7 @@
 #
 # Needs cholesky.pxi: Cholesky; algebra.pxi: dot, multiply.
 
-from fastlogit._kernels.shared.runtime cimport doubles, new_array
+from fastlogit._kernels.shared.runtime cimport data_of, new_array, square_data, vector_data
 from fastlogit._kernels.shared.vectors cimport add_scaled
 
 
@@ -28,14 +28,16 @@ cdef inline double shortest(double gradient, double theta, double l1) noexcept n
     return copysign(max(fabs(gradient) - l1, 0.0), gradient)
 
 
-def shortest_subgradient(cnp.ndarray gradient not None, cnp.ndarray theta, cnp.ndarray l1):
+def shortest_subgradient(
+    const double[::1] gradient not None, const double[::1] theta, const double[::1] l1
+):
     """The least-norm subgradient of a smooth function plus Σ l1 |θ|. It is 0 at the optimum."""
-    cdef Py_ssize_t at, count = cnp.PyArray_SIZE(gradient)
+    cdef Py_ssize_t at, count = gradient.shape[0]
     cdef cnp.ndarray result = new_array(1, count)
-    cdef double* out = doubles(result, count)
-    cdef const double* slopes = doubles(gradient, count)
-    cdef const double* values = doubles(theta, count)
-    cdef const double* weights = doubles(l1, count)
+    cdef double* out = data_of(result)
+    cdef const double* slopes = vector_data(gradient, count)
+    cdef const double* values = vector_data(theta, count)
+    cdef const double* weights = vector_data(l1, count)
     for at in range(count):
         out[at] = shortest(slopes[at], values[at], weights[at])
     return result
@@ -75,18 +77,18 @@ cdef bint solve_active(const Lasso* lasso, Py_ssize_t* active) except -1:
     cdef cnp.ndarray block = new_array(2, count, count), step
     cdef cnp.ndarray pull = new_array(1, count), values = new_array(1, count)
     cdef cnp.ndarray reach = new_array(1, count)
-    cdef double* entries = doubles(block, count * count)
+    cdef double* entries = data_of(block)
     for at in range(count):
         place = active[at]
-        doubles(values, count)[at] = lasso.theta[place]
-        doubles(pull, count)[at] = shortest(
+        data_of(values)[at] = lasso.theta[place]
+        data_of(pull)[at] = shortest(
             lasso.gradient[place], lasso.theta[place], lasso.l1[place]
         )
         for other in range(count):
             entries[at * count + other] = lasso.hessian[place * lasso.size + active[other]]
     step = Cholesky(block).solve(pull)
-    cdef double* steps = doubles(step, count)
-    cdef double* reaches = doubles(reach, count)
+    cdef double* steps = data_of(step)
+    cdef double* reaches = data_of(reach)
     for at in range(count):
         place = active[at]
         reaches[at] = INFINITY
@@ -95,8 +97,9 @@ cdef bint solve_active(const Lasso* lasso, Py_ssize_t* active) except -1:
             n_crossing += 1
     if n_crossing:
         step = stop_at_zero(block, pull, values, step, reach, n_crossing)
+        steps = vector_data(step, count)
     for at in range(count):
-        move_parameter(lasso, active[at], doubles(step, count)[at])
+        move_parameter(lasso, active[at], steps[at])
     return n_crossing == 0
 
 
@@ -116,18 +119,20 @@ cdef stop_at_zero(hessian, pull, values, step, reach, Py_ssize_t n_crossing):
 
 
 def solve_lasso(
-    cnp.ndarray hessian, cnp.ndarray gradient not None, cnp.ndarray start not None, cnp.ndarray l1,
-    double accuracy,
+    const double[:, ::1] hessian, const double[::1] gradient not None,
+    const double[::1] start not None, const double[::1] l1, double accuracy,
 ):
     """The minimiser of the model around `start`, and whether it is within `accuracy` of exact.
 
     Parameters whose curvature is not positive stay where they are.
     """
-    cdef Py_ssize_t _, at, size = cnp.PyArray_SIZE(start)
-    cdef cnp.ndarray theta = start.copy(), slopes = gradient.copy(), active = new_array(1, size)
+    cdef Py_ssize_t _, at, size = start.shape[0]
+    cdef cnp.ndarray theta = new_array(1, size), slopes = new_array(1, size)
+    cdef cnp.ndarray active = new_array(1, size)
+    memcpy(data_of(theta), vector_data(start, size), size * sizeof(double))
+    memcpy(data_of(slopes), vector_data(gradient, size), size * sizeof(double))
     cdef Lasso lasso = Lasso(
-        size, doubles(hessian, size * size), doubles(l1, size), doubles(theta, size),
-        doubles(slopes, size),
+        size, square_data(hessian, size), vector_data(l1, size), data_of(theta), data_of(slopes)
     )
     cdef double excess, curvature, progress, gained = 0
     for _ in range(MOST_ROUNDS):

@@ -9,7 +9,7 @@
 # pack_rows, gather_column; shared/products.pxi: Product, multiply_add, transpose.
 
 from fastlogit._kernels.rows cimport Column, Layout, read_entries
-from fastlogit._kernels.shared.runtime cimport new_array, row_length
+from fastlogit._kernels.shared.runtime cimport data_of, new_array, row_length
 from fastlogit._kernels.shared.vectors cimport add_vectors
 
 
@@ -327,7 +327,7 @@ cdef cnp.ndarray unpack_diagonals(const Gram* gram, Py_ssize_t n_outputs, const 
     cdef Py_ssize_t k, power, slot, place, size = gram.n_terms + 1
     cdef const double* scattered = sums + 2 * n_outputs * gram.packed_stride
     cdef cnp.ndarray result = new_array(3, 2, n_outputs, size)
-    cdef double* out = <double*>cnp.PyArray_DATA(result)
+    cdef double* out = data_of(result)
     for power in range(2):
         for k in range(n_outputs):
             for slot in range(gram.n_dense + 1):
@@ -343,7 +343,7 @@ cdef cnp.ndarray unpack_grams(const Gram* gram, Py_ssize_t n_outputs, const doub
     cdef Py_ssize_t k, other, size = gram.n_terms + 1
     cdef Py_ssize_t side = n_outputs * size if gram.kind == FULL else size
     cdef cnp.ndarray result = new_array(3, 1 if gram.kind == FULL else n_outputs, side, side)
-    cdef double* out = <double*>cnp.PyArray_DATA(result)
+    cdef double* out = data_of(result)
     for k in range(n_outputs):
         for other in range(k if gram.kind == FULL else 0):
             unpack_gram(gram, sums, out + (k * side + other) * size, side)

@@ -9,7 +9,7 @@
 
 from fastlogit._kernels.rows cimport Layout, Rows
 from fastlogit._kernels.shared.runtime cimport (
-    CACHE_LINE, Arena, clear, doubles, reserve_zeros, row_length, take, take_zeros,
+    CACHE_LINE, Arena, clear, reserve_zeros, row_length, take, take_zeros,
 )
 from fastlogit._kernels.shared.vectors cimport inner
 
@@ -151,11 +151,10 @@ cdef class Linear:
     cdef public double row_cost
 
     cdef prepare(
-        self, Rows rows, cnp.ndarray center, cnp.ndarray theta, Py_ssize_t n_outputs, offset
+        self, Rows rows, const double* center, const double* theta, Py_ssize_t n_outputs, offset
     ):
         cdef Model* model = &self.model
         cdef Py_ssize_t k, term, n_terms = rows.n_terms
-        cdef const double* given = doubles(theta, n_outputs * (n_terms + 1))
         cdef double* intercept
         self.rows, self.offset = rows, offset
         if offset is not None and (n_outputs != 1 or self.offset.shape[0] != rows.n_rows):
@@ -168,15 +167,15 @@ cdef class Linear:
             &self.arena, padded(n_terms) + front_padding(model) + coef_size(model)
         )
         model.coef = model.center + padded(n_terms) + front_padding(model)
-        memcpy(model.center, doubles(center, n_terms), n_terms * sizeof(double))
+        memcpy(model.center, center, n_terms * sizeof(double))
         intercept = model.coef + intercept_at(model)
-        transpose(given + 1, n_terms + 1, model.coef, model.width, n_outputs, model.n_by_term)
+        transpose(theta + 1, n_terms + 1, model.coef, model.width, n_outputs, model.n_by_term)
         if n_outputs > 1:
-            exchange_dense(model, <double*>given, model.coef, False)
+            exchange_dense(model, <double*>theta, model.coef, False)
         for k in range(n_outputs):
-            intercept[k] = given[k * (n_terms + 1)]
+            intercept[k] = theta[k * (n_terms + 1)]
             if model.layout.indptr != NULL:  # centring would fill a sparse row
-                intercept[k] -= inner(model.center, given + k * (n_terms + 1) + 1, n_terms)
+                intercept[k] -= inner(model.center, theta + k * (n_terms + 1) + 1, n_terms)
         self.row_cost = row_cost(n_terms, rows.n_dense, rows.entries_per_row, n_outputs)
 
     def __dealloc__(self):

@@ -5,7 +5,7 @@
 # sweep.pxi: all_finite; shared/products.pxi: transpose.
 
 from fastlogit._kernels.rows cimport Rows
-from fastlogit._kernels.shared.runtime cimport CACHE_LINE, Arena, new_array
+from fastlogit._kernels.shared.runtime cimport CACHE_LINE, Arena, doubles, new_array
 
 
 cdef enum Output:
@@ -103,7 +103,11 @@ cdef class Prediction(Pass):
     ):
         cdef cnp.npy_intp n_rows = rows.n_rows
         cdef Py_ssize_t n_outputs = cnp.PyArray_SIZE(theta) // (rows.n_terms + 1)
-        self.prepare(rows, center, theta, n_outputs, offset)
+        # `predict_few` comes here for a single row, so these two arrays take no memoryviews.
+        self.prepare(
+            rows, doubles(center, rows.n_terms), doubles(theta, n_outputs * (rows.n_terms + 1)),
+            n_outputs, offset,
+        )
         self.row_cost *= 0.6  # a prediction skips the backward half of a pass
         self.output, self.n_rows, self.size = OUTPUTS[output], n_rows, CACHE_LINE
         if self.output == CLASSES:

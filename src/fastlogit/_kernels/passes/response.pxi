@@ -2,7 +2,7 @@
 #
 # Needs tiles.pxi: Tile, GROUP, gather; log_likelihood.pxi: Link.
 
-from fastlogit._kernels.shared.runtime cimport clear, doubles, new_array
+from fastlogit._kernels.shared.runtime cimport clear, data_of, new_array
 
 
 cdef class Response:
@@ -60,7 +60,7 @@ cdef class Response:
         """The total weight of each class."""
         cdef Py_ssize_t at, row, n_classes = max(2, self.n_outputs), ones = 0
         cdef cnp.ndarray totals = new_array(1, n_classes)
-        cdef double* out = doubles(totals, n_classes)
+        cdef double* out = data_of(totals)
         cdef double weight, share, failures = 0, successes = 0
         cdef bint plain = self.shares is None and self.weights is None and self.subset is None
         clear(out, n_classes)

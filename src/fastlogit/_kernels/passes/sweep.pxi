@@ -8,7 +8,7 @@
 
 from fastlogit._kernels.rows cimport Rows
 from fastlogit._kernels.shared.runtime cimport (
-    CACHE_LINE, Arena, new_array, reserve_zeros, row_length, take, take_zeros,
+    CACHE_LINE, Arena, data_of, new_array, reserve_zeros, row_length, take, take_zeros, vector_data,
     whole_cache_lines,
 )
 
@@ -55,8 +55,8 @@ cdef class Sweep(Pass):
     cdef Py_ssize_t curvature_at
 
     def __init__(
-        self, Rows rows not None, Response response not None, cnp.ndarray center,
-        cnp.ndarray theta, curvature=None, terms=None, double damping=0, bint loss_only=False,
+        self, Rows rows not None, Response response not None, const double[::1] center,
+        const double[::1] theta, curvature=None, terms=None, double damping=0, bint loss_only=False,
     ):
         cdef const int64_t[::1] chosen = terms
         cdef Py_ssize_t n_terms = rows.n_terms if terms is None else chosen.shape[0]
@@ -67,7 +67,11 @@ cdef class Sweep(Pass):
         if terms is not None and curvature == "diagonal":
             raise ValueError("The diagonal covers all terms.")
         check_range(chosen, rows.n_terms)
-        self.prepare(rows, center, theta, response.n_outputs, response.offset)
+        self.prepare(
+            rows, vector_data(center, rows.n_terms),
+            vector_data(theta, response.n_outputs * (rows.n_terms + 1)), response.n_outputs,
+            response.offset,
+        )
         self.response, self.loss_only, self.n_rows = response, loss_only, response.n_visited
         self.gram.kind, self.damping = KINDS[curvature], damping
         # The sums hold the loss, the gradient and the curvature, each on its own cache lines.
@@ -148,7 +152,7 @@ cdef class Sweep(Pass):
         cdef const double* by_term = sums + CACHE_LINE + front_padding(model)
         cdef Py_ssize_t k, term, n_terms = model.layout.n_terms
         cdef cnp.ndarray gradient = new_array(1, model.n_outputs * (n_terms + 1))
-        cdef double* out = <double*>cnp.PyArray_DATA(gradient)
+        cdef double* out = data_of(gradient)
         cdef double loss = sums[0]
         transpose(by_term, model.width, out + 1, n_terms + 1, model.n_by_term, model.n_outputs)
         if model.n_outputs > 1:

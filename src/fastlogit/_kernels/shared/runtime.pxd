@@ -1,5 +1,6 @@
 # What kernels need from the runtime: the GIL released, aligned scratch memory, and new arrays.
 
+cimport cython
 cimport numpy as cnp
 from libc.stdlib cimport calloc, malloc
 from libc.string cimport memset
@@ -100,8 +101,44 @@ cdef inline cnp.ndarray new_array(
     return cnp.PyArray_EMPTY(n_axes, shape, cnp.NPY_DOUBLE, 0)
 
 
+cdef inline double* data_of(cnp.ndarray array) noexcept:
+    """The values of an array that `new_array` made, which need no check."""
+    return <double*>cnp.PyArray_DATA(array)
+
+
+cdef inline double* vector_data(const double[::1] view, Py_ssize_t count) except NULL:
+    """The values of a vector that must have `count` of them."""
+    if view is None or view.shape[0] != count:
+        raise ValueError(f"Expected {count} contiguous float64 values.")
+    with cython.boundscheck(False):  # an empty vector has an address too
+        return <double*>&view[0]
+
+
+cdef inline double* square_data(const double[:, ::1] view, Py_ssize_t size) except NULL:
+    """The values of a matrix that must be `size` by `size`."""
+    if view is None or view.shape[0] != size or view.shape[1] != size:
+        raise ValueError(f"Expected a contiguous float64 matrix of {size} by {size}.")
+    with cython.boundscheck(False):
+        return <double*>&view[0, 0]
+
+
+cdef inline double* stack_data(
+    const double[:, :, ::1] view, Py_ssize_t count, Py_ssize_t n_rows, Py_ssize_t n_columns
+) except NULL:
+    """The values of an array that must hold `count` matrices of this shape."""
+    if (
+        view is None
+        or view.shape[0] != count
+        or view.shape[1] != n_rows
+        or view.shape[2] != n_columns
+    ):
+        raise ValueError(f"Expected {count} contiguous matrices of {n_rows} by {n_columns}.")
+    with cython.boundscheck(False):
+        return <double*>&view[0, 0, 0]
+
+
 cdef inline double* doubles(cnp.ndarray array, Py_ssize_t count) except NULL:
-    """The data of a small array, for a fifth of the price of a memoryview."""
+    """As `vector_data`, for the one-row path, where a memoryview costs more than the work."""
     if (
         array is None
         or cnp.PyArray_TYPE(array) != cnp.NPY_DOUBLE
