@@ -37,7 +37,7 @@ from fastlogit._estimators.training import (
 )
 from fastlogit._kernels.row_reader import RowReader
 from fastlogit._kernels.rows import Rows
-from fastlogit._kernels.sgd import Learner, Listener
+from fastlogit._kernels.sgd import EventLearner, Learner
 from fastlogit._objective.objective import Objective
 from fastlogit._solvers import stream as streams
 from fastlogit._solvers.outliers import blame_outliers
@@ -338,12 +338,12 @@ class SGDLogisticRegression(LiveClassifier):
             learning = self._widened(learning, *learning.current_schema().extended(unseen))
             reader = RowReader(learning.schema, as_level)
         labels = dict(zip(classes, enumerate(self._class_factors(learning).tolist()), strict=True))
-        listener = Listener(learning.learner, reader, labels)
+        event_learner = EventLearner(learning.learner, reader, labels)
         shift = read_offset(offsets, 1, len(classes))
-        if not listener.hear(x, label, weight, 0.0 if shift is None else shift[0]):
+        if not event_learner.learn(x, label, weight, 0.0 if shift is None else shift[0]):
             raise ValueError("The row changed while it was being read.")
         self._adopt(learning)
-        self._listen(listener)
+        self._set_event_learner(event_learner)
 
     def _warn_of_loss(self) -> None:
         warn("The loss rose above that of guessing. Lower learning_rate.", ConvergenceWarning)

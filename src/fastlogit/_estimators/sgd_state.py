@@ -10,7 +10,7 @@ import numpy as np
 from fastlogit._data.schema import Schema
 from fastlogit._estimators.base import LinearClassifier
 from fastlogit._estimators.saved_state import BATCH_FIT, Saved
-from fastlogit._kernels.sgd import Learner, Live
+from fastlogit._kernels.sgd import Learner, OnlineBase
 from fastlogit._solvers.stream import COEF, MEAN, PRECISION, PULL, TREND, Rule, Stream
 from fastlogit._sources.predict import Output
 from fastlogit._typing import Array, Floats
@@ -57,7 +57,7 @@ class Learning(NamedTuple):
         return self.schema._replace(features=tuple(features))
 
 
-class LiveClassifier(Live, LinearClassifier):
+class LiveClassifier(OnlineBase, LinearClassifier):
     _learning: Learning
 
     _saved: ClassVar[dict[str, Saved]] = {
@@ -70,18 +70,18 @@ class LiveClassifier(Live, LinearClassifier):
 
     def _adopt(self, learning: Learning, **attributes: Any) -> None:
         """Make this the model. The caller holds the lock."""
-        self._listen(None)
+        self._set_event_learner(None)
         vars(self).update(
             attributes, _learning=learning, _schema=learning.schema, classes_=learning.classes
         )
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
-        self._locked(self._listen, None)  # the next event reads the parameters again
+        self._locked(self._set_event_learner, None)  # the next event reads the parameters again
 
     def set_params(self, **params: Any) -> Self:
         super().set_params(**params)
-        self._locked(self._listen, None)
+        self._locked(self._set_event_learner, None)
         return self
 
     def _frozen(self) -> LinearClassifier:

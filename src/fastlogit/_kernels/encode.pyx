@@ -1,4 +1,12 @@
-"""Values to integer codes, in one pass and without sorting the rows."""
+"""Values to integer codes, in one pass and without sorting the rows.
+
+Each function takes a vector with one value a row. Labels that are small whole numbers index a
+table. Other values go through a hash table with linear probing and multiplicative hashing (Knuth,
+The Art of Computer Programming, volume 3, section 6.4).
+
+The vectors may have any dtype, including strings and objects, which no typed memoryview can
+describe. So this module reads the dtype through NumPy's C API and then picks a typed loop.
+"""
 
 cimport numpy as cnp
 from cpython.dict cimport PyDict_GetItemWithError
@@ -29,17 +37,18 @@ ctypedef fused index_t:
     int64_t
 
 cdef enum:
-    SMALL = 1000  # labels below it index a table; there can be no more classes than that
-    STRETCH = 4096
+    MOST_CLASSES = 1000  # the most that a model may have; labels below it index a table
+    BLOCK_ROWS = 4096  # rows between two chances to stop early; the loop within has no branch
 
-cdef uint64_t GOLDEN = 0x9E3779B97F4A7C15
+cdef uint64_t GOLDEN = 0x9E3779B97F4A7C15  # 2⁶⁴ divided by the golden ratio, Knuth's multiplier
 
 
 cdef inline cnp.ndarray _empty(cnp.npy_intp size, int type_number):
     return cnp.PyArray_EMPTY(1, &size, type_number, 0)
 
 
-cdef object _split(const label_t* labels, Py_ssize_t size, int type_number):
+cdef object _encode_two(const label_t* labels, Py_ssize_t size, int type_number):
+    """(classes, codes) if the labels are exactly two whole numbers, or else None."""
     cdef Py_ssize_t row = 1
     while row < size and labels[row] == labels[0]:
         row += 1
@@ -54,7 +63,7 @@ cdef object _split(const label_t* labels, Py_ssize_t size, int type_number):
     cdef int32_t matched, is_high
     cdef Py_ssize_t start = 0, stop
     while start < size:  # in blocks, so that a third label is met early
-        stop = min(start + STRETCH, size)
+        stop = min(start + BLOCK_ROWS, size)
         matched = 0
         for row in range(start, stop):
             is_high = labels[row] == high
@@ -68,15 +77,16 @@ cdef object _split(const label_t* labels, Py_ssize_t size, int type_number):
     return classes, codes
 
 
-cdef object _rank(const label_t* labels, Py_ssize_t size, int type_number):
+cdef object _encode_small(const label_t* labels, Py_ssize_t size, int type_number):
+    """(classes, codes) if the labels are whole numbers in range(MOST_CLASSES), or else None."""
     cdef cnp.ndarray codes = _empty(size, cnp.NPY_INT32)
     cdef int32_t* out = <int32_t*>cnp.PyArray_DATA(codes)
-    cdef int32_t[SMALL] ranks
+    cdef int32_t[MOST_CLASSES] ranks
     cdef int32_t label, highest = 0, count = 0
     cdef Py_ssize_t row
     memset(ranks, 0, sizeof(ranks))
     for row in range(size):
-        if not 0 <= <double>labels[row] < <double>SMALL:
+        if not 0 <= <double>labels[row] < <double>MOST_CLASSES:
             return None
         out[row] = label = <int32_t>labels[row]
         if label != labels[row]:
@@ -98,7 +108,7 @@ cdef object _rank(const label_t* labels, Py_ssize_t size, int type_number):
 
 
 cdef object _encode(const label_t* labels, Py_ssize_t size, int type_number):
-    return _split(labels, size, type_number) or _rank(labels, size, type_number)
+    return _encode_two(labels, size, type_number) or _encode_small(labels, size, type_number)
 
 
 def whole_labels(cnp.ndarray labels not None):
@@ -111,8 +121,8 @@ def whole_labels(cnp.ndarray labels not None):
     cdef void* data = cnp.PyArray_DATA(labels)
     cdef Py_ssize_t size = cnp.PyArray_DIM(labels, 0), width = cnp.PyArray_ITEMSIZE(labels)
     cdef int kind = cnp.PyArray_TYPE(labels)
-    if kind == cnp.NPY_BOOL:  # any byte but 0 is true, so there is no ranking them
-        return _split(<uint8_t*>data, size, kind)
+    if kind == cnp.NPY_BOOL:  # any byte but 0 is true, so the bytes cannot index a table
+        return _encode_two(<uint8_t*>data, size, kind)
     if kind == cnp.NPY_UINT8:
         return _encode(<uint8_t*>data, size, kind)
     if kind == cnp.NPY_FLOAT64:
@@ -154,7 +164,7 @@ cdef struct Slot:
     int64_t code  # counted from 1, so that 0 is an empty slot
 
 
-cdef inline uint64_t _home(uint64_t key, int bits) noexcept nogil:
+cdef inline uint64_t _first_slot(uint64_t key, int bits) noexcept nogil:
     return ((key ^ (key >> 32)) * GOLDEN) >> (64 - bits)
 
 
@@ -168,7 +178,7 @@ cdef tuple _factorize_bytes(cnp.ndarray values, cnp.ndarray codes):
     cdef cnp.ndarray table, first_rows = _empty(0, cnp.NPY_INT64)
     cdef Slot* slots
     cdef int64_t* first
-    while row < size:  # each turn fills a quarter of a table, then moves to a larger one
+    while row < size:  # each iteration fills a quarter of a table, then moves to a larger one
         if bits > 32:
             raise ValueError("A column has too many distinct values.")
         mask = (<uint64_t>1 << bits) - 1
@@ -177,7 +187,7 @@ cdef tuple _factorize_bytes(cnp.ndarray values, cnp.ndarray codes):
         slots, first = <Slot*>cnp.PyArray_DATA(table), <int64_t*>cnp.PyArray_DATA(first_rows)
         for code in range(count):
             key = _key(data + first[code] * stride, width)
-            at = _home(key, bits)
+            at = _first_slot(key, bits)
             while slots[at].code:
                 at = (at + 1) & mask
             slots[at] = Slot(key, code + 1)
@@ -188,7 +198,7 @@ cdef tuple _factorize_bytes(cnp.ndarray values, cnp.ndarray codes):
                 key = _key(data + row * stride, 4)
             else:
                 key = _key(data + row * stride, width)
-            at = _home(key, bits)
+            at = _first_slot(key, bits)
             while slots[at].code and (
                 slots[at].key != key
                 or width > 8
@@ -251,7 +261,7 @@ cdef void _look_up(
 ) noexcept nogil:
     """Read `table` at each code into `out`; without `out`, mark those entries instead."""
     cdef Py_ssize_t row, start
-    cdef uint64_t run = 0  # so many codes, from 0, are all marked, or have consecutive entries
+    cdef uint64_t run = 0  # the first `run` codes are all marked, or have consecutive entries
     cdef int32_t first = table[0]
     if out:
         while run < last and table[run] == first + <int64_t>run:
@@ -263,8 +273,8 @@ cdef void _look_up(
         for row in range(size):
             out[row] = table[min(<uint64_t>codes[row], last)]
         return
-    for start from 0 <= start < size by STRETCH:
-        for row in range(start, min(start + STRETCH, size)):
+    for start from 0 <= start < size by BLOCK_ROWS:
+        for row in range(start, min(start + BLOCK_ROWS, size)):
             table[min(<uint64_t>codes[row], last)] = 1
         while run < last and table[run]:
             run += 1
@@ -273,7 +283,8 @@ cdef void _look_up(
             return
 
 
-cdef int _visit(object given, cnp.ndarray table, int32_t* out) except -1:
+cdef int _look_up_codes(object given, cnp.ndarray table, int32_t* out) except -1:
+    """Call `_look_up` for the integer type of the given codes."""
     cdef cnp.ndarray codes = cnp.PyArray_FROM_OF(given, cnp.NPY_ARRAY_CARRAY_RO)
     cdef Py_ssize_t size = cnp.PyArray_SIZE(codes), width = cnp.PyArray_ITEMSIZE(codes)
     if not cnp.PyArray_ISSIGNED(codes) or not cnp.PyArray_SIZE(table):
@@ -295,28 +306,28 @@ cdef int _visit(object given, cnp.ndarray table, int32_t* out) except -1:
 def used_codes(cnp.ndarray codes not None, Py_ssize_t n_codes):
     """The codes that occur, ascending. Any outside range(n_codes) counts as `n_codes`."""
     table = np.zeros(n_codes + 1, np.int32)
-    _visit(codes, table, NULL)
+    _look_up_codes(codes, table, NULL)
     return table.nonzero()[0]
 
 
 def recode(cnp.ndarray codes not None, table):
     """`table[codes]` as a new int32 vector. A code out of range takes the last entry."""
     cdef cnp.ndarray out = _empty(cnp.PyArray_SIZE(codes), cnp.NPY_INT32)
-    _visit(codes, np.ascontiguousarray(table, np.int32), <int32_t*>cnp.PyArray_DATA(out))
+    _look_up_codes(codes, np.ascontiguousarray(table, np.int32), <int32_t*>cnp.PyArray_DATA(out))
     return out
 
 
-cdef bint _is_sound(
+cdef bint _is_valid_csr(
     const index_t* indices, const index_t* indptr, Py_ssize_t n_rows, Py_ssize_t n_columns,
-    Py_ssize_t room,
+    Py_ssize_t n_stored,
 ) noexcept nogil:
     cdef Py_ssize_t row
     cdef bint falls = False
     for row in range(n_rows):
         falls |= indptr[row + 1] < indptr[row]
-    if falls or indptr[0] != 0 or indptr[n_rows] != room:
+    if falls or indptr[0] != 0 or indptr[n_rows] != n_stored:
         return False
-    return _all_below(indices, room, n_columns)
+    return _all_below(indices, n_stored, n_columns)
 
 
 cdef inline bint _is_vector(cnp.ndarray array) noexcept:
@@ -339,7 +350,7 @@ def is_ready_csr(
         return False
     cdef void* columns = cnp.PyArray_DATA(indices)
     cdef void* starts = cnp.PyArray_DATA(indptr)
-    cdef Py_ssize_t room = cnp.PyArray_DIM(indices, 0)
+    cdef Py_ssize_t n_stored = cnp.PyArray_DIM(indices, 0)
     if kind == cnp.NPY_INT32:
-        return _is_sound(<int32_t*>columns, <int32_t*>starts, n_rows, n_columns, room)
-    return _is_sound(<int64_t*>columns, <int64_t*>starts, n_rows, n_columns, room)
+        return _is_valid_csr(<int32_t*>columns, <int32_t*>starts, n_rows, n_columns, n_stored)
+    return _is_valid_csr(<int64_t*>columns, <int64_t*>starts, n_rows, n_columns, n_stored)

@@ -1,3 +1,5 @@
+# How the kernels see a design, and inline readers of its values. rows.pyx fills these in.
+
 from libc.stdint cimport int32_t, int64_t
 
 ctypedef fused index:
@@ -5,11 +7,13 @@ ctypedef fused index:
     int64_t
 
 cdef struct Column:
+    # One numeric term, with a value for each row.
     const char* values
     Py_ssize_t term
-    bint single
+    bint single  # the values are float32
 
 cdef struct Factor:
+    # A categorical: each row has one of its terms, or -1 for none.
     const int32_t* terms
     const double* values  # NULL where all are 1
 
@@ -37,9 +41,9 @@ cdef class Rows:
     cdef object design  # keeps the buffers alive
     cdef readonly Py_ssize_t n_rows, n_terms, n_dense
     cdef readonly double entries_per_row
-    cdef take_matrix(self, matrix)
-    cdef take_sparse(self, sparse)
-    cdef take_table(self, columns, factors)
+    cdef read_matrix(self, matrix)
+    cdef read_sparse(self, sparse)
+    cdef read_table(self, columns, factors)
 
 
 cdef inline double read_real(const char* values, bint single, Py_ssize_t at) noexcept nogil:

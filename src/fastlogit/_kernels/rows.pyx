@@ -1,4 +1,8 @@
-"""A Design's buffers as pointers, which every instruction set's kernels read without the GIL."""
+"""A Design's buffers as pointers, which every instruction set's kernels read without the GIL.
+
+A design of `n_rows` by `n_terms` is a dense matrix, a CSR matrix, or a table of numeric columns
+and categorical factors. Nothing is copied. rows.pxd declares the `Layout` that describes all three.
+"""
 
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
@@ -40,7 +44,10 @@ cdef const char* index_vector(values, Py_ssize_t length, bint wide) except? NULL
 
 
 cdef Py_ssize_t bound_lengths(const index* indptr, Py_ssize_t n_rows) noexcept:
-    """Less than twice the longest row's length. Unlike a maximum, this vectorises on any CPU."""
+    """An upper bound on the rows' lengths, which is less than twice the longest.
+
+    Unlike a maximum, a bitwise or vectorises on any CPU.
+    """
     cdef Py_ssize_t row
     cdef index bits = 0
     for row in range(n_rows):
@@ -63,25 +70,25 @@ cdef class Rows:
         if cnp.PyArray_Check(design):
             self.n_rows, self.n_terms = design.shape
             self.layout.n_rows, self.layout.n_terms = self.n_rows, self.n_terms
-            self.take_matrix(design)
+            self.read_matrix(design)
             return
         self.n_rows = self.layout.n_rows = design.n_rows
         self.n_terms = self.layout.n_terms = design.n_terms
         if self.n_rows == 0 or self.n_terms == 0:
             return
         if design.matrix is not None:
-            self.take_matrix(design.matrix)
+            self.read_matrix(design.matrix)
         elif design.sparse is not None:
-            self.take_sparse(design.sparse)
+            self.read_sparse(design.sparse)
         else:
-            self.take_table(design.columns, design.factors)
+            self.read_table(design.columns, design.factors)
 
     def __dealloc__(self):
         PyMem_Free(self.layout.columns)
         PyMem_Free(self.layout.factors)
 
-    cdef take_matrix(self, matrix):
-        # NumPy's C API, as a memoryview would cost more than predicting a row does.
+    cdef read_matrix(self, matrix):
+        # This is on the one-row path, where a memoryview would cost more than the prediction.
         cdef cnp.ndarray array = matrix
         cdef const char* first = cnp.PyArray_BYTES(array)
         cdef Py_ssize_t term, size = cnp.PyArray_ITEMSIZE(array)
@@ -106,7 +113,7 @@ cdef class Rows:
         else:
             raise ValueError("A design's matrix needs contiguous rows or columns.")
 
-    cdef take_sparse(self, sparse):
+    cdef read_sparse(self, sparse):
         cdef Layout* layout = &self.layout
         cdef bint wide = sparse.indptr.itemsize == 8
         cdef Py_ssize_t stored
@@ -121,7 +128,7 @@ cdef class Rows:
             layout.most_entries = bound_lengths(<const int32_t*>layout.indptr, self.n_rows)
         self.entries_per_row = <double>stored / self.n_rows
 
-    cdef take_table(self, columns, factors):
+    cdef read_table(self, columns, factors):
         cdef Layout* layout = &self.layout
         cdef Column* column
         cdef Factor* factor
@@ -153,11 +160,13 @@ cdef class Rows:
         two only where they fill all those rows; levels get zeros.
         """
         cdef Py_ssize_t[PROBES] probes
-        cdef Py_ssize_t count = spread_rows(self.n_rows, weights, probes)
+        cdef Py_ssize_t count = choose_probes(self.n_rows, weights, probes)
         cdef cnp.npy_intp n_terms = self.n_terms
         cdef cnp.ndarray center = cnp.PyArray_ZEROS(1, &n_terms, cnp.NPY_DOUBLE, 0)
         cdef cnp.ndarray spread = cnp.PyArray_ZEROS(1, &n_terms, cnp.NPY_DOUBLE, 0)
-        cdef Bulk out = Bulk(<double*>cnp.PyArray_DATA(center), <double*>cnp.PyArray_DATA(spread))
+        cdef Summary out = Summary(
+            <double*>cnp.PyArray_DATA(center), <double*>cnp.PyArray_DATA(spread)
+        )
         if count == PROBES and self.layout.indptr != NULL:
             probe_sparse(&self.layout, probes, out)
         elif count == PROBES:
@@ -166,15 +175,15 @@ cdef class Rows:
 
 
 cdef enum:
-    PROBES = 9
+    PROBES = 9  # the rows that `bulk` reads; of nine, the quartiles and the median are single rows
 
 
-cdef struct Bulk:
+cdef struct Summary:
     double* center
     double* spread
 
 
-cdef Py_ssize_t spread_rows(
+cdef Py_ssize_t choose_probes(
     Py_ssize_t n_rows, const double[::1] weights, Py_ssize_t* probes
 ) noexcept:
     """The rows at evenly spaced quantiles of the weight."""
@@ -194,11 +203,12 @@ cdef Py_ssize_t spread_rows(
     return count
 
 
-cdef void summarize(const double* values, Bulk out, Py_ssize_t term) noexcept nogil:
+cdef void summarize(const double* values, Summary out, Py_ssize_t term) noexcept nogil:
+    """Set a term's centre to the mean of the middle three values, and its spread to the IQR."""
     cdef double[PROBES] ordered
     cdef Py_ssize_t at, other, middle = PROBES // 2
     cdef double value
-    # An insertion sort without branches
+    # This is an insertion sort without branches.
     for at in range(PROBES):
         value = values[at]
         for other in range(at):
@@ -210,7 +220,7 @@ cdef void summarize(const double* values, Bulk out, Py_ssize_t term) noexcept no
 
 
 cdef void probe_dense(
-    const Layout* layout, Py_ssize_t n_dense, const Py_ssize_t* probes, Bulk out
+    const Layout* layout, Py_ssize_t n_dense, const Py_ssize_t* probes, Summary out
 ) noexcept nogil:
     cdef double[PROBES] seen
     cdef const Column* column
@@ -229,7 +239,7 @@ cdef void probe_dense(
             summarize(seen, out, column.term)
 
 
-cdef int probe_sparse(const Layout* layout, const Py_ssize_t* probes, Bulk out) except -1:
+cdef int probe_sparse(const Layout* layout, const Py_ssize_t* probes, Summary out) except -1:
     cdef Py_ssize_t[::1] terms = np.empty(layout.most_entries + 1, np.intp)
     cdef double[::1] values = np.empty(layout.most_entries + 1)
     cdef Py_ssize_t at, entry, term, length = 0

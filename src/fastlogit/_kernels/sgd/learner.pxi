@@ -1,92 +1,117 @@
-# The objects that Python sees: a learner's state, and the estimator's compiled base class.
+# The classes that Python sees: a learner, its adapter for single events, and the estimator's base.
+#
+# A learner exchanges its state with Python as an array shaped (n_fields, n_outputs, 1 + n_terms).
+#
+# Needs rules.pxi: State, Counters, field_of, step; loop.pxi: Batch, make_permutation, draw_rows,
+# run_steps and the loaders of a row.
+
+from fastlogit._kernels.row_reader cimport Row, RowReader
+from fastlogit._kernels.rows cimport Rows, read_entries
+from fastlogit._kernels.shared.runtime cimport (
+    Arena, PyThreadState, data_of, new_array, regain_gil, release_gil, reserve_zeros, row_length,
+)
+
 
 cdef dict RULES = {"plain": PLAIN, "ftrl": FTRL, "anchored": ANCHORED}
-cdef double CHUNK_COST = 1e7  # terms × outputs stepped between two chances for Ctrl-C
-cdef double LOSS_ALARM = 50  # the loss beyond guessing at which the plain rule is reported
+# Terms × outputs to step through between two checks for Ctrl-C, which takes some milliseconds.
+cdef double CHUNK_COST = 1e7
+# The loss beyond that of a uniform guess at which the plain rule is reported. It is a likelihood
+# ratio of e^50, which chance does not reach.
+cdef double LOSS_THRESHOLD = 50
 
 
 @cython.final
 cdef class Learner:
-    """A `Rule` and its `Stream` of `_solvers.stream`. It has no lock: `Live` holds that."""
+    """An update rule and its state, given as the solvers' `Rule` and `Stream`.
 
-    cdef Desk desk
+    It is not safe across threads by itself. `OnlineBase` holds the lock.
+    """
+
+    cdef State core
     cdef Arena arena
     cdef cnp.ndarray intercepts, records, slots, dense
     cdef object cached
     cdef readonly object rule
 
     def __cinit__(self, rule, stream):
-        cdef Desk* desk = &self.desk
+        cdef State* state = &self.core
         self.rule = rule
-        desk.rule, desk.fit_intercept = RULES[rule.name], rule.fit_intercept
-        desk.l1, desk.l2, desk.learning_rate = rule.l1, rule.l2, rule.learning_rate
-        desk.tally.n_rows, desk.tally.weight, desk.tally.alarm, desk.tally.scale = stream.tally
-        desk.n_fields = 1 if desk.rule == PLAIN else FIELDS
+        state.rule, state.fit_intercept = RULES[rule.name], rule.fit_intercept
+        state.l1, state.l2, state.learning_rate = rule.l1, rule.l2, rule.learning_rate
+        n_rows, weight, cusum, scale = stream.tally
+        state.counters = Counters(n_rows, weight, cusum, scale)
+        state.n_fields = 1 if state.rule == PLAIN else N_FIELDS
         cdef const double[:, :, ::1] fields = stream.fields
-        if fields.shape[0] != desk.n_fields or not fields.shape[1] or not fields.shape[2]:
+        if fields.shape[0] != state.n_fields or not fields.shape[1] or not fields.shape[2]:
             raise ValueError("The state does not suit the update rule.")
-        desk.n_outputs, desk.n_terms = fields.shape[1], fields.shape[2] - 1
-        desk.guess_loss = log(max(2, desk.n_outputs))
+        state.n_outputs, state.n_terms = fields.shape[1], fields.shape[2] - 1
+        state.uniform_loss = log(max(2, state.n_outputs))
         self.dense = np.array(stream.dense, np.bool)
-        if self.dense.ndim != 1 or len(self.dense) != desk.n_terms:
+        if self.dense.ndim != 1 or len(self.dense) != state.n_terms:
             raise ValueError("The state needs one flag a term.")
-        cdef Py_ssize_t n_kept = min(desk.n_fields, <Py_ssize_t>MEAN), term
-        self.intercepts = np.empty((desk.n_outputs, n_kept))
-        self.records = np.zeros((desk.n_terms, desk.n_outputs, n_kept))
-        self.slots = np.empty(desk.n_terms, np.int32)
-        desk.intercepts = <double*>cnp.PyArray_DATA(self.intercepts)
-        desk.records = <double*>cnp.PyArray_DATA(self.records)
-        desk.slots = <int32_t*>cnp.PyArray_DATA(self.slots)
+        cdef Py_ssize_t n_kept = min(state.n_fields, <Py_ssize_t>MEAN), term
+        self.intercepts = np.empty((state.n_outputs, n_kept))
+        self.records = np.zeros((state.n_terms, state.n_outputs, n_kept))
+        self.slots = np.empty(state.n_terms, np.int32)
+        state.intercepts = data_of(self.intercepts)
+        state.records = data_of(self.records)
+        state.slots = <int32_t*>cnp.PyArray_DATA(self.slots)
         cdef const char* dense = cnp.PyArray_BYTES(self.dense)
-        for term in range(desk.n_terms):
-            desk.slots[term] = <int32_t>desk.n_dense if dense[term] else -1
-            desk.n_dense += dense[term] != 0
-        desk.front = padded(desk.n_dense)
-        self.make_room(0)
-        self.exchange(<double*>&fields[0, 0, 0], desk.n_fields, False)
+        for term in range(state.n_terms):
+            state.slots[term] = <int32_t>state.n_dense if dense[term] else -1
+            state.n_dense += dense[term] != 0
+        state.sparse_at = padded(state.n_dense)
+        self.reserve_slots(0)
+        self.copy_fields(<double*>&fields[0, 0, 0], state.n_fields, False)
 
     def __dealloc__(self):
         free(self.arena.memory)
 
-    cdef int make_room(self, Py_ssize_t n_entries) except -1:
-        """Widen the desk for a row that lists so many sparse terms."""
-        cdef Desk* desk = &self.desk
-        if desk.front + n_entries + LANES <= desk.stride:
+    cdef int reserve_slots(self, Py_ssize_t n_entries) except -1:
+        """Widen the working set for a row that has `n_entries` sparse terms."""
+        cdef State* state = &self.core
+        if state.sparse_at + n_entries + LANES <= state.stride:
             return 0
-        cdef Py_ssize_t at, n_lines = desk.n_outputs * desk.n_fields
-        cdef Py_ssize_t stride = row_length(desk.front + n_entries + n_entries // 4 + LANES)
+        cdef Py_ssize_t at, n_arrays = state.n_outputs * state.n_fields
+        cdef Py_ssize_t stride = row_length(state.sparse_at + n_entries + n_entries // 4 + LANES)
         cdef Arena arena = Arena(NULL, NULL, 0)
-        cdef double* lines = reserve_zeros(&arena, (n_lines + 6) * stride + NOTES * desk.n_outputs)
-        for at in range(n_lines if desk.stride else 0):
-            memcpy(lines + at * stride, desk.lines + at * desk.stride, desk.front * sizeof(double))
+        # After the working set come three arrays of values, three of terms, and the scratch.
+        cdef double* working = reserve_zeros(
+            &arena, (n_arrays + 6) * stride + N_SCRATCH * state.n_outputs
+        )
+        for at in range(n_arrays if state.stride else 0):
+            memcpy(
+                working + at * stride, state.working + at * state.stride,
+                state.sparse_at * sizeof(double),
+            )
         free(self.arena.memory)
-        self.arena, desk.stride, desk.lines = arena, stride, lines
-        desk.x = lines + n_lines * stride
-        desk.other_x, desk.spare = desk.x + stride, desk.x + 2 * stride
-        desk.terms = <Py_ssize_t*>(desk.x + 3 * stride)
-        desk.other_terms, desk.spare_terms = desk.terms + stride, desk.terms + 2 * stride
-        desk.notes = desk.x + 6 * stride
+        self.arena, state.stride, state.working = arena, stride, working
+        state.x = working + n_arrays * stride
+        state.next_x, state.spare = state.x + stride, state.x + 2 * stride
+        state.terms = <Py_ssize_t*>(state.x + 3 * stride)
+        state.next_terms, state.spare_terms = state.terms + stride, state.terms + 2 * stride
+        state.scratch = state.x + 6 * stride
         return 0
 
-    cdef void exchange(self, double* fields, Py_ssize_t n_fields, bint outward) noexcept:
+    cdef void copy_fields(self, double* fields, Py_ssize_t n_fields, bint outward) noexcept:
         """Copy the first fields to or from an array shaped (fields, outputs, 1 + terms)."""
-        cdef Desk* desk = &self.desk
-        cdef Py_ssize_t field, k, term, n_kept = min(desk.n_fields, <Py_ssize_t>MEAN)
-        cdef Py_ssize_t width = desk.n_terms + 1
+        cdef State* state = &self.core
+        cdef Py_ssize_t field, k, term, n_kept = min(state.n_fields, <Py_ssize_t>MEAN)
+        cdef Py_ssize_t width = state.n_terms + 1
         cdef double* outer
         cdef double* inner
-        for term in range(-1, desk.n_terms):
-            for k in range(desk.n_outputs):
+        for term in range(-1, state.n_terms):
+            for k in range(state.n_outputs):
                 for field in range(n_fields):
-                    if term >= 0 and desk.slots[term] >= 0:
-                        inner = line_of(desk, k, field) + desk.slots[term]
+                    if term >= 0 and state.slots[term] >= 0:
+                        inner = field_of(state, k, field) + state.slots[term]
                     elif field == MEAN:
                         continue
                     elif term >= 0:
-                        inner = desk.records + (term * desk.n_outputs + k) * n_kept + field
+                        inner = state.records + (term * state.n_outputs + k) * n_kept + field
                     else:
-                        inner = desk.intercepts + k * n_kept + field
-                    outer = fields + (field * desk.n_outputs + k) * width + 1 + term
+                        inner = state.intercepts + k * n_kept + field
+                    outer = fields + (field * state.n_outputs + k) * width + 1 + term
                     if outward:
                         outer[0] = inner[0]
                     else:
@@ -94,39 +119,40 @@ cdef class Learner:
 
     @property
     def n_rows(self):
-        return int(self.desk.tally.n_rows)
+        return int(self.core.counters.n_rows)
 
     @property
     def is_losing(self):
         """Whether the plain rule has lately done clearly worse than guessing."""
-        return losing(&self.desk)
+        return losing(&self.core)
 
     def state(self):
         """Copies of the parts of a `Stream`."""
-        cdef Tally tally = self.desk.tally
+        cdef Counters counters = self.core.counters
         cdef cnp.ndarray fields = np.zeros(
-            (self.desk.n_fields, self.desk.n_outputs, self.desk.n_terms + 1)
+            (self.core.n_fields, self.core.n_outputs, self.core.n_terms + 1)
         )
-        self.exchange(<double*>cnp.PyArray_DATA(fields), self.desk.n_fields, True)
-        return fields, self.dense.copy(), (tally.n_rows, tally.weight, tally.alarm, tally.scale)
+        self.copy_fields(data_of(fields), self.core.n_fields, True)
+        tally = counters.n_rows, counters.weight, counters.cusum, counters.scale
+        return fields, self.dense.copy(), tally
 
     def coefficients(self):
         """(coef, intercept, center), read-only, on the columns as given."""
-        cdef Desk* desk = &self.desk
+        cdef State* state = &self.core
         if self.cached is not None:
             return self.cached
-        cdef cnp.ndarray theta = new_array(2, desk.n_outputs, desk.n_terms + 1)
-        self.exchange(<double*>cnp.PyArray_DATA(theta), 1, True)
-        coef, intercept = theta[:, 1:] * desk.tally.scale, theta[:, 0].copy()
-        center = np.zeros(desk.n_terms)
+        cdef cnp.ndarray theta = new_array(2, state.n_outputs, state.n_terms + 1)
+        self.copy_fields(data_of(theta), 1, True)
+        coef, intercept = theta[:, 1:] * state.counters.scale, theta[:, 0].copy()
+        center = np.zeros(state.n_terms)
         cdef double[::1] intercepts = intercept, centers = center
         cdef Py_ssize_t k, term, slot
-        for term in range(desk.n_terms if desk.rule != PLAIN else 0):
-            slot = desk.slots[term]
+        for term in range(state.n_terms if state.rule != PLAIN else 0):
+            slot = state.slots[term]
             if slot >= 0:
-                centers[term] = line_of(desk, 0, MEAN)[slot]
-                for k in range(desk.n_outputs):
-                    intercepts[k] -= line_of(desk, k, MEAN)[slot] * line_of(desk, k, COEF)[slot]
+                centers[term] = field_of(state, 0, MEAN)[slot]
+                for k in range(state.n_outputs):
+                    intercepts[k] -= field_of(state, k, MEAN)[slot] * field_of(state, k, COEF)[slot]
         for array in (coef, intercept, center):
             array.flags.writeable = False
         self.cached = coef, intercept, center
@@ -145,14 +171,14 @@ cdef class Learner:
 
         Returns None, or a row that is out of range. Then, as after Ctrl-C, a stream is as it was.
         """
-        cdef Desk* desk = &self.desk
+        cdef State* state = &self.core
         cdef Batch batch
         cdef Py_ssize_t row, n_rows = rows.n_rows
-        cdef bint fits = rows.n_terms == desk.n_terms and labels.shape[0] == n_rows
+        cdef bint fits = rows.n_terms == state.n_terms and labels.shape[0] == n_rows
         fits &= weights is None or weights.shape[0] == n_rows
         fits &= offsets is None or offsets.shape[0] == n_rows
         for row in range(labels.shape[0]):
-            fits &= <size_t>labels[row] < <size_t>max(2, desk.n_outputs)
+            fits &= <size_t>labels[row] < <size_t>max(2, state.n_outputs)
         if not fits:
             raise ValueError("The rows do not suit this learner.")
         if n_rows == 0:
@@ -163,36 +189,38 @@ cdef class Learner:
             batch.weights = &weights[0]
         if offsets is not None:
             batch.offsets = &offsets[0]
-        batch.order = make_order(n_rows, seed)
+        batch.order = make_permutation(n_rows, seed)
         draw_rows(&batch.order, batch.rows, 2 * AHEAD)
-        self.make_room(rows.layout.most_entries + min(rows.n_dense, desk.n_terms - desk.n_dense))
+        self.reserve_slots(
+            rows.layout.most_entries + min(rows.n_dense, state.n_terms - state.n_dense)
+        )
         if whole_weight:
-            return self.advance(&batch, rows, whole_weight)
+            return self.run_chunks(&batch, rows, whole_weight)
 
-        cdef Tally tally = desk.tally
-        cdef Py_ssize_t size = desk.n_outputs * desk.n_fields * desk.stride
-        cdef cnp.ndarray lines = new_array(1, size)
-        memcpy(doubles(lines, size), desk.lines, size * sizeof(double))
+        cdef Counters counters = state.counters
+        cdef Py_ssize_t size = state.n_outputs * state.n_fields * state.stride
+        cdef cnp.ndarray working = new_array(1, size)
+        memcpy(data_of(working), state.working, size * sizeof(double))
         touched = self.touched_terms(rows)
         intercepts, records = self.intercepts.copy(), self.records[touched].copy()
         failed = -1
         try:
-            failed = self.advance(&batch, rows, 0)
+            failed = self.run_chunks(&batch, rows, 0)
         finally:
             if failed is not None:
-                desk.tally = tally
-                memcpy(desk.lines, doubles(lines, size), size * sizeof(double))
+                state.counters = counters
+                memcpy(state.working, data_of(working), size * sizeof(double))
                 self.intercepts[:], self.records[touched] = intercepts, records
         return failed
 
     cdef touched_terms(self, Rows rows):
         """An index of the records that these rows can change."""
-        cdef Desk* desk = &self.desk
+        cdef State* state = &self.core
         cdef Py_ssize_t row, count = 0
-        if desk.n_dense == desk.n_terms:
+        if state.n_dense == state.n_terms:
             return slice(0)
-        cdef bint rescales = desk.rule == PLAIN and self.may_rescale(rows.n_rows)
-        if rescales or rows.n_rows * (rows.entries_per_row + rows.n_dense) > desk.n_terms / 4:
+        cdef bint rescales = state.rule == PLAIN and self.may_rescale(rows.n_rows)
+        if rescales or rows.n_rows * (rows.entries_per_row + rows.n_dense) > state.n_terms / 4:
             return slice(None)
         terms = np.empty(
             <Py_ssize_t>(rows.n_rows * rows.entries_per_row) + 1 + rows.n_dense, np.intp
@@ -202,73 +230,73 @@ cdef class Learner:
             out[count] = rows.layout.columns[count].term
         count = rows.layout.n_columns
         for row in range(rows.n_rows):
-            count += read_entries(&rows.layout, row, &out[count], desk.spare)
+            count += read_entries(&rows.layout, row, &out[count], state.spare)
         return terms[:count]
 
     cdef bint may_rescale(self, Py_ssize_t n_rows) noexcept:
-        """No row's share of the penalty is above 1."""
-        cdef double most = n_rows * log(1 + self.desk.learning_rate * self.desk.l2)
-        return log(self.desk.tally.scale / LEAST_SCALE) <= most + 1
+        """Whether so many steps could bring the scale below LEAST_SCALE, changing all terms."""
+        cdef double most = n_rows * log(1 + self.core.learning_rate * self.core.l2)
+        return log(self.core.counters.scale / LEAST_SCALE) <= most + 1
 
-    cdef advance(self, Batch* batch, Rows rows, double whole_weight):
-        cdef Desk* desk = &self.desk
+    cdef run_chunks(self, Batch* batch, Rows rows, double whole_weight):
+        cdef State* state = &self.core
         cdef double cost = (
-            (32 + max(desk.n_dense, rows.n_dense) + 2 * rows.entries_per_row) * desk.n_outputs
+            (32 + max(state.n_dense, rows.n_dense) + 2 * rows.entries_per_row) * state.n_outputs
         )
         cdef Py_ssize_t failed = -1, chunk = 1 + <Py_ssize_t>(CHUNK_COST / cost)
-        cdef PyThreadState* state
-        self.cached, desk.whole_weight = None, whole_weight
+        cdef PyThreadState* thread
+        self.cached, state.whole_weight = None, whole_weight
         try:
             while batch.done < rows.n_rows and failed < 0:
                 PyErr_CheckSignals()
-                state = release_gil(4 * cost * (rows.n_rows - batch.done))
-                failed = visit(desk, batch, min(rows.n_rows, batch.done + chunk))
-                regain_gil(state)
+                thread = release_gil(4 * cost * (rows.n_rows - batch.done))
+                failed = run_steps(state, batch, min(rows.n_rows, batch.done + chunk))
+                regain_gil(thread)
         finally:
-            desk.whole_weight = 0
+            state.whole_weight = 0
         return None if failed < 0 else failed
 
     cdef int learn(self, const Row* row, Py_ssize_t label, double weight, double offset) except -1:
-        """One step; 0 if the row is out of range."""
-        cdef Desk* desk = &self.desk
+        """Take one step. Returns 0 if the row is out of range."""
+        cdef State* state = &self.core
         cdef Py_ssize_t at
-        self.make_room(min(row.count, desk.n_terms - desk.n_dense))
+        self.reserve_slots(min(row.count, state.n_terms - state.n_dense))
         if row.terms == NULL:
-            load_dense(desk, row.values)
+            load_dense(state, row.values)
         else:
-            begin_row(desk)
+            begin_row(state)
             for at in range(row.count):
-                put(desk, row.terms[at], row.values[at])
-            end_row(desk)
+                add_entry(state, row.terms[at], row.values[at])
+            end_row(state)
         if self.cached is not None:
             self.cached = None
-        return step(desk, label, weight, offset)
+        return step(state, label, weight, offset)
 
 
-cdef inline bint losing(const Desk* desk) noexcept:
-    return desk.rule == PLAIN and desk.tally.alarm > LOSS_ALARM
+cdef inline bint losing(const State* state) noexcept:
+    return state.rule == PLAIN and state.counters.cusum > LOSS_THRESHOLD
 
 
 @cython.final
-cdef class Listener:
-    """What `learn_one` needs: a learner, a reader of its rows, and each label's (code, weight)."""
+cdef class EventLearner:
+    """A learner, with a reader of its rows and each label's (code, weight), for `learn_one`."""
 
     cdef Learner learner
     cdef RowReader reader
     cdef dict labels
 
     def __cinit__(self, Learner learner not None, RowReader reader not None, dict labels not None):
-        if reader.n_terms != learner.desk.n_terms or not all(
-            [0 <= code < max(2, learner.desk.n_outputs) for code, _ in labels.values()]
+        if reader.n_terms != learner.core.n_terms or not all(
+            [0 <= code < max(2, learner.core.n_outputs) for code, _ in labels.values()]
         ):
             raise ValueError("The reader or the labels do not suit this learner.")
         self.learner, self.reader, self.labels = learner, reader, labels
 
-    def hear(self, x, y, double weight, double offset):
-        """Learn an event. False, with nothing changed, if its label or one of its levels is new."""
-        return bool(self.take(x, y, weight, offset))
+    def learn(self, x, y, double weight, double offset):
+        """Learn an event. Returns False, with nothing changed, if its label or a level is new."""
+        return bool(self.try_learn(x, y, weight, offset))
 
-    cdef int take(self, x, y, double weight, double offset) except -1:
+    cdef int try_learn(self, x, y, double weight, double offset) except -1:
         cdef Row row
         known = self.labels.get(y)
         if known is None:
@@ -283,15 +311,15 @@ cdef class Listener:
         return 1
 
 
-cdef class Live:
+cdef class OnlineBase:
     """The estimator's base, so that `learn_one` needs no Python frame."""
 
     cdef cython.pymutex lock
-    cdef Listener listener
+    cdef EventLearner event_learner
 
-    def _listen(self, Listener listener):
-        """Give the next events to `listener` or, if it is None, to `_learn_unusual`."""
-        self.listener = listener
+    def _set_event_learner(self, EventLearner event_learner):
+        """Send the next events to `event_learner` or, if it is None, to `_learn_unusual`."""
+        self.event_learner = event_learner
 
     def _locked(self, function, *arguments):
         """Call a function while nothing else learns or takes a snapshot."""
@@ -299,29 +327,46 @@ cdef class Live:
             return function(*arguments)
 
     def learn_one(self, x, y, sample_weight=1.0, *, offset=None):
-        """Learn from one event: a row, as a scorer takes it, and its label.
+        """Learn from one event: a row and its label.
 
-        `offset` is added to its logit. A bad event raises an error and changes nothing.
+        A bad event raises an error and changes nothing.
+
+        Parameters
+        ----------
+        x : dict, sequence or ndarray
+            The row, in any form that a scorer takes.
+        y : object
+            Its label.
+        sample_weight : float, default=1.0
+            Its weight.
+        offset : float, optional
+            A value that is added to its logit. It needs a model of two classes.
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> model = fl.SGDLogisticRegression().fit([[0.0], [1.0], [2.0], [3.0]], [0, 1, 0, 1])
+        >>> model.learn_one([2.5], 1)
         """
         cdef double shift = 0
-        cdef Listener listener
+        cdef EventLearner events
         cdef bint usual, was_losing, is_losing
         with self.lock:
-            listener = self.listener
+            events = self.event_learner
             if type(sample_weight) is int:
                 sample_weight = float(sample_weight)
             usual = (
-                listener is not None
+                events is not None
                 and type(sample_weight) is float
                 and 0 <= <double>sample_weight <= 1e100
                 and not isinstance(y, (cnp.ndarray, list))
             )
             if usual and offset is not None:
                 shift = offset if isinstance(offset, float) else float("nan")
-                usual = fabs(shift) <= 1e100 and listener.learner.desk.n_outputs == 1
-            was_losing = listener is not None and losing(&listener.learner.desk)
-            if not (usual and listener.take(x, y, sample_weight, shift)):
+                usual = fabs(shift) <= 1e100 and events.learner.core.n_outputs == 1
+            was_losing = events is not None and losing(&events.learner.core)
+            if not (usual and events.try_learn(x, y, sample_weight, shift)):
                 self._learn_unusual(x, y, sample_weight, offset)
-            is_losing = self.listener is not None and losing(&self.listener.learner.desk)
+            is_losing = self.event_learner is not None and losing(&self.event_learner.learner.core)
         if is_losing and not was_losing:
             self._warn_of_loss()

@@ -1,20 +1,27 @@
-# Putting rows on the desk, and the order in which an epoch visits them.
+# The SGD loop, `run_steps`, with the loading, prefetching and shuffling of its rows.
+#
+# Loading a row puts its values in `State.x`, by slot, and lists its sparse terms.
+#
+# Needs rules.pxi: State, step.
+
+from fastlogit._kernels.rows cimport Layout, read_entries, read_index, read_real
+
 
 cdef enum:
-    BLOCK = 256  # rows whose order is drawn at once
-    AHEAD = 8  # rows between a prefetch and its use
-    MOST_FETCHED = 64  # columns; the loads of more overlap by themselves
+    BLOCK = 256  # rows whose order is drawn at once; their numbers take 2 kB
+    AHEAD = 8  # steps between a prefetch and its use, enough to cover the latency of memory
+    MOST_FETCHED = 64  # the most columns to prefetch; the loads of more overlap without help
 
 
-cdef inline void load_dense(Desk* desk, const real* values) noexcept nogil:
-    """A row that lists every term."""
-    cdef Py_ssize_t at, n_terms = desk.n_terms
-    cdef double* x = desk.x
-    if desk.n_dense < n_terms:
-        begin_row(desk)
+cdef inline void load_dense(State* state, const real* values) noexcept nogil:
+    """Load a row that has a value for every term."""
+    cdef Py_ssize_t at, n_terms = state.n_terms
+    cdef double* x = state.x
+    if state.n_dense < n_terms:
+        begin_row(state)
         for at in range(n_terms):
-            put(desk, at, values[at])
-        end_row(desk)
+            add_entry(state, at, values[at])
+        end_row(state)
         return
     for at from 0 <= at <= n_terms - LANES by LANES:
         v_store(x + at, v_read(values + at))
@@ -23,62 +30,62 @@ cdef inline void load_dense(Desk* desk, const real* values) noexcept nogil:
         v_store(x + at, v_read_part(values + at, n_terms - at))
 
 
-cdef inline void begin_row(Desk* desk) noexcept nogil:
+cdef inline void begin_row(State* state) noexcept nogil:
     cdef Py_ssize_t at
-    for at from 0 <= at < desk.front by LANES:
-        v_store(desk.x + at, v_zero())
-    desk.n_entries = 0
+    for at from 0 <= at < state.sparse_at by LANES:
+        v_store(state.x + at, v_zero())
+    state.n_entries = 0
 
 
-cdef inline void put(Desk* desk, Py_ssize_t term, double value) noexcept nogil:
-    """A sparse term holds a slot until `end_row`, so that repeats of it add up."""
-    cdef Py_ssize_t slot = desk.slots[term]
+cdef inline void add_entry(State* state, Py_ssize_t term, double value) noexcept nogil:
+    """Add a value to the row. A sparse term keeps its slot until `end_row`, so repeats add up."""
+    cdef Py_ssize_t slot = state.slots[term]
     if slot >= 0:
-        desk.x[slot] += value
+        state.x[slot] += value
     elif value != 0:
-        slot = desk.front + desk.n_entries
-        desk.slots[term], desk.x[slot] = <int32_t>slot, value
-        desk.terms[desk.n_entries] = term
-        desk.n_entries += 1
+        slot = state.sparse_at + state.n_entries
+        state.slots[term], state.x[slot] = <int32_t>slot, value
+        state.terms[state.n_entries] = term
+        state.n_entries += 1
 
 
-cdef inline void end_row(Desk* desk) noexcept nogil:
+cdef inline void end_row(State* state) noexcept nogil:
     cdef Py_ssize_t at
-    for at in range(desk.n_entries):
-        desk.slots[desk.terms[at]] = -1
-    v_store(desk.x + desk.front + desk.n_entries, v_zero())
+    for at in range(state.n_entries):
+        state.slots[state.terms[at]] = -1
+    v_store(state.x + state.sparse_at + state.n_entries, v_zero())
 
 
 cdef inline void load_row(
-    Desk* desk, const Layout* layout, Py_ssize_t row, bint columns_fill_front
+    State* state, const Layout* layout, Py_ssize_t row, bint columns_in_order
 ) noexcept nogil:
     cdef Py_ssize_t at, count
     cdef double value
-    cdef Py_ssize_t* terms = desk.spare_terms
+    cdef Py_ssize_t* terms = state.spare_terms
     if layout.matrix != NULL and layout.single:
-        load_dense(desk, <const float*>(layout.matrix + row * layout.row_stride))
+        load_dense(state, <const float*>(layout.matrix + row * layout.row_stride))
     elif layout.matrix != NULL:
-        load_dense(desk, <const double*>(layout.matrix + row * layout.row_stride))
-    elif desk.rule == PLAIN and desk.n_dense == 0 and layout.n_columns == 0:
+        load_dense(state, <const double*>(layout.matrix + row * layout.row_stride))
+    elif state.rule == PLAIN and state.n_dense == 0 and layout.n_columns == 0:
         # This rule is linear in x, so repeated terms need no merging.
-        desk.n_entries = read_entries(layout, row, desk.terms, desk.x)
-        v_store(desk.x + desk.n_entries, v_zero())
+        state.n_entries = read_entries(layout, row, state.terms, state.x)
+        v_store(state.x + state.n_entries, v_zero())
     else:
-        begin_row(desk)
+        begin_row(state)
         for at in range(layout.n_columns):
             value = read_real(layout.columns[at].values, layout.columns[at].single, row)
-            if columns_fill_front:
-                desk.x[at] = value
+            if columns_in_order:
+                state.x[at] = value
             else:
-                put(desk, layout.columns[at].term, value)
-        count = read_entries(layout, row, terms, desk.spare)
+                add_entry(state, layout.columns[at].term, value)
+        count = read_entries(layout, row, terms, state.spare)
         for at in range(count):
-            put(desk, terms[at], desk.spare[at])
-        end_row(desk)
+            add_entry(state, terms[at], state.spare[at])
+        end_row(state)
 
 
 cdef inline void prefetch_bytes(const char* start, Py_ssize_t count) noexcept nogil:
-    """The processor follows a longer stretch by itself."""
+    """Prefetch at most 1 kB, after which the hardware prefetcher takes over."""
     cdef Py_ssize_t at
     for at from 0 <= at < min(count, 1024) by 64:
         prefetch(start + at)
@@ -107,8 +114,8 @@ cdef inline void prefetch_row(
             prefetch(layout.factors[at].values + row)
 
 
-cdef struct Order:
-    # A keyed bijection of the numbers below a power of two, less those past the last row.
+cdef struct Permutation:
+    # A keyed bijection of the numbers below a power of two, skipping those past the last row.
     # Unlike a shuffled list, it takes no memory and no time before the first step.
     uint64_t[4] keys
     uint64_t mask, counter, n_rows
@@ -116,14 +123,14 @@ cdef struct Order:
     bint shuffled
 
 
-cdef Order make_order(Py_ssize_t n_rows, seed):
-    cdef Order order
+cdef Permutation make_permutation(Py_ssize_t n_rows, seed):
+    cdef Permutation order
     cdef int bits = max(6, (<object>n_rows - 1).bit_length())
     cdef uint64_t key, state = 0 if seed is None else seed
     cdef Py_ssize_t at
     order.shuffled, order.counter, order.n_rows = seed is not None, 0, n_rows
     order.mask, order.shift = (<uint64_t>1 << bits) - 1, bits // 2
-    for at in range(4):  # SplitMix64
+    for at in range(4):  # SplitMix64 (Steele, Lea and Flood, 2014)
         state += 0x9E3779B97F4A7C15ULL
         key = (state ^ state >> 30) * 0xBF58476D1CE4E5B9ULL
         key = (key ^ key >> 27) * 0x94D049BB133111EBULL
@@ -131,16 +138,16 @@ cdef Order make_order(Py_ssize_t n_rows, seed):
     return order
 
 
-cdef inline void draw_rows(Order* order, Py_ssize_t* rows, Py_ssize_t count) noexcept nogil:
+cdef inline void draw_rows(Permutation* order, Py_ssize_t* rows, Py_ssize_t count) noexcept nogil:
     """The next `count` rows. Past the last, the order starts again."""
     cdef uint64_t row, counter = order.counter
-    cdef Py_ssize_t turn, at = 0
+    cdef Py_ssize_t at_key, at = 0
     while at < count:
         row = counter & order.mask
         counter += 1
         if order.shuffled:
-            for turn in range(4):
-                row = (row * (order.keys[turn] | 1) + (order.keys[turn] >> 32)) & order.mask
+            for at_key in range(4):
+                row = (row * (order.keys[at_key] | 1) + (order.keys[at_key] >> 32)) & order.mask
                 row ^= row >> order.shift
         rows[at] = <Py_ssize_t>row
         at += row < order.n_rows
@@ -152,27 +159,27 @@ cdef struct Batch:
     const int32_t* labels
     const double* weights  # or NULL
     const double* offsets  # or NULL
-    Order order
+    Permutation order
     Py_ssize_t done
-    Py_ssize_t[BLOCK + 2 * AHEAD] rows  # the next to visit
+    Py_ssize_t[BLOCK + 2 * AHEAD] rows  # the rows of the coming steps
 
 
-cdef inline void swap_rows(Desk* desk) noexcept nogil:
-    desk.x, desk.other_x = desk.other_x, desk.x
-    desk.terms, desk.other_terms = desk.other_terms, desk.terms
-    desk.n_entries, desk.other_n_entries = desk.other_n_entries, desk.n_entries
+cdef inline void swap_rows(State* state) noexcept nogil:
+    state.x, state.next_x = state.next_x, state.x
+    state.terms, state.next_terms = state.next_terms, state.terms
+    state.n_entries, state.next_n_entries = state.next_n_entries, state.n_entries
 
 
-cdef Py_ssize_t visit(Desk* desk, Batch* batch, Py_ssize_t stop) noexcept nogil:
-    """Step through the rows in order until `stop` are done. Returns one that failed, or -1."""
+cdef Py_ssize_t run_steps(State* state, Batch* batch, Py_ssize_t stop) noexcept nogil:
+    """Take one step a row until `stop` rows are done. Returns a row that failed, or -1."""
     cdef Py_ssize_t at, row, count
     cdef double each = 1.0 / batch.layout.n_rows
-    cdef bint columns_fill_front = True
+    cdef bint columns_in_order = True
     for at in range(batch.layout.n_columns):
-        columns_fill_front &= desk.slots[batch.layout.columns[at].term] == at
+        columns_in_order &= state.slots[batch.layout.columns[at].term] == at
     # Rows are loaded one step early, as reading a vector just written by parts would stall.
-    load_row(desk, batch.layout, batch.rows[0], columns_fill_front)
-    swap_rows(desk)
+    load_row(state, batch.layout, batch.rows[0], columns_in_order)
+    swap_rows(state)
     while batch.done < stop:
         count = min(<Py_ssize_t>BLOCK, stop - batch.done)
         draw_rows(&batch.order, &batch.rows[2 * AHEAD], count)
@@ -184,12 +191,12 @@ cdef Py_ssize_t visit(Desk* desk, Batch* batch, Py_ssize_t stop) noexcept nogil:
                 prefetch(batch.weights + row)
             if batch.offsets != NULL:
                 prefetch(batch.offsets + row)
-            load_row(desk, batch.layout, batch.rows[at + 1], columns_fill_front)
-            swap_rows(desk)
+            load_row(state, batch.layout, batch.rows[at + 1], columns_in_order)
+            swap_rows(state)
             row = batch.rows[at]
-            desk.progress = (batch.done + at) * each
+            state.progress = (batch.done + at) * each
             if not step(
-                desk,
+                state,
                 batch.labels[row],
                 1 if batch.weights == NULL else batch.weights[row],
                 0 if batch.offsets == NULL else batch.offsets[row],

@@ -1,6 +1,7 @@
-"""Learning one row at a time, built once per instruction set.
+"""Stochastic gradient descent, built once per instruction set.
 
-Epochs, `partial_fit` and `learn_one` differ only in how they load a row. All then call `step`.
+Epochs, `partial_fit` and `learn_one` differ only in how they load a row. All then call `step` in
+rules.pxi. The loop over the rows of a batch is `run_steps` in loop.pxi.
 """
 
 cimport cython
@@ -11,9 +12,6 @@ from libc.stdint cimport int32_t, uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy
 
-from fastlogit._kernels.row_reader cimport Row, RowReader
-from fastlogit._kernels.rows cimport Layout, Rows, read_entries, read_index, read_real
-from fastlogit._kernels.shared.runtime cimport *
 from fastlogit._kernels.shared.simd cimport *
 
 import numpy as np

@@ -1,3 +1,5 @@
+# The vector operations of simd.h. A `vec` holds LANES doubles: 2, 4 or 8, by instruction set.
+
 cdef extern from "simd.h" nogil:
     const char* INSTRUCTION_SET
     enum:
