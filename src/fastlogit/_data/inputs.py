@@ -22,7 +22,7 @@ from fastlogit._data.survey import (
     survey_column,
 )
 from fastlogit._data.tables import Table, open_input, position_of, preview
-from fastlogit._data.terms import Read, encode_table, refuse_missing, unseen_levels
+from fastlogit._data.terms import ReadColumns, encode_table, refuse_missing, unseen_levels
 from fastlogit._typing import Floats, Indices, Reals
 
 __all__ = [
@@ -90,11 +90,10 @@ def extend_schema(
     if not isinstance(source, Table):
         return schema, None, make_design(X, schema, owner)
     read = _read(source, schema, 0)
-    new = {}
-    for position, column in read.others.items():
-        place = describe_column(schema.feature_names, position)
-        if levels := unseen_levels(schema.features[position], column, schema, place):
-            new[position] = sorted(levels, key=lambda level: (level is None, level))
+    new = {
+        position: sorted(levels, key=lambda level: (level is None, level))
+        for position, levels in unseen_levels(read, schema).items()
+    }
     schema, moved = schema.extended(new) if new else (schema, None)
     return schema, moved, encode_table(source, read, schema, 0)
 
@@ -112,7 +111,7 @@ def _as_it_stands(X: Any) -> Design | None:
 
 def _survey(
     source: Table | Design, options: TableOptions, first_row: int, weigh: Weigh
-) -> tuple[Survey, Read | None]:
+) -> tuple[Survey, ReadColumns | None]:
     if options.missing not in ("error", "indicator"):
         raise ValueError(f"missing= must be 'error' or 'indicator', but got {options.missing!r}.")
     keys = [] if options.categorical is None else options.categorical
@@ -129,7 +128,7 @@ def _survey(
     ready = source.numbers() if options.missing == "error" else {}
     for position in listed:
         ready.pop(position, None)
-    read = Read(ready, {})
+    read = ReadColumns(ready, {})
     for position in filterfalse(ready.__contains__, range(source.n_columns)):
         place = describe_column(source.names, position)
         column: Numbers | Categories
@@ -195,12 +194,12 @@ def _follow(source: Table | Design, schema: Schema, first_row: int) -> Design:
     return encode_table(source, _read(source, schema, first_row), schema, first_row)
 
 
-def _read(table: Table, schema: Schema, first_row: int) -> Read:
+def _read(table: Table, schema: Schema, first_row: int) -> ReadColumns:
     ready = table.numbers() if schema.missing == "error" else {}
     for position, feature in enumerate(schema.features):
         if feature.levels is not None:
             ready.pop(position, None)
-    read = Read(ready, {})
+    read = ReadColumns(ready, {})
     for position in filterfalse(ready.__contains__, range(schema.n_features)):
         place = describe_column(schema.feature_names, position)
         column: Numbers | Categories

@@ -1,29 +1,25 @@
-"""How input columns become terms. Plain data: it holds no rows."""
+"""A model's input columns and interactions, and the terms that they make. It holds no rows.
+
+A schema is what a fit learns and a model file stores. Code that turns rows into terms reads
+`Schema.encoding` instead, which `encoding.py` describes.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlogit._typing import Indices
+from fastlogit._data.encoding import UNSEEN, Encoding, Product, Variable
+from fastlogit._data.encoding import Level as Level
+from fastlogit._data.encoding import Levels as Levels
+from fastlogit._typing import Indices, Mask
 
-Level: TypeAlias = str | int | float | bool
-
-MAX_TERMS = 5_000_000  # that levels and interactions may make
-
-
-class Levels(tuple[Level, ...]):
-    """A tuple that finds a level's position in constant time."""
-
-    @cached_property
-    def positions(self) -> dict[Level, int]:
-        return {level: position for position, level in enumerate(self)}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Levels, (tuple(self),)
+# The most terms that levels and interactions may make. It is a chosen limit, which stops a cross
+# of two columns of ids before it fills the memory: one vector of this length takes 40 MB.
+MAX_TERMS = 5_000_000
 
 
 class Feature(NamedTuple):
@@ -35,7 +31,7 @@ class Feature(NamedTuple):
     """
 
     name: str
-    levels: Levels | None = None  # None for a number; all text or all numbers
+    levels: Levels | None = None  # They are all text or all numbers. A number has None.
     reference: Level | None = None
     has_missing: bool = False
     fill: float = 0.0
@@ -70,19 +66,58 @@ class Attribute(NamedTuple):
     name: str
     start: int
     stop: int
-    parents: tuple[int, ...] = ()  # of an interaction: positions among the attributes
+    parents: tuple[int, ...] = ()  # An interaction's features, as positions among the attributes.
 
 
-class Schema(NamedTuple):
-    """A model's inputs. `Schema(d, names, d)` is plain: each column is a number and one term."""
-
+class _SchemaFields(NamedTuple):
     n_features: int
     feature_names: tuple[str, ...] | None
     n_terms: int
-    features: tuple[Feature, ...] = ()  # empty if plain; `all_features` spells those out
+    features: tuple[Feature, ...] = ()  # A plain schema has none, but `all_features` makes them.
     interactions: tuple[Interaction, ...] = ()
     missing: str = "error"
-    drop_reference: bool = False  # then an unseen level is an error
+    drop_reference: bool = False  # With a reference level, an unseen level is an error.
+
+
+class Schema(_SchemaFields):
+    """A model's inputs. `Schema(d, names, d)` is plain: each column is a number and one term.
+
+    The fields are in a base class because a named tuple itself cannot cache `encoding`.
+    """
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The cached encoding stays out of a pickle."""
+        return Schema, tuple(self)
+
+    @cached_property
+    def encoding(self) -> Encoding:
+        """This schema as variables and products.
+
+        It takes time in proportion to the number of columns, so code for a plain schema, which may
+        have millions, should do without it.
+        """
+        features = self.all_features()
+        variables = [_variable(column, feature) for column, feature in enumerate(features)]
+        main_effects = {}
+        for column, feature in enumerate(features):
+            stop = feature.start + variables[column].width
+            main_effects[column] = Product(feature.start, stop, (column,))
+            if feature.levels is None and feature.has_missing:
+                main_effects[len(variables)] = Product(stop, feature.stop, (len(variables),))
+                variables.append(
+                    Variable(kind="is_missing", column=column, name=feature.name, missing_slot=0)
+                )
+        interactions = [
+            Product(start, stop, variables=(first, second), strides=(1, variables[first].width))
+            for first, second, start, stop in self.interactions
+        ]
+        return Encoding(
+            variables=tuple(variables),
+            products=(*main_effects.values(), *interactions),
+            main_effects=main_effects,
+            allows_missing=self.missing != "error",
+            allows_unseen=not self.drop_reference,
+        )
 
     @property
     def is_plain(self) -> bool:
@@ -126,6 +161,27 @@ class Schema(NamedTuple):
             return f"interaction {found.name!r}"
         return describe_column(self.feature_names, at)
 
+    def select(self, columns: Sequence[int]) -> tuple[Schema, Mask]:
+        """The schema of some columns, given in rising order, and of the interactions among them.
+
+        Also returns which of this schema's terms it keeps.
+        """
+        every = self.all_features()
+        features = [every[column] for column in columns]
+        positions = {column: at for at, column in enumerate(columns)}
+        pairs = [p for p in self.interactions if p.first in positions and p.second in positions]
+        smaller = lay_out(
+            features,
+            [(positions[pair.first], positions[pair.second]) for pair in pairs],
+            named=True,
+            missing=self.missing,
+            drop_reference=self.drop_reference,
+        )
+        kept = np.zeros(self.n_terms, bool)
+        for *_, start, stop in (*features, *pairs):
+            kept[start:stop] = True
+        return smaller, kept
+
     def extended(self, new: Mapping[int, Sequence[Level | None]]) -> tuple[Schema, Indices]:
         """Add unseen levels, by feature position; None adds the term for missing values.
 
@@ -143,7 +199,7 @@ class Schema(NamedTuple):
         named = self.feature_names is not None
         larger = lay_out(features, pairs, named, self.missing, self.drop_reference)
 
-        moves = []  # within each feature
+        moves = []  # For each feature, the new positions of its terms, counted from its start.
         for before, after in zip(self.features, larger.features, strict=True):
             moves.append(np.arange(before.stop - before.start))
             if before.has_missing:
@@ -153,6 +209,22 @@ class Schema(NamedTuple):
             left, right = (moves[at][: self.features[at].width] for at in (first, second))
             mapping.append((start + left + right[:, None] * larger.features[first].width).ravel())
         return larger, np.concatenate(mapping)
+
+
+def _variable(column: int, feature: Feature) -> Variable:
+    """The variable that reads a column as it stands."""
+    if feature.levels is None and not (feature.has_missing or feature.fill):
+        return Variable("number", column, feature.name)  # A wide table has thousands of these.
+    return Variable(
+        kind="number" if feature.levels is None else "level",
+        column=column,
+        name=feature.name,
+        width=feature.width,
+        fill=feature.fill,
+        levels=feature.levels,
+        reference=feature.reference,
+        missing_slot=feature.width - 1 if feature.has_missing else UNSEEN,
+    )
 
 
 def lay_out(
@@ -166,7 +238,7 @@ def lay_out(
     placed, crossed, stop = [], [], 0
     for name, levels, reference, has_missing, fill, _, _ in features:
         start, stop = stop, stop + (1 if levels is None else len(levels)) + has_missing
-        # As `Feature` does, without a Python frame for each of thousands of columns.
+        # This is `Feature(...)`, without a Python call for each of thousands of columns.
         placed.append(
             tuple.__new__(Feature, (name, levels, reference, has_missing, fill, start, stop))
         )
@@ -177,7 +249,13 @@ def lay_out(
     if missing == "error" and not crossed and all(each.levels is None for each in placed):
         return Schema(stop, names, stop)
     schema = Schema(
-        len(placed), names, stop, tuple(placed), tuple(crossed), missing, drop_reference
+        n_features=len(placed),
+        feature_names=names,
+        n_terms=stop,
+        features=tuple(placed),
+        interactions=tuple(crossed),
+        missing=missing,
+        drop_reference=drop_reference,
     )
     if stop > MAX_TERMS:
         largest = max(schema.attributes(), key=lambda each: each.stop - each.start)

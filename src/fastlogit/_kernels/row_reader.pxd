@@ -10,12 +10,12 @@ cimport cython
 from cpython.object cimport PyObject
 
 cdef enum:
-    ROOM = 512  # numbers that a row holds without the heap
+    STACK_ENTRIES = 512  # A row of so many entries needs no allocation, and takes 8 KB of stack.
 
-cdef enum:  # slots that stand for no term
-    ABSENT = -1  # only while reading
-    REFERENCE = -2
-    UNSEEN = -3
+cdef enum:  # These slots select no term. `_data/encoding.py` defines the first two.
+    NO_TERM = -1
+    UNSEEN = -2
+    UNREAD = -3  # This marks a column that a dict has not given yet.
 
 cdef struct Row:
     Py_ssize_t count
@@ -23,26 +23,33 @@ cdef struct Row:
     # NULL for a dense row. A sparse row's terms are in range, but may be unsorted or repeated.
     # A table's rise, and always include those of its numbers and of products of two numbers.
     Py_ssize_t* terms
-    Py_ssize_t n_unseen  # columns with an unseen level, or a missing value that has no term
-    # Tables only, one a column. A number has slot 0, or 1 if missing; a level has number 1.
+    Py_ssize_t n_unseen  # The number of columns whose slot is UNSEEN.
+    # A table's row has one cell for each column, with a number and a slot. A categorical's number
+    # is 1. A numeric column's slot is that of its "is_missing" variable, or UNSEEN if it is missing
+    # and has none. One more cell follows, with number 1 and slot 0, which changes no product.
     double* numbers
     Py_ssize_t* slots
-    double[ROOM] real_room
-    Py_ssize_t[ROOM] index_room
+    double[STACK_ENTRIES] stack_numbers
+    Py_ssize_t[STACK_ENTRIES] stack_slots
 
-cdef struct Field:
+cdef struct Field:  # This says how to read a column into its cell.
     PyObject* name
-    PyObject* positions  # a dict from level to slot; NULL for a number
-    Py_ssize_t start
-    Py_ssize_t missing_slot  # UNSEEN if missing values have no term
+    PyObject* positions  # A dict from level to slot, or NULL for a number.
+    Py_ssize_t missing_slot
     double fill
 
-cdef struct Cross:
-    Py_ssize_t first, second, start, stride
+cdef struct Operand:  # A variable in a product: the cells with its slot and value, and its stride.
+    Py_ssize_t slot_cell, number_cell, stride
 
-cdef struct Key:
+cdef struct Product:
+    Py_ssize_t start
+    Operand first  # Most products have no other, so it is stored in place.
+    Py_ssize_t n_others
+    Operand* others
+
+cdef struct Key:  # An entry of the hash table that finds a column by its name.
     Py_hash_t hash
-    Py_ssize_t position  # -1 if empty
+    Py_ssize_t position  # An empty entry has -1.
 
 
 @cython.final
@@ -52,12 +59,13 @@ cdef class RowReader:
     cdef readonly bint is_plain
     cdef object as_level
     cdef tuple names
-    cdef list kept
-    cdef bint allows_missing
-    cdef Py_ssize_t n_crosses, n_entries
+    cdef list buffers  # These own the memory and the dicts that the structs point to.
+    cdef tuple variables
+    cdef bint allows_missing, allows_unseen
+    cdef Py_ssize_t n_products, n_entries
     cdef size_t key_mask
     cdef Field* fields
-    cdef Cross* crosses
+    cdef Product* products
     cdef Key* keys
 
     # Raises for a wrong length or type, a missing field, and a level that the schema refuses.
@@ -65,10 +73,12 @@ cdef class RowReader:
     # Raises for NaN, infinity or a value past 1e140, which `read` lets through.
     cdef int check(self, const Row* row) except -1
 
-    cdef object read_noting(self, object x, Row* row, dict unseen)
+    cdef int load_encoding(self, encoding) except -1
+    cdef int index_names(self, names) except -1
+    cdef object read_any(self, object x, Row* row, dict unseen)
     cdef object read_sparse(self, object indices, object values, Row* row)
     cdef object read_other(self, object x, Row* row, dict unseen)
     cdef int read_dict(self, dict x, Row* row, dict unseen) except -1
     cdef int read_unusual(self, object value, Py_ssize_t at, Row* row, dict unseen) except -1
-    cdef void expand(self, Row* row) noexcept
+    cdef void multiply(self, Row* row) noexcept
     cdef str place(self, Py_ssize_t at)

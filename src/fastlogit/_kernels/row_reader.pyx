@@ -1,4 +1,7 @@
-"""One row, as users pass it, read into the terms of a schema. The .pxd shows how to call it."""
+"""One row, as users pass it, read into the terms of a schema. The .pxd shows how to call it.
+
+For a table, `read_cell` is step 1 of `_data/encoding.py`, and `RowReader.multiply` is step 2.
+"""
 
 cimport cython
 cimport numpy as cnp
@@ -20,7 +23,7 @@ import numpy as np
 
 cnp.import_array()
 
-cdef double LARGEST_VALUE = 1e140
+cdef double LARGEST_VALUE = 1e140  # `_data/design.py` has the same limit, and its reason.
 cdef object NUMPY_TEXT = np.str_, NUMPY_INTEGER = np.integer
 cdef tuple NUMPY_REALS = (np.floating, np.integer, np.bool)
 cdef tuple NUMPY_TIMES = (np.datetime64, np.timedelta64)
@@ -28,17 +31,18 @@ cdef tuple VECTORS = (np.ndarray, list, tuple, range)
 cdef tuple NOT_CELLS = (*VECTORS, dict, set, complex, np.complexfloating)
 
 
-cdef void* zeros(list kept, Py_ssize_t n_bytes) except NULL:
+cdef void* zeros(list buffers, Py_ssize_t n_bytes) except NULL:
+    """Zeroed memory that lives as long as `buffers`."""
     cdef cnp.ndarray memory = np.zeros(n_bytes // 8 + 1)
-    kept.append(memory)
+    buffers.append(memory)
     return cnp.PyArray_DATA(memory)
 
 
-cdef inline object make_room(Row* row, Py_ssize_t count):
+cdef inline object reserve(Row* row, Py_ssize_t count):
     """Point `numbers` and `slots` at `count` entries each, and return their owner."""
     cdef cnp.npy_intp size = 2 * count
-    if count <= ROOM:
-        row.numbers, row.slots = row.real_room, row.index_room
+    if count <= STACK_ENTRIES:
+        row.numbers, row.slots = row.stack_numbers, row.stack_slots
         return None
     owner = cnp.PyArray_EMPTY(1, &size, cnp.NPY_FLOAT64, 0)
     row.numbers = <double*>cnp.PyArray_DATA(<cnp.ndarray>owner)
@@ -77,7 +81,7 @@ cdef inline bint copy_reals(object x, double* out) noexcept:
 
 cdef inline bint same_bytes(const char* a, const char* b, Py_ssize_t size) noexcept:
     """Names are short, and a memcmp of a constant size is a load rather than a call."""
-    if size < 4:  # even an empty text has its terminator
+    if size < 4:  # Even an empty text has its terminator, so byte 0 can be read.
         return a[0] == b[0] and (size < 2 or not memcmp(a + size - 2, b + size - 2, 2))
     if size <= 8:
         return not (memcmp(a, b, 4) or memcmp(a + size - 4, b + size - 4, 4))
@@ -120,10 +124,11 @@ cdef inline Py_ssize_t find_name(RowReader reader, PyObject* key, Py_ssize_t gue
 cdef inline int read_cell(
     RowReader reader, PyObject* value, Py_ssize_t at, Row* row, dict unseen
 ) except -1:
+    """Fill the cell of column `at`. The usual values are read here, with no further call."""
     cdef PyObject* positions = reader.fields[at].positions
     cdef int overflow
     if positions == NULL:
-        row.slots[at] = 0
+        row.slots[at] = NO_TERM
         if PyFloat_CheckExact(<object>value):
             row.numbers[at] = PyFloat_AS_DOUBLE(<object>value)
             if not isnan(row.numbers[at]):
@@ -137,8 +142,17 @@ cdef inline int read_cell(
         if slot is not None:
             row.numbers[at], row.slots[at] = 1, slot
             return 0
-    held = <object>value  # its own methods might drop it from the row
+    held = <object>value  # This keeps it alive, even if its methods drop it from the row.
     return reader.read_unusual(held, at, row, unseen)
+
+
+cdef Operand make_operand(RowReader reader, product, Py_ssize_t at) except *:
+    """Variable `at` of a product. A number has only a value, and any other kind only a slot."""
+    variable = reader.variables[product.variables[at]]
+    cdef Py_ssize_t column = variable.column, neutral = reader.n_features
+    if variable.kind == "number":
+        return Operand(slot_cell=neutral, number_cell=column, stride=product.strides[at])
+    return Operand(slot_cell=column, number_cell=neutral, stride=product.strides[at])
 
 
 @cython.final
@@ -150,33 +164,51 @@ cdef class RowReader:
     """
 
     def __cinit__(self, schema, as_level):
-        self.schema, self.as_level, self.kept = schema, as_level, []
+        self.schema, self.as_level, self.buffers = schema, as_level, []
         self.n_features, self.n_terms = schema.n_features, schema.n_terms
-        self.is_plain, self.allows_missing = schema.is_plain, schema.missing != "error"
-        self.n_crosses = len(schema.interactions)
-        self.n_entries = 0 if self.is_plain else 2 * self.n_features + self.n_crosses
-        self.fields = <Field*>zeros(self.kept, self.n_features * sizeof(Field))
-        self.crosses = <Cross*>zeros(self.kept, self.n_crosses * sizeof(Cross))
-        cdef Py_ssize_t at
-        cdef Field* field
-        for at, feature in enumerate(schema.features):
-            field = self.fields + at
-            field.start, field.fill = feature.start, feature.fill
-            field.missing_slot = feature.stop - 1 - feature.start if feature.has_missing else UNSEEN
-            if feature.levels is not None:
-                self.kept.append(feature.levels.positions)
-                field.positions = <PyObject*>self.kept[len(self.kept) - 1]
-        for at, pair in enumerate(schema.interactions):
-            stride = schema.features[pair.first].width
-            self.crosses[at] = Cross(pair.first, pair.second, pair.start, stride)
+        self.is_plain, self.allows_missing = schema.is_plain, False
+        self.n_entries = self.n_features
+        self.fields = <Field*>zeros(self.buffers, self.n_features * sizeof(Field))
+        if not self.is_plain:
+            self.load_encoding(schema.encoding)
+        # A wide model without names, such as one of text, is not worth a name for each column.
+        if schema.feature_names is not None or self.n_features <= STACK_ENTRIES:
+            self.index_names(schema.feature_names or map("x{}".format, range(self.n_features)))
 
-        # A wide model without names, such as one of text, is not worth a name a column.
-        if schema.feature_names is None and self.n_features > ROOM:
-            return
-        names = schema.feature_names or list(map("x{}".format, range(self.n_features)))
+    cdef int load_encoding(self, encoding) except -1:
+        """Copy a table's variables and products into structs."""
+        self.variables, self.n_products = encoding.variables, len(encoding.products)
+        self.allows_missing, self.allows_unseen = encoding.allows_missing, encoding.allows_unseen
+        self.n_entries = self.n_features + 1 + self.n_products  # The cells, and then the terms.
+        cdef Py_ssize_t at, n_others = 0
+        for at in range(self.n_features):
+            variable = self.variables[at]
+            self.fields[at].fill = variable.fill
+            self.fields[at].missing_slot = variable.missing_slot
+            if variable.kind == "level":
+                positions = variable.levels.positions
+                self.buffers.append(positions)
+                self.fields[at].positions = <PyObject*>positions
+        for given in encoding.products:
+            n_others += len(given.variables) - 1
+        self.products = <Product*>zeros(self.buffers, self.n_products * sizeof(Product))
+        cdef Operand* others = <Operand*>zeros(self.buffers, n_others * sizeof(Operand))
+        cdef Product* product = self.products
+        for given in encoding.products:
+            product.start, product.first = given.start, make_operand(self, given, 0)
+            product.others, product.n_others = others, len(given.variables) - 1
+            for at in range(product.n_others):
+                others[at] = make_operand(self, given, 1 + at)
+            others += product.n_others
+            product += 1
+        return 0
+
+    cdef int index_names(self, names) except -1:
+        """Build the hash table of `find_name`. It is at most a quarter full, so probes are few."""
+        cdef Py_ssize_t at
         self.names = tuple([sys.intern(str.__str__(name)) for name in names])
-        self.key_mask = (1 << (4 * len(names)).bit_length()) - 1
-        self.keys = <Key*>zeros(self.kept, (self.key_mask + 1) * sizeof(Key))
+        self.key_mask = (1 << (4 * len(self.names)).bit_length()) - 1
+        self.keys = <Key*>zeros(self.buffers, (self.key_mask + 1) * sizeof(Key))
         for at in range(<Py_ssize_t>self.key_mask + 1):
             self.keys[at].position = -1
         cdef size_t home
@@ -185,7 +217,8 @@ cdef class RowReader:
             home = <size_t>hash(name) & self.key_mask
             while self.keys[home].position >= 0:
                 home = (home + 1) & self.key_mask
-            self.keys[home] = Key(hash(name), at)
+            self.keys[home] = Key(hash=hash(name), position=at)
+        return 0
 
     def __reduce__(self):
         return RowReader, (self.schema, self.as_level)
@@ -202,7 +235,7 @@ cdef class RowReader:
         """The row's unseen levels, as `Schema.extended` takes them; None is a missing value."""
         cdef Row row
         cdef dict found = {}
-        self.read_noting(x, &row, found)
+        self.read_any(x, &row, found)
         return found
 
     cdef object read(self, object x, Row* row):
@@ -215,12 +248,12 @@ cdef class RowReader:
             row.count, row.terms, row.n_unseen = self.n_features, NULL, 0
             row.values = <double*>cnp.PyArray_DATA(<cnp.ndarray>x)
             return x
-        return self.read_noting(x, row, None)
+        return self.read_any(x, row, None)
 
     cdef int check(self, const Row* row) except -1:
         cdef Py_ssize_t at
         cdef double value, bad = 0
-        for at in range(row.count):  # without a branch, so that it vectorises
+        for at in range(row.count):  # This loop has no branch, so that it vectorises.
             bad = bad if fabs(row.values[at]) <= LARGEST_VALUE else 1
         for at in range(row.count if bad else 0):
             value = row.values[at]
@@ -232,29 +265,30 @@ cdef class RowReader:
                 raise ValueError(f"The row contains {kind} in {place}.")
         return 0
 
-    cdef object read_noting(self, object x, Row* row, dict unseen):
+    cdef object read_any(self, object x, Row* row, dict unseen):
+        """`read`, for any form of row. Unseen levels are noted in `unseen`, unless it is None."""
         row.n_unseen = 0
         if type(x) is dict:
-            owner = make_room(row, self.n_features + self.n_entries)
+            owner = reserve(row, self.n_entries)
             self.read_dict(<dict>x, row, unseen)
         elif type(x) is list or type(x) is tuple:
             if len(x) == 2 and isinstance(x[0], VECTORS) and isinstance(x[1], VECTORS):
                 return self.read_sparse(x[0], x[1], row)
-            owner = make_room(row, self.n_features + self.n_entries)
+            owner = reserve(row, self.n_entries)
             read_sequence(self, x, row, unseen)
         elif (
             self.is_plain
             and (is_vector_of(x, cnp.NPY_FLOAT32) or is_vector_of(x, cnp.NPY_FLOAT64))
             and cnp.PyArray_DIM(<cnp.ndarray>x, 0) == self.n_features
         ):
-            owner = make_room(row, self.n_features)
+            owner = reserve(row, self.n_features)
             copy_reals(x, row.numbers)
         else:
             return self.read_other(x, row, unseen)
         if self.is_plain:
             row.count, row.terms, row.values = self.n_features, NULL, row.numbers
         else:
-            self.expand(row)
+            self.multiply(row)
         return owner
 
     cdef object read_other(self, object x, Row* row, dict unseen):
@@ -284,7 +318,7 @@ cdef class RowReader:
             x = dict(x)
         elif hasattr(x, "_asdict"):
             x = x._asdict() if named else list(x)
-        elif hasattr(x, "index") and hasattr(x, "tolist") and hasattr(x, "items"):  # a Series
+        elif hasattr(x, "index") and hasattr(x, "tolist") and hasattr(x, "items"):  # Series
             x = dict(x.items()) if named else x.tolist()
         elif isinstance(x, Sequence) and not isinstance(x, str | bytes):
             x = list(x)
@@ -293,7 +327,7 @@ cdef class RowReader:
                 "A row must be a 1-D array, a list, a tuple, a dict or (indices, values), not "
                 f"a {type(x).__name__}. For a table of rows, use the model's own methods."
             )
-        return self.read_noting(x, row, unseen)
+        return self.read_any(x, row, unseen)
 
     cdef object read_sparse(self, object indices, object values, Row* row):
         if not self.is_plain:
@@ -304,7 +338,7 @@ cdef class RowReader:
         cdef bint wide = is_vector_of(indices, cnp.NPY_INT64)
         if len(values) != count:
             raise ValueError(f"The sparse row has {count} indices, but {len(values)} values.")
-        owner = make_room(row, count)
+        owner = reserve(row, count)
         for at in range(count):
             if narrow:
                 term = (<int32_t*>cnp.PyArray_GETPTR1(<cnp.ndarray>indices, at))[0]
@@ -333,18 +367,18 @@ cdef class RowReader:
         cdef PyObject* key
         cdef PyObject* value
         for at in range(count):
-            row.slots[at] = ABSENT
+            row.slots[at] = UNREAD
         # Walking a dict costs less than a look-up a column, unless most of it is not needed.
         if self.keys != NULL and len(x) <= 2 * count:
             with cython.critical_section(x):
                 while found < count and PyDict_Next(x, &cursor, &key, &value):
                     at = find_name(self, key, following if in_order else -1)
-                    if at >= 0 and row.slots[at] == ABSENT:
+                    if at >= 0 and row.slots[at] == UNREAD:
                         read_cell(self, value, at, row, unseen)
                         found += 1
                         in_order, following = at == following, min(at + 1, count - 1)
         for at in range(count if found < count else 0):
-            if row.slots[at] == ABSENT:
+            if row.slots[at] == UNREAD:
                 held = look_up(self, x, at)
                 read_cell(self, <PyObject*>held, at, row, unseen)
         return 0
@@ -354,7 +388,7 @@ cdef class RowReader:
         cdef Field* field = self.fields + at
         level = None
         if field.positions == NULL:
-            row.numbers[at], row.slots[at] = as_number(self, value, at), 0
+            row.numbers[at], row.slots[at] = as_number(self, value, at), NO_TERM
             if not isnan(row.numbers[at]):
                 return 0
             row.numbers[at] = field.fill
@@ -371,10 +405,10 @@ cdef class RowReader:
                 )
             row.slots[at] = field.missing_slot
         else:
-            feature = self.schema.features[at]
-            example = feature.levels[0] if feature.levels else feature.reference
-            if level == feature.reference:
-                row.slots[at] = REFERENCE
+            variable = self.variables[at]
+            example = variable.levels[0] if variable.levels else variable.reference
+            if level == variable.reference:
+                row.slots[at] = NO_TERM
             elif example is not None and isinstance(level, str) != isinstance(example, str):
                 kinds = ("numbers", "text") if isinstance(level, str) else ("text", "numbers")
                 raise ValueError(
@@ -382,7 +416,7 @@ cdef class RowReader:
                     f"as {example!r}, but now holds {kinds[1]}: {level!r:.60}."
                 )
         if row.slots[at] == UNSEEN:
-            if self.schema.drop_reference:
+            if not self.allows_unseen:
                 what = "a missing value" if level is None else f"the level {level!r:.60}"
                 raise ValueError(
                     f"The row has {what} in {self.place(at)}, which the model was not fitted on."
@@ -392,30 +426,31 @@ cdef class RowReader:
                 unseen[at] = [level]
         return 0
 
-    cdef void expand(self, Row* row) noexcept:
-        """From a table's cells to its terms."""
-        cdef Py_ssize_t* terms = row.slots + self.n_features
-        cdef double* values = row.numbers + self.n_features
-        cdef Py_ssize_t at, slot, first, second, count = 0
-        cdef Cross* cross
-        for at in range(self.n_features):
-            slot = row.slots[at]
-            if self.fields[at].positions == NULL:
-                terms[count], values[count] = self.fields[at].start, row.numbers[at]
+    cdef void multiply(self, Row* row) noexcept:
+        """From a table's cells to its terms, which are stored after the cells."""
+        cdef Py_ssize_t* slots = row.slots
+        cdef double* numbers = row.numbers
+        cdef Py_ssize_t* terms = slots + self.n_features + 1
+        cdef double* values = numbers + self.n_features + 1
+        cdef const Product* product = self.products
+        cdef const Product* end = product + self.n_products
+        cdef const Operand* operand
+        cdef Py_ssize_t at, term, signs, count = 0
+        cdef double value
+        slots[self.n_features], numbers[self.n_features] = 0, 1
+        while product != end:
+            signs, value = slots[product.first.slot_cell], numbers[product.first.number_cell]
+            term = product.start + signs
+            if product.n_others:
+                for at in range(product.n_others):
+                    operand = product.others + at
+                    signs |= slots[operand.slot_cell]  # It turns negative if any slot is.
+                    term += slots[operand.slot_cell] * operand.stride
+                    value *= numbers[operand.number_cell]
+            if signs >= 0:
+                terms[count], values[count] = term, value
                 count += 1
-                if slot == 0:
-                    continue
-            if slot >= 0:
-                terms[count], values[count] = self.fields[at].start + slot, 1
-                count += 1
-        for at in range(self.n_crosses):
-            cross = self.crosses + at
-            first = row.slots[cross.first] if self.fields[cross.first].positions else 0
-            second = row.slots[cross.second] if self.fields[cross.second].positions else 0
-            if first >= 0 and second >= 0:
-                terms[count] = cross.start + first + second * cross.stride
-                values[count] = row.numbers[cross.first] * row.numbers[cross.second]
-                count += 1
+            product += 1
         row.count, row.terms, row.values = count, terms, values
 
     cdef str place(self, Py_ssize_t at):
@@ -446,7 +481,7 @@ cdef object look_up(RowReader reader, dict x, Py_ssize_t at):
     value = x.get(name, x)
     if value is x and reader.schema.feature_names is None:
         value = x.get(at, x)
-    elif value is x:  # a table's labels, most often integers, were turned into text
+    elif value is x:  # A table's labels, most often integers, were turned into text.
         value = x.get(int(name), x) if name.isdecimal() and name == str(int(name)) else x
         if value is x:
             value = {str(key): held for key, held in x.items()}.get(name, x)

@@ -8,7 +8,7 @@ from math import isfinite
 from string import Template
 from typing import Any
 
-from fastlogit._data.schema import Feature, Schema
+from fastlogit._data.encoding import NO_TERM, UNSEEN, Encoding, Variable
 from fastlogit._serving.files import Path, write_atomically
 from fastlogit._serving.linear_model import LinearModel, exported_levels
 
@@ -113,29 +113,39 @@ static inline int ${p}_add_terms_(const double *row, double *logits) {
 }
 """
 
+# `_data/encoding.py` defines the variables, the products and the two steps.
 _TABLE_TERMS = """
-/* A column's levels are sorted, from `first` to `last`. A slot is a place among its terms. */
-static const struct ${p}_column_ {
-    int has_levels, start, missing_slot, first, last;
+enum { ${p}_number_kind_, ${p}_level_kind_, ${p}_is_missing_kind_ };
+enum { ${p}_no_term_ = $no_term, ${p}_unseen_ = $unseen };
+enum { ${p}_n_variables_ = $n_variables, ${p}_n_products_ = $n_products };
+
+/* A variable reads one column, and gives a slot and a value. Variable i reads column i, and any
+ * further ones are derived from a column. Its levels are sorted, from `first` to `last`. */
+static const struct ${p}_variable_ {
+    int kind, column, missing_slot, first, last;
     double fill;
-} ${p}_columns_[] = $columns;
+} ${p}_variables_[] = $variables;
 static const struct ${p}_level_ {
     const char *text;
     double value;
     int slot;
 } ${p}_levels_[] = $levels;
-static const struct ${p}_pair_ {
-    int first, second, start, stride;
-} ${p}_pairs_[] = $pairs;
-static const int ${p}_n_pairs_ = $n_pairs;
+/* A product multiplies one variable by the operands from `first` to `last`. */
+static const struct ${p}_product_ {
+    int start, variable, first, last;
+} ${p}_products_[] = $products;
+static const struct ${p}_operand_ {
+    int variable, stride;
+} ${p}_operands_[] = $operands;
 static const int ${p}_allows_missing_ = $allows_missing, ${p}_allows_unseen_ = $allows_unseen;
 
 /* What to put in the row for a column of text, given in UTF-8. NULL is a missing value. */
 static inline double ${p}_level(int column, const char *text) {
     if (column < 0 || column >= ${P}_N_COLUMNS) return HUGE_VAL;
     if (!text) return NAN;
-    int low = ${p}_columns_[column].first, high = ${p}_columns_[column].last;
-    if (!${p}_columns_[column].has_levels || (low < high && !${p}_levels_[low].text))
+    int low = ${p}_variables_[column].first, high = ${p}_variables_[column].last;
+    if (${p}_variables_[column].kind == ${p}_number_kind_
+        || (low < high && !${p}_levels_[low].text))
         return HUGE_VAL; /* this column takes a number, so the row will be refused */
     while (low < high) {
         int middle = low + (high - low) / 2, order = strcmp(${p}_levels_[middle].text, text);
@@ -145,39 +155,51 @@ static inline double ${p}_level(int column, const char *text) {
     return -1;
 }
 
-/* -1 for the reference level, and -2 for an unseen one. */
-static inline int ${p}_slot_(const struct ${p}_column_ *column, double value) {
-    int low = column->first, high = column->last;
+/* The slot of a level, which is negative for the reference and for an unseen one. */
+static inline int ${p}_slot_(const struct ${p}_variable_ *variable, double value) {
+    int low = variable->first, high = variable->last;
     while (low < high) {
         int middle = low + (high - low) / 2;
         if (${p}_levels_[middle].value < value) low = middle + 1;
         else if (${p}_levels_[middle].value > value) high = middle;
         else return ${p}_levels_[middle].slot;
     }
-    return -2;
+    return ${p}_unseen_;
 }
 
 static inline int ${p}_add_terms_(const double *row, double *logits) {
-    double numbers[${P}_N_COLUMNS];
-    int slots[${P}_N_COLUMNS];
-    for (int at = 0; at < ${P}_N_COLUMNS; at++) {
-        const struct ${p}_column_ *column = ${p}_columns_ + at;
-        int missing = ${p}_is_nan_(row[at]), slot = -1;
-        if (missing) slot = column->missing_slot;
-        else if (column->has_levels) slot = ${p}_slot_(column, row[at]);
+    double values[${p}_n_variables_];
+    int slots[${p}_n_variables_];
+    for (int at = 0; at < ${p}_n_variables_; at++) {
+        const struct ${p}_variable_ *variable = ${p}_variables_ + at;
+        double cell = row[variable->column];
+        int missing = ${p}_is_nan_(cell), slot = 0;
         if (missing && !${p}_allows_missing_) return 0;
-        if (slot == -2 && !(${p}_allows_unseen_ && (missing || ${p}_is_finite_(row[at])))) return 0;
-        numbers[at] = column->has_levels ? 1 : missing ? column->fill : row[at];
-        slots[at] = column->has_levels ? slot : 0;
-        if (!column->has_levels) ${p}_add_(logits, column->start, numbers[at]);
-        if (slot >= 0) ${p}_add_(logits, column->start + slot, 1);
+        if (missing && variable->missing_slot == ${p}_unseen_ && !${p}_allows_unseen_) return 0;
+        if (variable->kind == ${p}_number_kind_) {
+            values[at] = missing ? variable->fill : cell;
+        } else if (variable->kind == ${p}_level_kind_) {
+            values[at] = 1;
+            slot = missing ? variable->missing_slot : ${p}_slot_(variable, cell);
+            if (slot == ${p}_unseen_ && !missing && !(${p}_allows_unseen_ && ${p}_is_finite_(cell)))
+                return 0;
+        } else {
+            values[at] = 1;
+            slot = missing ? 0 : (int)${p}_no_term_;
+        }
+        slots[at] = slot;
     }
-    for (int at = 0; at < ${p}_n_pairs_; at++) {
-        const struct ${p}_pair_ *pair = ${p}_pairs_ + at;
-        int first = slots[pair->first], second = slots[pair->second];
-        if (first >= 0 && second >= 0)
-            ${p}_add_(logits, pair->start + first + second * pair->stride,
-                numbers[pair->first] * numbers[pair->second]);
+    for (int at = 0; at < ${p}_n_products_; at++) {
+        const struct ${p}_product_ *product = ${p}_products_ + at;
+        int signs = slots[product->variable], term = product->start + signs;
+        double value = values[product->variable];
+        for (int next = product->first; next < product->last; next++) {
+            const struct ${p}_operand_ *operand = ${p}_operands_ + next;
+            signs |= slots[operand->variable];
+            term += slots[operand->variable] * operand->stride;
+            value *= values[operand->variable];
+        }
+        if (signs >= 0) ${p}_add_(logits, term, value);
     }
     return 1;
 }
@@ -185,6 +207,7 @@ static inline int ${p}_add_terms_(const double *row, double *logits) {
 
 
 def to_c(model: LinearModel, path: Path | None, prefix: str) -> str:
+    """The header's text, which is also written to `path` if that is given."""
     if not (isinstance(prefix, str) and re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", prefix)):
         raise ValueError(
             f"prefix must be a C identifier that starts with a letter, not {prefix!r}."
@@ -194,7 +217,7 @@ def to_c(model: LinearModel, path: Path | None, prefix: str) -> str:
     if schema.is_plain:
         terms = Template(_PLAIN_TERMS).substitute(names)
     else:
-        terms = Template(_TABLE_TERMS).substitute(names, **_table(schema))
+        terms = Template(_TABLE_TERMS).substitute(names, **_tables(schema.encoding, prefix))
     header = Template(_HEADER).substitute(
         names,
         n_columns=schema.n_features,
@@ -217,34 +240,41 @@ def to_c(model: LinearModel, path: Path | None, prefix: str) -> str:
     return header
 
 
-def _table(schema: Schema) -> dict[str, Any]:
-    columns: list[str] = []
+def _tables(encoding: Encoding, prefix: str) -> dict[str, Any]:
+    """The values of the placeholders in `_TABLE_TERMS`."""
+    variables: list[str] = []
     levels: list[str] = []
-    for feature in schema.features:
+    for variable in encoding.variables:
         first = len(levels)
-        levels += _levels(feature)
-        missing_slot = feature.stop - 1 - feature.start if feature.has_missing else -2
-        columns.append(
-            f"{{{feature.levels is not None:d}, {feature.start}, {missing_slot}, {first}, "
-            f"{len(levels)}, {_number(feature.fill)}}}"
+        levels += _levels(variable)
+        variables.append(
+            f"{{{prefix}_{variable.kind}_kind_, {variable.column}, {variable.missing_slot}, "
+            f"{first}, {len(levels)}, {_number(variable.fill)}}}"
         )
-    pairs = [
-        f"{{{first}, {second}, {start}, {schema.features[first].width}}}"
-        for first, second, start, _ in schema.interactions
-    ]
+    products: list[str] = []
+    operands: list[str] = []
+    for product in encoding.products:
+        first = len(operands)
+        others = zip(product.variables[1:], product.strides[1:], strict=True)
+        operands += [f"{{{at}, {stride}}}" for at, stride in others]
+        products.append(f"{{{product.start}, {product.variables[0]}, {first}, {len(operands)}}}")
     return {
-        "columns": _braces(columns, 1),
+        "no_term": NO_TERM,
+        "unseen": UNSEEN,
+        "n_variables": len(variables),
+        "n_products": len(products),
+        "variables": _braces(variables, 1),
         "levels": _braces(levels or ["{NULL, 0, 0}"], 1),
-        "pairs": _braces(pairs or ["{0, 0, 0, 0}"], 1),
-        "n_pairs": len(pairs),
-        "allows_missing": int(schema.missing != "error"),
-        "allows_unseen": int(not schema.drop_reference),
+        "products": _braces(products),
+        "operands": _braces(operands or ["{0, 0}"]),
+        "allows_missing": int(encoding.allows_missing),
+        "allows_unseen": int(encoding.allows_unseen),
     }
 
 
-def _levels(feature: Feature) -> list[str]:
+def _levels(variable: Variable) -> list[str]:
     """Text is searched in the order of its bytes, and stands in a row as its rank."""
-    slots = exported_levels(feature)
+    slots = exported_levels(variable)
     if not any(isinstance(level, str) for level in slots):
         return [f"{{NULL, {_number(level)}, {slot}}}" for level, slot in sorted(slots.items())]
     texts = sorted((_utf8(level), slot) for level, slot in slots.items())
@@ -252,6 +282,7 @@ def _levels(feature: Feature) -> list[str]:
 
 
 def _identifiers(names: Iterable[str]) -> list[str]:
+    """A different C identifier for each name."""
     found: dict[str, None] = {}
     for at, name in enumerate(names):
         identifier = "_".join(re.findall(r"[A-Za-z0-9]+", name)).upper() or str(at)
@@ -269,6 +300,7 @@ def _utf8(label: Any) -> bytes:
 
 
 def _literal(text: bytes) -> str:
+    """A C string, with an octal escape for each byte that could end it or form a trigraph."""
     return '"' + re.sub(rb"[^\w .,:+-]", lambda odd: b"\\%03o" % odd[0][0], text).decode() + '"'
 
 
@@ -277,6 +309,6 @@ def _number(value: float) -> str:
 
 
 def _braces(items: Iterable[str], per_line: int = 4) -> str:
-    texts = list(items) or ["0"]  # C has no empty arrays
+    texts = list(items) or ["0"]  # C has no empty arrays.
     lines = (", ".join(texts[at : at + per_line]) for at in range(0, len(texts), per_line))
     return "{\n    " + ",\n    ".join(lines) + "\n}"

@@ -1,4 +1,9 @@
-"""Splits a model into the player's part, the items' part, and the interactions between them."""
+"""Prepares a `Catalog`, which ranks a fixed table of items for one player at a time.
+
+The logit of a player and an item is the sum of three parts: the terms of the player's columns,
+with the intercept; those of the item's columns, which are summed here once; and the interactions
+between the two sides, whose coefficients are arranged here for `ranking.pyx` to look up.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +17,6 @@ from fastlogit._data.alignment import check_alignment
 from fastlogit._data.columns import read_levels
 from fastlogit._data.design import Design
 from fastlogit._data.inputs import make_design
-from fastlogit._data.schema import Feature, lay_out
 from fastlogit._data.tables import Table, open_input, preview
 from fastlogit._serving.linear_model import LinearModel
 from fastlogit._serving.ranking import Catalog
@@ -21,17 +25,21 @@ from fastlogit._typing import Array, Floats
 from fastlogit._warnings import warn
 
 
-class Link(NamedTuple):
+class CrossTerms(NamedTuple):
     """An interaction between a column of the player and one of the items."""
 
-    column: int  # among the player's
-    has_levels: bool  # the player's column
-    items: Array  # each item's number; or its level's slot + 1, with 0 for none
-    table: Floats  # coefficients by output, the player's slot, and the item's code
+    column: int  # The position among the player's columns.
+    has_levels: bool  # Whether the player's column is categorical.
+    items: Array  # Each item's number, or its code: the slot of its level plus 1, or 0 for none.
+    table: Floats  # The coefficients, by output, the player's slot and the item's code.
     center: float
 
 
+Link = CrossTerms  # Catalogs that version 0.1 pickled have this name for it.
+
+
 def make_catalog(scorer: Scorer, model: LinearModel, items: Any, ids: Any, label: Any) -> Catalog:
+    """`Scorer.catalog` documents the arguments."""
     if isinstance(items, list | tuple) and items and all(isinstance(e, Mapping) for e in items):
         keys = dict.fromkeys(name for record in items for name in record)
         items = {name: [record.get(name) for record in items] for name in keys}
@@ -55,46 +63,33 @@ def make_catalog(scorer: Scorer, model: LinearModel, items: Any, ids: Any, label
     player, item = _part(model, of_player), _part(model, of_items)
     design = make_design(items, item.schema)
     design.check_finite()
-    links = _links(
-        model, of_player, dict(zip(of_items, item.schema.all_features(), strict=True)), design
-    )
+    crosses = _cross_terms(model, of_player, of_items, item, design)
     # Among more classes, the player's own columns can reorder the items too.
-    if len(model.classes) == 2 and not any(link.table.any() for link in links):
+    if len(model.classes) == 2 and not any(cross.table.any() for cross in crosses):
         example = (features[of_player[0]].name if of_player else "role", features[of_items[0]].name)
         warn(
             "The model has no interaction between a column of the player and one of the items, so "
             f"every player gets the same ranking. Fit with, say, interactions=[{example!r}]."
         )
-    return Catalog(scorer, Scorer(player), _constants(item, design), links, names, ranked)
+    return Catalog(scorer, Scorer(player), _item_logits(item, design), crosses, names, ranked)
 
 
 def _part(model: LinearModel, columns: list[int]) -> LinearModel:
     """The model of some columns and the interactions among them, with the whole intercept."""
-    schema, features = model.schema, model.schema.all_features()
-    places = {column: at for at, column in enumerate(columns)}
-    pairs = [pair for pair in schema.interactions if {pair.first, pair.second} <= places.keys()]
-    smaller = lay_out(
-        [features[column] for column in columns],
-        [(places[pair.first], places[pair.second]) for pair in pairs],
-        True,
-        schema.missing,
-        schema.drop_reference,
-    )
-    chosen = np.zeros(schema.n_terms, bool)
-    for *_, start, stop in (*(features[column] for column in columns), *pairs):
-        chosen[start:stop] = True
-    coef = np.ascontiguousarray(model.coef[:, chosen])
-    return model._replace(schema=smaller, center=model.center[chosen], coef=coef)
+    schema, kept = model.schema.select(columns)
+    coef = np.ascontiguousarray(model.coef[:, kept])
+    return model._replace(schema=schema, center=model.center[kept], coef=coef)
 
 
 def _numbers(design: Design) -> dict[int, Array]:
+    """The values of each numeric term."""
     if design.matrix is not None:
         return dict(enumerate(design.matrix.T))
     return {column.term: column.values for column in design.columns}
 
 
-def _constants(model: LinearModel, design: Design) -> Floats:
-    """The items' own share of the logits. Column by column, so that equal items tie exactly."""
+def _item_logits(model: LinearModel, design: Design) -> Floats:
+    """The items' own part of the logits, summed column by column so that equal items tie."""
     logits = np.zeros((len(model.coef), design.n_rows))
     for term, values in _numbers(design).items():
         logits += model.coef[:, term, None] * (values - model.center[term])
@@ -104,29 +99,43 @@ def _constants(model: LinearModel, design: Design) -> Floats:
     return logits
 
 
-def _links(
-    model: LinearModel, of_player: list[int], of_items: dict[int, Feature], design: Design
-) -> tuple[Link, ...]:
-    features, numbers = model.schema.features, _numbers(design)
+def _cross_terms(
+    model: LinearModel, of_player: list[int], of_items: list[int], item: LinearModel, design: Design
+) -> tuple[CrossTerms, ...]:
+    """The products that have a variable on each side. `design` holds the terms of `item`."""
+    if model.schema.is_plain:
+        return ()
+    encoding, numbers = model.schema.encoding, _numbers(design)
     terms = {factor.start: factor.terms for factor in design.factors}
-    links = []
-    for first, second, start, stop in model.schema.interactions:
-        if (first in of_items) == (second in of_items) or start == stop:
+    item_positions = {column: at for at, column in enumerate(of_items)}
+    crosses = []
+    for product in encoding.products:
+        variables = [encoding.variables[at] for at in product.variables]
+        is_items = [variable.column in item_positions for variable in variables]
+        if all(is_items) or not any(is_items) or product.start == product.stop:
             continue
-        table = model.coef[:, start:stop].reshape(-1, features[second].width, features[first].width)
-        if first in of_items:
-            column, item = second, of_items[first]
+        first, second = variables
+        table = model.coef[:, product.start : product.stop].reshape(-1, second.width, first.width)
+        if is_items[0]:
+            players, items = second, first
         else:
-            column, item, table = first, of_items[second], table.transpose(0, 2, 1)
-        if item.levels is None:
-            values = numbers[item.start].astype(np.float64)
+            players, items, table = first, second, table.transpose(0, 2, 1)
+        start = item.schema.encoding.main_effects[item_positions[items.column]].start
+        if items.kind == "number":
+            values = numbers[start].astype(np.float64)
         else:
-            values = np.maximum(terms[item.start] - item.start + 1, 0)
+            values = np.maximum(terms[start] - start + 1, 0)
             table = np.pad(table, ((0, 0), (0, 0), (1, 0)))
-        has_levels = features[column].levels is not None
-        center = float(model.center[start])
-        links.append(Link(of_player.index(column), has_levels, values, table.copy(), center))
-    return tuple(links)
+        crosses.append(
+            CrossTerms(
+                column=of_player.index(players.column),
+                has_levels=players.kind != "number",
+                items=values,
+                table=table.copy(),
+                center=float(model.center[product.start]),
+            )
+        )
+    return tuple(crosses)
 
 
 def _label_position(classes: tuple[Any, ...], label: Any) -> int:
@@ -159,4 +168,5 @@ def _ids(ids: Any, table: Table) -> tuple[Any, ...] | None:
 
 
 def rebuild(*arguments: Any) -> Catalog:
+    """Unpickle a catalog, with the build of `ranking` that suits this CPU."""
     return Catalog(*arguments)

@@ -6,50 +6,52 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlogit._data.schema import Feature, Schema
+from fastlogit._data.encoding import NO_TERM, Variable
+from fastlogit._data.schema import Schema
 from fastlogit._typing import Floats
+
+LARGEST_EXACT_INTEGER = 2**53  # A float64 has 53 significant bits.
 
 
 class LinearModel(NamedTuple):
     """The logits are intercept + coef · (terms - center).
 
-    `center` is 0 but at the terms that every row holds: numbers, and products of two numbers.
+    `center` is 0 except at the terms that every row holds, which are numbers and their products.
+    A scorer can therefore skip the terms that a row lacks.
     """
 
     schema: Schema
     classes: tuple[Any, ...]
     center: Floats  # (terms,)
-    intercept: Floats  # (outputs,): one for two classes, else one a class
+    intercept: Floats  # (outputs,): two classes have one output, and more have one each.
     coef: Floats  # (outputs, terms)
 
 
 def linear_model(schema: Schema, classes: list[Any], center: Floats, theta: Floats) -> LinearModel:
     """From θ as the kernels take it. The result shares no memory with the arguments."""
-    lines = theta.reshape(-1, schema.n_terms + 1)
-    intercept, coef = lines[:, 0].copy(), lines[:, 1:].copy()
-    if schema.is_plain:
-        return LinearModel(schema, tuple(classes), center.copy(), intercept, coef)
-    features = schema.features
-    held = [each.start for each in features if each.levels is None] + [
-        pair.start
-        for pair in schema.interactions
-        if features[pair.first].levels is features[pair.second].levels is None
-    ]
-    kept = np.zeros(schema.n_terms)
-    kept[held] = center[held]
-    intercept -= np.einsum("kt,t->k", coef, center - kept)
-    return LinearModel(schema, tuple(classes), kept, intercept, coef)
+    by_output = theta.reshape(-1, schema.n_terms + 1)
+    intercept, coef = by_output[:, 0].copy(), by_output[:, 1:].copy()
+    kept = center.copy()
+    if not schema.is_plain:  # The centres of the other terms move into the intercept.
+        numeric = schema.encoding.numeric_terms()
+        kept = np.zeros(schema.n_terms)
+        kept[numeric] = center[numeric]
+        intercept -= np.einsum("kt,t->k", coef, center - kept)
+    return LinearModel(
+        schema=schema, classes=tuple(classes), center=kept, intercept=intercept, coef=coef
+    )
 
 
-def exported_levels(feature: Feature) -> dict[Any, int]:
-    """Each level's slot, and -1 for the reference, by the value that C and ONNX are given.
+def exported_levels(variable: Variable) -> dict[Any, int]:
+    """Each level's slot, and NO_TERM for the reference, by the value that C and ONNX are given.
 
     That is a float, unless the levels are text or too large for one, as 64-bit ids can be.
     """
-    slots: dict[Any, int] = {level: slot for slot, level in enumerate(feature.levels or ())}
-    if feature.reference is not None:
-        slots[feature.reference] = -1
+    slots: dict[Any, int] = {level: slot for slot, level in enumerate(variable.levels or ())}
+    if variable.reference is not None:
+        slots[variable.reference] = NO_TERM
     as_text = any(
-        isinstance(level, str) or (isinstance(level, int) and abs(level) > 2**53) for level in slots
+        isinstance(level, str) or (isinstance(level, int) and abs(level) > LARGEST_EXACT_INTEGER)
+        for level in slots
     )
     return {(str if as_text else float)(level): slot for level, slot in slots.items()}

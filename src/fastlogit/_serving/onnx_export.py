@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
-from fastlogit._data.schema import Feature, Schema
+from fastlogit._data.encoding import UNSEEN, Encoding, Product, Variable
 from fastlogit._serving.files import Path, write_atomically
 from fastlogit._serving.linear_model import LinearModel, exported_levels
-from fastlogit._typing import Floats
 
 try:
     from onnx import ModelProto, TensorProto, helper, numpy_helper
 except ImportError as error:
     raise ImportError("to_onnx needs the onnx package: pip install 'fastlogit[onnx]'") from error
 
-MISSING_TEXT = "<missing>"  # ONNX has no null
-MACHINE_LEARNING = "ai.onnx.ml"
+MISSING_TEXT = "<missing>"  # ONNX has no null, so this text stands for one.
+MACHINE_LEARNING = "ai.onnx.ml"  # This is the domain of the LabelEncoder operator.
+# Version 4 of that domain is the first whose LabelEncoder takes float64 keys. It came out together
+# with version 20 of the default domain.
+OPSETS = {"": 20, MACHINE_LEARNING: 4}
 DOUBLE = TensorProto.DOUBLE
 
 
@@ -60,25 +63,21 @@ class Graph:
         self.outputs.append(helper.make_tensor_value_info(name, kind, ["rows", *shape]))
 
 
-class Cell(NamedTuple):
-    """A column in the graph: a number, shaped (rows, 1), or a level's code."""
-
-    name: str
-    is_number: bool
-
-
 def to_onnx(model: LinearModel, path: Path | None) -> ModelProto:
+    """The graph, which is also written to `path` if that is given."""
     schema, n_classes = model.schema, len(model.classes)
     graph = Graph([feature.name for feature in schema.features] or ["X"])
     if schema.is_plain:
         centred = graph.node("Sub", graph.input("X", DOUBLE, schema.n_terms), model.center)
         logits = graph.node("MatMul", centred, model.coef.T)
     else:
-        logits, *parts = _table_parts(graph, model)
+        nodes = _variable_nodes(graph, schema.encoding)
+        logits, *parts = (_product(graph, model, each, nodes) for each in schema.encoding.products)
         for part in parts:
             logits = graph.node("Add", logits, part)
     logits = graph.node("Add", logits, model.intercept)
-    logits = graph.node("Add", logits, graph.node("Sub", logits, logits))  # infinity becomes NaN
+    # A graph cannot raise, so it answers a refused row with NaN. This turns infinity into NaN too.
+    logits = graph.node("Add", logits, graph.node("Sub", logits, logits))
     of_classes = graph.node("Mul", logits, [0.0, 1.0]) if n_classes == 2 else logits
     graph.output(graph.node("Softmax", of_classes, axis=1), "probabilities", DOUBLE, n_classes)
     graph.output(logits, "logits", DOUBLE, len(model.coef))
@@ -89,7 +88,7 @@ def to_onnx(model: LinearModel, path: Path | None) -> ModelProto:
     graph.output(label, "label", helper.np_dtype_to_tensor_dtype(labels.dtype))
     exported = helper.make_model_gen_version(
         helper.make_graph(graph.nodes, "fastlogit", graph.inputs, graph.outputs, graph.constants),
-        opset_imports=[helper.make_opsetid("", 20), helper.make_opsetid(MACHINE_LEARNING, 4)],
+        opset_imports=[helper.make_opsetid(*each) for each in OPSETS.items()],
         producer_name="fastlogit",
     )
     if path is not None:
@@ -101,62 +100,60 @@ def _text(label: Any) -> str:
     return label.decode() if isinstance(label, bytes) else str(label)
 
 
-def _table_parts(graph: Graph, model: LinearModel) -> list[str]:
-    """What each column and interaction adds to the logits, shaped (rows, outputs)."""
-    schema, coef = model.schema, model.coef.T
-    cells, parts = [], []
+def _variable_nodes(graph: Graph, encoding: Encoding) -> list[str]:
+    """Step 1 of `_data/encoding.py`: a node for each variable.
 
-    def centred(number: str, term: int) -> str:
-        return graph.node("Mul", graph.node("Sub", number, model.center[term]), coef[term])
-
-    for feature in schema.features:
-        if not feature.name:
+    A number's node holds its values, shaped (rows, 1). Any other holds a code for each row: the
+    slot, or `width` if the row has no term, or `width + 1` if the row is refused.
+    """
+    nodes = []
+    for variable in encoding.variables:
+        if not variable.name:
             raise ValueError("A column's name is empty, which an ONNX input's cannot be.")
-        unseen = np.full(len(model.coef), np.nan if schema.drop_reference else 0.0)
-        if feature.levels is not None:
-            cells.append(Cell(_code(graph, feature, schema), False))
-            table = _padded(coef[feature.start : feature.stop], 1)
-            table[-2:] = unseen, unseen + np.nan
-            parts.append(graph.node("Gather", table, cells[-1].name))
-            continue
-        number = graph.node("Unsqueeze", graph.input(feature.name, DOUBLE), [1])
-        if schema.missing != "error":
-            absent = graph.node("IsNaN", number)
-            number = graph.node("Where", absent, feature.fill, number)
-            term = coef[feature.stop - 1] if feature.has_missing else unseen
-            parts.append(graph.node("Where", absent, term, 0.0))
-        cells.append(Cell(number, True))
-        parts.append(centred(number, feature.start))
-
-    for pair in schema.interactions:
-        first, second = cells[pair.first], cells[pair.second]
-        table = coef[pair.start : pair.stop]
-        if first.is_number and second.is_number:
-            parts.append(centred(graph.node("Mul", first.name, second.name), pair.start))
-        elif first.is_number or second.is_number:
-            number, code = (
-                (first.name, second.name) if first.is_number else (second.name, first.name)
-            )
-            parts.append(graph.node("Mul", graph.node("Gather", _padded(table, 1), code), number))
+        if variable.kind == "number":
+            nodes.append(_number(graph, variable, encoding))
+        elif variable.kind == "level":
+            nodes.append(_level_code(graph, variable, encoding))
         else:
-            widths = (schema.features[at].width for at in (pair.second, pair.first))
-            table = _padded(table.reshape(*widths, len(model.coef)), 2)
-            code = graph.node("Add", graph.node("Mul", second.name, table.shape[1]), first.name)
-            parts.append(graph.node("Gather", table.reshape(-1, len(model.coef)), code))
-    return parts
+            nodes.append(graph.node("Where", graph.node("IsNaN", variable.name), 0, variable.width))
+    return nodes
 
 
-def _padded(table: Floats, n_axes: int) -> Floats:
-    """With zeros for the three codes that have no term."""
-    return np.pad(table, [(0, 3)] * n_axes + [(0, 0)])
+def _product(graph: Graph, model: LinearModel, product: Product, nodes: list[str]) -> str:
+    """Step 2: what a product adds to the logits, shaped (rows, outputs)."""
+    variables, coef = model.schema.encoding.variables, model.coef.T[product.start : product.stop]
+    numbers = [nodes[at] for at in product.variables if variables[at].kind == "number"]
+    value = reduce(partial(graph.node, "Mul"), numbers) if numbers else None
+    # The slowest slot comes first, as the axes of an array do.
+    coded = [at for at in reversed(product.variables) if variables[at].kind != "number"]
+    if not coded:
+        return graph.node("Mul", graph.node("Sub", value, model.center[product.start]), coef[0])
+    # Each axis gains a zero for the code of no term, and then a NaN for that of a refused row.
+    table = coef.reshape(*(variables[at].width for at in coded), len(model.coef))
+    padding = [(0, 1)] * len(coded) + [(0, 0)]
+    table = np.pad(np.pad(table, padding), padding, constant_values=np.nan)
+    code = nodes[coded[0]]
+    for at, size in zip(coded[1:], table.shape[1:], strict=False):
+        code = graph.node("Add", graph.node("Mul", code, size), nodes[at])
+    chosen = graph.node("Gather", table.reshape(-1, len(model.coef)), code)
+    return chosen if value is None else graph.node("Mul", chosen, value)
 
 
-def _code(graph: Graph, feature: Feature, schema: Schema) -> str:
-    """A level's slot; after the slots come the reference, unseen levels, and refused values."""
-    reference, unseen, refused = range(feature.width, feature.width + 3)
-    missing = refused if schema.missing == "error" else unseen
-    missing = feature.width - 1 if feature.has_missing else missing
-    codes = {key: reference if slot < 0 else slot for key, slot in exported_levels(feature).items()}
+def _number(graph: Graph, variable: Variable, encoding: Encoding) -> str:
+    """A missing value that the model refuses stays NaN, and so makes the logits NaN."""
+    number = graph.node("Unsqueeze", graph.input(variable.name, DOUBLE), [1])
+    if encoding.allows_missing and (encoding.allows_unseen or variable.missing_slot != UNSEEN):
+        return graph.node("Where", graph.node("IsNaN", number), variable.fill, number)
+    return number
+
+
+def _level_code(graph: Graph, variable: Variable, encoding: Encoding) -> str:
+    no_term, refused = variable.width, variable.width + 1
+    unseen = no_term if encoding.allows_unseen else refused
+    has_missing = variable.missing_slot != UNSEEN
+    missing = unseen if encoding.allows_missing else refused
+    missing = variable.missing_slot if has_missing else missing
+    codes = {key: no_term if slot < 0 else slot for key, slot in exported_levels(variable).items()}
 
     def encode(source: str, **keys: Any) -> str:
         return graph.node(
@@ -169,13 +166,13 @@ def _code(graph: Graph, feature: Feature, schema: Schema) -> str:
         )
 
     if any(isinstance(key, float) for key in codes):
-        source = graph.input(feature.name, DOUBLE)
+        source = graph.input(variable.name, DOUBLE)
         known = encode(source, keys_tensor=numpy_helper.from_array(np.array(list(codes))))
         return graph.node("Where", graph.node("IsNaN", source), missing, known)
-    if MISSING_TEXT in codes and feature.has_missing:
+    if MISSING_TEXT in codes and has_missing:
         raise ValueError(
-            f"Column {feature.name!r} has both missing values and the level {MISSING_TEXT!r}, "
+            f"Column {variable.name!r} has both missing values and the level {MISSING_TEXT!r}, "
             "which stands for them in ONNX. Rename the level."
         )
     codes.setdefault(MISSING_TEXT, missing)
-    return encode(graph.input(feature.name, TensorProto.STRING), keys_strings=list(codes))
+    return encode(graph.input(variable.name, TensorProto.STRING), keys_strings=list(codes))

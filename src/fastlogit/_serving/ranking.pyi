@@ -10,8 +10,8 @@ class Catalog:
         cls,
         scorer: Scorer,
         player: Scorer,
-        constants: Floats,
-        links: tuple[Any, ...],
+        item_logits: Floats,
+        crosses: tuple[Any, ...],
         ids: tuple[Any, ...] | None,
         label: int,
     ) -> Catalog: ...

@@ -22,11 +22,12 @@ cdef object BOOLEAN = np.bool
 cdef tuple NUMBERS = (int, float, np.number)
 
 cdef enum:
-    BLOCK = 256  # items whose logits stay in L1 while the interactions are added
-    GROUP = 16  # items that are dismissed together
-    LONG_WORK = 200000  # items times passes; shorter work would wait longer to regain the GIL
+    BLOCK = 256  # The logits of so many items take 2 KB, and stay in L1 while terms are added.
+    GROUP = 16  # So many items are compared with the cutoff at once. It is a multiple of LANES.
+    # Below this many items times passes, regaining the GIL could take longer than the work.
+    LEAST_WORK_WITHOUT_GIL = 200000
 
-cdef struct Link:  # see `catalog.Link`
+cdef struct CrossTerms:  # `catalog.CrossTerms` describes the fields.
     Py_ssize_t column
     bint has_levels
     const double* values
@@ -40,11 +41,11 @@ cdef struct Entry:
     Py_ssize_t item
 
 
-cdef inline bint all_below(const double* logits, double bar) noexcept nogil:
+cdef inline bint all_below(const double* logits, double cutoff) noexcept nogil:
     cdef vec others = v_zero()
     cdef Py_ssize_t at
     for at from 0 <= at < GROUP by LANES:
-        others = v_if_less(v_load(logits + at), v_set(bar), others, v_set(1))
+        others = v_if_less(v_load(logits + at), v_set(cutoff), others, v_set(1))
     return v_sum(others) == 0
 
 
@@ -73,48 +74,70 @@ cdef inline void sift_up(Entry* heap, Py_ssize_t at, Entry entry) noexcept nogil
 
 @cython.final
 cdef class Catalog:
-    """Candidates that are prepared for ranking. Any number of threads can share one."""
+    """Items that are prepared for ranking. `Scorer.catalog` makes one.
+
+    Any number of threads can share a catalog.
+
+    Attributes
+    ----------
+    ids : tuple or None
+        The id of each item, or None if the ids are the items' positions.
+
+    Examples
+    --------
+    >>> import fastlogit as fl
+    >>> X = {"role": ["mage"] * 8 + ["rogue"] * 8, "item": (["staff"] * 4 + ["dagger"] * 4) * 2}
+    >>> bought = [1, 1, 1, 0, 1, 0, 0, 0, 1, 0, 0, 0, 1, 1, 0, 0]
+    >>> model = fl.Logit(interactions=[("role", "item")]).fit(X, bought)
+    >>> shop = model.scorer().catalog({"item": ["staff", "dagger"]}, ids="item")
+    >>> [(item, round(p, 3)) for item, p in shop.top({"role": "rogue"}, k=2)]
+    [('dagger', 0.5), ('staff', 0.25)]
+    """
 
     cdef Scorer scorer, player
     cdef tuple arguments
     cdef readonly tuple ids
     cdef dict positions
-    cdef const double[:, ::1] constants
-    cdef Py_ssize_t n_items, n_outputs, n_links, label
-    cdef Link* links
-    cdef list kept
+    cdef const double[:, ::1] item_logits
+    cdef Py_ssize_t n_items, n_outputs, n_crosses, label
+    cdef CrossTerms* crosses
+    cdef list buffers
 
     def __cinit__(
-        self, Scorer scorer not None, Scorer player not None, constants, tuple links, tuple ids,
+        self, Scorer scorer not None, Scorer player not None, item_logits, tuple crosses, tuple ids,
         Py_ssize_t label,
     ):
-        self.arguments = scorer, player, constants, links, ids, label
-        self.scorer, self.player, self.constants, self.label = scorer, player, constants, label
-        self.n_outputs, self.n_items = constants.shape
-        self.ids, self.n_links = ids, len(links)
+        self.arguments = scorer, player, item_logits, crosses, ids, label
+        self.scorer, self.player, self.item_logits, self.label = scorer, player, item_logits, label
+        self.n_outputs, self.n_items = item_logits.shape
+        self.ids, self.n_crosses = ids, len(crosses)
         if ids is not None:
             self.positions = dict(zip(ids, range(self.n_items)))
-        self.kept = []
-        self.links = <Link*>self.keep(np.zeros(len(links) * sizeof(Link) // 8), np.float64)
-        cdef Link* link
+        self.buffers = []
+        memory = np.zeros(len(crosses) * sizeof(CrossTerms) // 8)
+        self.crosses = <CrossTerms*>self.pointer_to(memory, np.float64)
+        cdef CrossTerms* cross
         cdef Py_ssize_t at
-        for at, given in enumerate(links):
-            link = self.links + at
-            link.column, link.has_levels, link.center = given.column, given.has_levels, given.center
+        for at, given in enumerate(crosses):
+            cross = self.crosses + at
+            cross.column, cross.has_levels = given.column, given.has_levels
+            cross.center = given.center
             if given.items.dtype.kind == "f":
-                link.values = <double*>self.keep(given.items, np.float64)
+                cross.values = <double*>self.pointer_to(given.items, np.float64)
             else:
-                link.codes = <int32_t*>self.keep(given.items, np.int32)
-            link.table = <double*>self.keep(given.table, np.float64)
-            link.output_stride, link.slot_stride = given.table[0].size, given.table.shape[2]
+                cross.codes = <int32_t*>self.pointer_to(given.items, np.int32)
+            cross.table = <double*>self.pointer_to(given.table, np.float64)
+            cross.output_stride, cross.slot_stride = given.table[0].size, given.table.shape[2]
 
-    cdef void* keep(self, array, dtype) except NULL:
-        cdef cnp.ndarray kept = np.require(array, dtype, ["C", "A"])
-        self.kept.append(kept)
-        return cnp.PyArray_DATA(kept)
+    cdef void* pointer_to(self, array, dtype) except NULL:
+        """The array's data, contiguous and aligned. It lives as long as the catalog."""
+        cdef cnp.ndarray buffer = np.require(array, dtype, ["C", "A"])
+        self.buffers.append(buffer)
+        return cnp.PyArray_DATA(buffer)
 
     def __reduce__(self):
-        from fastlogit._serving.catalog import rebuild  # no pickle may name one CPU's module
+        # A pickle must not name this module, which is built for one instruction set.
+        from fastlogit._serving.catalog import rebuild
 
         return rebuild, self.arguments
 
@@ -125,9 +148,21 @@ cdef class Catalog:
         return f"<Catalog of {self.n_items:,} items>"
 
     def top(self, player, k=5, exclude=None):
-        """The `k` likeliest items, best first, as (id, probability). Ties keep the catalog's order.
+        """The likeliest items for one player.
 
-        `player` is a row of the columns that the items lack. `exclude` holds ids to leave out.
+        Parameters
+        ----------
+        player : array, list, tuple or dict
+            A row of the model's columns that the items lack.
+        k : int, default 5
+            The most items to return.
+        exclude : collection, optional
+            The ids to leave out.
+
+        Returns
+        -------
+        list of (id, probability)
+            The best item comes first. Ties keep the catalog's order.
         """
         cdef Row row
         cdef Py_ssize_t at, size, wanted = min(index(k), self.n_items)
@@ -141,19 +176,19 @@ cdef class Catalog:
         cdef Entry* heap = <Entry*>calloc(n_bytes + (exclude is not None) * self.n_items, 1)
         if heap == NULL:
             raise MemoryError
-        cdef double* bases = <double*>(heap + wanted)
+        cdef double* player_logits = <double*>(heap + wanted)
         cdef char* excluded = NULL
         try:
             if exclude is not None:
                 excluded = <char*>heap + n_bytes
-                self.mark(exclude, excluded)
+                self.mark_excluded(exclude, excluded)
             for at in range(self.n_outputs):
-                bases[at] = self.player.logit_of(&row, at)
-            if self.n_items * (1 + self.n_links) * self.n_outputs < LONG_WORK:
-                size = self.select(&row, bases, excluded, heap, wanted)
+                player_logits[at] = self.player.logit_of(&row, at)
+            if self.n_items * (1 + self.n_crosses) * self.n_outputs < LEAST_WORK_WITHOUT_GIL:
+                size = self.select(&row, player_logits, excluded, heap, wanted)
             else:
                 with nogil:
-                    size = self.select(&row, bases, excluded, heap, wanted)
+                    size = self.select(&row, player_logits, excluded, heap, wanted)
             if size < 0:
                 raise ValueError("A logit is not finite: the values are far too large.")
             if row.n_unseen:
@@ -168,7 +203,7 @@ cdef class Catalog:
         finally:
             free(heap)
 
-    cdef int mark(self, object exclude, char* excluded) except -1:
+    cdef int mark_excluded(self, object exclude, char* excluded) except -1:
         cdef Py_ssize_t position
         if isinstance(exclude, (str, bytes)):
             raise TypeError(f"exclude takes a collection of ids, such as [{exclude!r}].")
@@ -191,24 +226,24 @@ cdef class Catalog:
         return 0
 
     cdef Py_ssize_t select(
-        self, const Row* row, const double* bases, const char* excluded, Entry* heap,
+        self, const Row* row, const double* player_logits, const char* excluded, Entry* heap,
         Py_ssize_t wanted,
     ) noexcept nogil:
         """Leave the best in `heap`, in order, and return how many; -1 on overflow."""
         cdef double[BLOCK] logits
-        cdef double bar = -INFINITY
+        cdef double cutoff = -INFINITY
         cdef Py_ssize_t start, at, count, size = 0
         cdef Entry last
         for start from 0 <= start < (self.n_items if wanted else 0) by BLOCK:
             count = min(<Py_ssize_t>BLOCK, self.n_items - start)
-            self.label_logits(row, bases, start, count, logits)
+            self.label_logits(row, player_logits, start, count, logits)
             at = -1
             while at + 1 < count:
                 at += 1
-                if at % GROUP == 0 and at + GROUP <= count and all_below(logits + at, bar):
+                if at % GROUP == 0 and at + GROUP <= count and all_below(logits + at, cutoff):
                     at += GROUP - 1
                     continue
-                if logits[at] <= bar or (excluded != NULL and excluded[start + at]):
+                if logits[at] <= cutoff or (excluded != NULL and excluded[start + at]):
                     continue
                 if not isfinite(logits[at]):
                     return -1
@@ -218,60 +253,61 @@ cdef class Catalog:
                 else:
                     sift_down(heap, size, Entry(logits[at], start + at))
                 if size == wanted:
-                    bar = heap[0].logit
+                    cutoff = heap[0].logit
         for at in range(size - 1, 0, -1):
             last, heap[at] = heap[at], heap[0]
             sift_down(heap, at, last)
         return size
 
     cdef void label_logits(
-        self, const Row* row, const double* bases, Py_ssize_t start, Py_ssize_t count, double* out
+        self, const Row* row, const double* player_logits, Py_ssize_t start, Py_ssize_t count,
+        double* out,
     ) noexcept nogil:
         """The logit of the ranked class against all others together, for a block of items."""
-        cdef double[BLOCK] peaks
+        cdef double[BLOCK] maxima
         cdef double[BLOCK] sums
         cdef Py_ssize_t at, k
         if self.n_outputs == 1:
-            self.output_logits(row, bases, 0, start, count, out)
+            self.output_logits(row, player_logits, 0, start, count, out)
             for at in range(count if self.label == 0 else 0):
                 out[at] = -out[at]
             return
         for at in range(count):
-            peaks[at], sums[at] = -INFINITY, 0
+            maxima[at], sums[at] = -INFINITY, 0
         for k in range(self.n_outputs):
             if k != self.label:
-                self.output_logits(row, bases, k, start, count, out)
+                self.output_logits(row, player_logits, k, start, count, out)
                 for at in range(count):
-                    if out[at] > peaks[at]:
-                        peaks[at], sums[at] = out[at], sums[at] * exp(peaks[at] - out[at]) + 1
+                    if out[at] > maxima[at]:
+                        maxima[at], sums[at] = out[at], sums[at] * exp(maxima[at] - out[at]) + 1
                     else:
-                        sums[at] += exp(out[at] - peaks[at])
-        self.output_logits(row, bases, self.label, start, count, out)
+                        sums[at] += exp(out[at] - maxima[at])
+        self.output_logits(row, player_logits, self.label, start, count, out)
         for at in range(count):
-            out[at] -= peaks[at] + log(sums[at])
+            out[at] -= maxima[at] + log(sums[at])
 
     cdef void output_logits(
-        self, const Row* row, const double* bases, Py_ssize_t output, Py_ssize_t start,
+        self, const Row* row, const double* player_logits, Py_ssize_t output, Py_ssize_t start,
         Py_ssize_t count, double* out,
     ) noexcept nogil:
-        cdef const double* constants = &self.constants[output, start]
+        cdef const double* item_logits = &self.item_logits[output, start]
         cdef const double* table
-        cdef double number, coef, base = bases[output]
+        cdef double number, coef, player_logit = player_logits[output]
         cdef Py_ssize_t at, each, slot
-        cdef Link link
+        cdef CrossTerms cross
         for at in range(count):
-            out[at] = constants[at] + base
-        for each in range(self.n_links):
-            link = self.links[each]
-            number = row.values[link.column] if row.terms == NULL else row.numbers[link.column]
-            slot = row.slots[link.column] if link.has_levels else 0
+            out[at] = item_logits[at] + player_logit
+        for each in range(self.n_crosses):
+            cross = self.crosses[each]
+            number = row.values[cross.column] if row.terms == NULL else row.numbers[cross.column]
+            slot = row.slots[cross.column] if cross.has_levels else 0
             if slot < 0:
                 continue
-            table = link.table + output * link.output_stride + slot * link.slot_stride
-            if link.values != NULL:
+            table = cross.table + output * cross.output_stride + slot * cross.slot_stride
+            if cross.values != NULL:
                 coef = table[0]
                 for at in range(count):
-                    out[at] += (number * link.values[start + at] - link.center) * coef
+                    out[at] += (number * cross.values[start + at] - cross.center) * coef
             else:
                 for at in range(count):
-                    out[at] += number * table[link.codes[start + at]]
+                    out[at] += number * table[cross.codes[start + at]]

@@ -16,7 +16,7 @@ cdef class Scorer:
     cdef Py_ssize_t n_outputs, n_terms
     cdef const double[::1] center, intercept, intercept_at_zero
     cdef const double[:, ::1] coef
-    cdef dict counts
+    cdef dict unseen_counts
     cdef object __weakref__
 
     cdef int logits(self, object x, double offset, double* out) except -1
@@ -28,5 +28,5 @@ cdef class Scorer:
 
 cdef inline double sigmoid(double logit) noexcept nogil:
     cdef double decay = exp(-fabs(logit))
-    cdef double[2] numerators = [decay, 1]  # indexed, as a branch here is a coin toss
+    cdef double[2] numerators = [decay, 1]  # A branch on the sign would be mispredicted often.
     return numerators[logit > 0] / (1 + decay)

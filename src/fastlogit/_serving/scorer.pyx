@@ -33,6 +33,7 @@ cdef inline vec add_terms(
 cdef inline double centred_dot(
     const double* values, const double* center, const double* coef, Py_ssize_t count
 ) noexcept nogil:
+    """(values - center) · coef. Four sums run side by side, to hide the latency of an addition."""
     cdef vec a = v_zero(), b = v_zero(), c = v_zero(), d = v_zero()
     cdef Py_ssize_t at = 0
     cdef double rest = 0
@@ -48,7 +49,7 @@ cdef inline double centred_dot(
     return v_sum(v_add(v_add(a, b), v_add(c, d))) + rest
 
 
-cdef inline Py_ssize_t largest(const double* values, Py_ssize_t count) noexcept nogil:
+cdef inline Py_ssize_t argmax(const double* values, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t at, best = 0
     for at in range(1, count):
         if values[at] > values[best]:
@@ -69,14 +70,35 @@ cdef object call_scorer(object scorer, PyObject** arguments, size_t flagged, PyO
 
 @cython.final
 cdef class Scorer:
-    """A model frozen for scoring: `scorer(row)` is the probability of `classes[1]`.
+    """A fitted model, frozen for scoring one row at a time. A model's `scorer()` makes one.
 
-    With more than two classes it is an array, one probability a class. A row is a 1-D array, list,
-    tuple or dict; a sparse row is `scorer(indices, values)`. Any number of threads can share one.
+    `scorer(row)` is the probability of `classes[1]`. With more than two classes it is an array,
+    with the probability of each. A row is a 1-D array, list or tuple, read by position, or a dict,
+    read by name. A sparse row is `scorer(indices, values)`. With two classes, `offset=` is added
+    to the logit. Any number of threads can share a scorer.
+
+    Attributes
+    ----------
+    classes : tuple
+        The labels, in the order of the probabilities.
+    unseen : dict
+        By column, how many rows had a level that the model lacks.
+
+    Examples
+    --------
+    >>> import fastlogit as fl
+    >>> X = {"role": ["mage"] * 4 + ["rogue"] * 4}
+    >>> scorer = fl.Logit().fit(X, [1, 1, 1, 0, 1, 0, 0, 0]).scorer()
+    >>> round(scorer({"role": "mage"}), 3)
+    0.75
+    >>> round(scorer.logit({"role": "rogue"}), 3)
+    -1.099
+    >>> scorer.predict({"role": "rogue"}, threshold=0.2)
+    1
     """
 
     def __cinit__(self, model):
-        self.model, self.classes, self.counts = model, model.classes, {}
+        self.model, self.classes, self.unseen_counts = model, model.classes, {}
         self.reader = RowReader(model.schema, as_level)
         self.center, self.intercept, self.coef = model.center, model.intercept, model.coef
         self.n_outputs, self.n_terms = self.intercept.shape[0], self.reader.n_terms
@@ -99,7 +121,22 @@ cdef class Scorer:
         return self.probability(row if values is None else (row, values), offset)
 
     def logit(self, row, values=None, *, double offset=0):
-        """The logit of `classes[1]`; with more classes, an array."""
+        """The logit of one row.
+
+        Parameters
+        ----------
+        row : array, list, tuple or dict
+            One row or, with `values`, the indices of a sparse row.
+        values : array or list, optional
+            The values of a sparse row.
+        offset : float, default 0
+            Added to the logit. It needs two classes.
+
+        Returns
+        -------
+        float or ndarray
+            The logit of `classes[1]` or, with more than two classes, that of each.
+        """
         cdef double logit
         if values is not None:
             row = row, values
@@ -109,7 +146,25 @@ cdef class Scorer:
         return logit
 
     def predict(self, row, values=None, *, threshold=None, double offset=0):
-        """The likeliest class; or `classes[1]` if its probability is above `threshold`."""
+        """The predicted class of one row.
+
+        Parameters
+        ----------
+        row : array, list, tuple or dict
+            One row or, with `values`, the indices of a sparse row.
+        values : array or list, optional
+            The values of a sparse row.
+        threshold : float, optional
+            Predict `classes[1]` if its probability is above this. It needs two classes. By
+            default, the likeliest class is predicted.
+        offset : float, default 0
+            Added to the logit. It needs two classes.
+
+        Returns
+        -------
+        object
+            One of `classes`.
+        """
         cdef double logit
         cdef cnp.ndarray logits
         if values is not None:
@@ -118,7 +173,7 @@ cdef class Scorer:
             if threshold is not None:
                 raise ValueError(f"threshold needs two classes; there are {self.n_outputs}.")
             logits = self.all_logits(row, offset)
-            return self.classes[largest(<double*>cnp.PyArray_DATA(logits), self.n_outputs)]
+            return self.classes[argmax(<double*>cnp.PyArray_DATA(logits), self.n_outputs)]
         self.logits(row, offset, &logit)
         if threshold is None:
             return self.classes[logit > 0]
@@ -129,9 +184,20 @@ cdef class Scorer:
     def catalog(self, items, *, ids=None, label=None):
         """Prepare a table of candidates, whose `top` gives the best for a player.
 
-        `items` holds some of the model's columns, and a player gives the others. `ids` names the
-        column that identifies an item, or lists one id a row; by default it is the row's position.
-        `label` is the class whose probability ranks them, by default the second of two.
+        Parameters
+        ----------
+        items : data frame, dict of columns or list of dicts
+            Some of the model's columns, with a row for each item. A player gives the others.
+        ids : str or sequence, optional
+            The column that identifies an item, or an id for each. By default, an item's id is
+            the position of its row.
+        label : object, optional
+            The class whose probability ranks the items. By default it is the second of two.
+
+        Returns
+        -------
+        Catalog
+            Its docstring has an example.
         """
         from fastlogit._serving.catalog import make_catalog
 
@@ -141,7 +207,7 @@ cdef class Scorer:
     def unseen(self):
         """For each column that has met one, how many rows had a level that the model lacks."""
         with cython.critical_section(self):
-            return self.counts.copy()
+            return self.unseen_counts.copy()
 
     cdef object probability(self, object x, double offset):
         cdef double logit, total = 0
@@ -151,7 +217,7 @@ cdef class Scorer:
             return sigmoid(logit)
         cdef cnp.ndarray result = self.all_logits(x, offset)
         cdef double* out = <double*>cnp.PyArray_DATA(result)
-        logit = out[largest(out, self.n_outputs)]
+        logit = out[argmax(out, self.n_outputs)]
         for k in range(self.n_outputs):
             out[k] = exp(out[k] - logit)
             total += out[k]
@@ -189,7 +255,7 @@ cdef class Scorer:
         cdef Py_ssize_t at
         if row.terms == NULL:
             return self.intercept[output] + centred_dot(row.values, center, coef, row.count)
-        if self.reader.is_plain:  # centring would fill a sparse row
+        if self.reader.is_plain:  # Centring would make a sparse row dense.
             for at in range(row.count):
                 total += row.values[at] * coef[row.terms[at]]
             return self.intercept_at_zero[output] + total
@@ -203,12 +269,13 @@ cdef class Scorer:
             if row.slots[at] == UNSEEN:
                 name = reader.schema.features[at].name
                 with cython.critical_section(self):
-                    self.counts[name] = self.counts.get(name, 0) + 1
+                    self.unseen_counts[name] = self.unseen_counts.get(name, 0) + 1
         return 0
 
 
 cdef void enable_vectorcall() noexcept:
-    cdef Scorer layout = None  # only its field's address is taken
+    """Tell Python where a scorer keeps `call_scorer`. Cython has no syntax for this."""
+    cdef Scorer layout = None  # Only its field's address is taken, so None will do.
     (<CallableType*><PyObject*>Scorer).tp_vectorcall_offset = (
         <char*>&layout.vectorcall - <char*><PyObject*>layout
     )
