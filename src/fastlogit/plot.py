@@ -26,10 +26,13 @@ except ImportError as error:
 
 __all__ = ["calibration", "convergence", "odds_ratios", "penalty_path", "roc", "s_curve"]
 
-MOST_POINTS = 2000  # rows drawn as dots, or averaged for a curve
-MOST_NAMED = 10  # lines in a legend
-MOST_RATIOS = 200
-GUIDE: dict[str, Any] = {"color": "0.6", "linestyle": "--", "linewidth": 1, "zorder": 0}
+# These limits are chosen to keep a figure legible and quick to draw.
+MOST_ROWS = 2000  # An S-curve draws and averages over a sample of this many rows.
+MOST_PATHS = 2000  # A penalty path draws this many coefficients.
+MOST_NAMED = 10  # A legend names this many, as matplotlib's default cycle has ten colours.
+MOST_RATIOS = 200  # A plot of this many odds ratios is already 60 inches tall.
+Z_95 = 1.96  # The standard normal distribution has 95% of its mass within this distance of 0.
+REFERENCE_LINE: dict[str, Any] = {"color": "0.6", "linestyle": "--", "linewidth": 1, "zorder": 0}
 
 
 def s_curve(
@@ -46,6 +49,35 @@ def s_curve(
 
     With other columns, it is the prediction averaged over the rows' own values of them.
     A `Logit` of one column gets a 95% band.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted model.
+    X : array, sparse matrix or table
+        The rows to predict.
+    y : array-like
+        Their labels.
+    feature : str or int, optional
+        The numeric column, by name or position. A model of one column needs none.
+    sample_weight : array-like, optional
+        The weight of each row.
+    offset : array-like, optional
+        Added to the logit of each row.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import fastlogit as fl
+    >>> from fastlogit import plot
+    >>> X, y = {"hours": [1, 2, 3, 4, 5, 6, 7, 8]}, [0, 0, 1, 0, 1, 0, 1, 1]
+    >>> plot.s_curve(fl.Logit().fit(X, y), X, y).get_xlabel()
+    'hours'
     """
     probabilities, outcomes, weights = _outcomes(model, X, y, sample_weight, offset)
     schema: Schema = model._schema
@@ -57,8 +89,8 @@ def s_curve(
     if features[at].levels is not None:
         raise ValueError(f"{name!r} is categorical; an S-curve needs a numeric column.")
     rows = np.flatnonzero(weights)
-    if len(rows) > MOST_POINTS:
-        rows = np.sort(np.random.default_rng(0).choice(rows, MOST_POINTS, replace=False))
+    if len(rows) > MOST_ROWS:
+        rows = np.sort(np.random.default_rng(0).choice(rows, MOST_ROWS, replace=False))
     columns, values = _sample(X, schema, rows, at)
     grid = np.linspace(np.nanmin(values), np.nanmax(values), 100)
     shift = None if offset is None else np.ravel(offset)[rows]
@@ -113,7 +145,32 @@ def _sample(X: Any, schema: Schema, rows: Any, at: int) -> tuple[dict[str, Any],
 def odds_ratios(
     model: Logit, unit: Any = None, level: float = 0.95, *, ax: Axes | None = None
 ) -> Axes:
-    """Each term's odds ratio and interval. Those whose interval holds 1 are hollow."""
+    """Each term's odds ratio and interval. Those whose interval holds 1 are hollow.
+
+    Parameters
+    ----------
+    model : Logit
+        A fitted model.
+    unit : optional
+        The change in a column that its odds ratio is for, as in `Logit.odds_ratios`.
+    level : float, default 0.95
+        The confidence level of the intervals.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import fastlogit as fl
+    >>> from fastlogit import plot
+    >>> X, y = {"hours": [1, 2, 3, 4, 5, 6, 7, 8]}, [0, 0, 1, 0, 1, 0, 1, 1]
+    >>> ax = plot.odds_ratios(fl.Logit().fit(X, y), unit={"hours": 2})
+    >>> [label.get_text() for label in ax.get_yticklabels()]
+    ['hours (per 2)']
+    """
     if not isinstance(model, Logit):
         raise TypeError(f"Intervals need a Logit, not a {type(model).__name__}.")
     table = model.odds_ratios(unit, level)
@@ -127,16 +184,22 @@ def odds_ratios(
         names = [f"{label}: {name}" for label, name in zip(table["class"], names, strict=True)]
     ratios, low, high = table["odds_ratio"], table["low"], table["high"]
     drawn = (low > 1e-100) & (high < 1e100)
-    rows, clear = np.arange(len(table)), (low > 1) | (high < 1)
+    rows, significant = np.arange(len(table)), (low > 1) | (high < 1)
     ax = _axes(ax, max(2.5, 1 + 0.3 * len(table)))
     ax.hlines(rows[drawn], low[drawn], high[drawn], color="C0")
-    ax.plot(ratios[drawn & clear], rows[drawn & clear], "o", color="C0")
-    ax.plot(ratios[drawn & ~clear], rows[drawn & ~clear], "o", color="C0", markerfacecolor="white")
+    ax.plot(ratios[drawn & significant], rows[drawn & significant], "o", color="C0")
+    ax.plot(
+        ratios[drawn & ~significant],
+        rows[drawn & ~significant],
+        "o",
+        color="C0",
+        markerfacecolor="white",
+    )
     for row, term in zip(rows[~drawn], table["term"][~drawn], strict=True):
         cause = "aliased" if term in model.aliased_ else "off the scale"
         cause = "diverges" if term in model.diverging_ else cause
         ax.text(0.02, row, cause, va="center", color="0.4", transform=ax.get_yaxis_transform())
-    ax.axvline(1, **GUIDE)
+    ax.axvline(1, **REFERENCE_LINE)
     ax.set(xscale="log", xlabel=f"odds ratio, with its {100 * level:g}% interval")
     first, last = ax.get_xlim()
     if last < 8 * first:
@@ -160,9 +223,40 @@ def roc(
     label: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The ROC curve and its area; with more classes, each against the rest."""
+    """The ROC curve and its area. With more than two classes, each is against the rest.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted model.
+    X : array, sparse matrix or table
+        The rows to predict.
+    y : array-like
+        Their labels.
+    sample_weight : array-like, optional
+        The weight of each row.
+    offset : array-like, optional
+        Added to the logit of each row.
+    label : str, optional
+        The name in the legend, for comparing models on one `ax`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import fastlogit as fl
+    >>> from fastlogit import plot
+    >>> X, y = {"hours": [1, 2, 3, 4, 5, 6, 7, 8]}, [0, 0, 1, 0, 1, 0, 1, 1]
+    >>> ax = plot.roc(fl.Logit().fit(X, y), X, y, label="hours")
+    >>> ax.lines[0].get_label()
+    'hours (AUC 0.812)'
+    """
     _, outcomes, weights = _outcomes(model, X, y, sample_weight, offset)
-    if len(model.classes_) == 2:  # logits still rank rows whose probabilities round to 1
+    if len(model.classes_) == 2:  # Logits still rank rows whose probabilities round to 1.
         scores = model.decision_function(X, offset=offset)[:, None].repeat(2, axis=1)
     else:
         scores = model.predict_log_proba(X, offset=offset)
@@ -179,7 +273,7 @@ def roc(
     ax = _axes(ax)
     for name, false, true in curves:
         ax.plot(false, true, label=f"{name} (AUC {np.trapezoid(true, false):.3f})")
-    ax.plot([0, 1], [0, 1], **GUIDE)
+    ax.plot([0, 1], [0, 1], **REFERENCE_LINE)
     ax.set(xlabel="false positive rate", ylabel="true positive rate", aspect="equal")
     ax.legend(loc="lower right")
     return ax
@@ -196,18 +290,53 @@ def calibration(
     label: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Observed against predicted shares, in bins of equal weight, with 95% Wilson intervals."""
+    """Observed against predicted shares, in bins of equal weight, with 95% Wilson intervals.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted model.
+    X : array, sparse matrix or table
+        The rows to predict.
+    y : array-like
+        Their labels.
+    bins : int, default 10
+        The number of bins. Rows with equal predictions share one, so there may be fewer.
+    sample_weight : array-like, optional
+        The weight of each row.
+    offset : array-like, optional
+        Added to the logit of each row.
+    label : str, optional
+        The name in the legend, for comparing models on one `ax`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import fastlogit as fl
+    >>> from fastlogit import plot
+    >>> X, y = {"hours": [1, 2, 3, 4, 5, 6, 7, 8]}, [0, 0, 1, 0, 1, 0, 1, 1]
+    >>> ax = plot.calibration(fl.Logit().fit(X, y), X, y, bins=2)
+    >>> ax.lines[0].get_ydata().tolist()
+    [0.25, 0.75]
+    """
     probabilities, outcomes, weights = _outcomes(model, X, y, sample_weight, offset)
     bins = check_count("bins", bins)
     ax = _axes(ax)
     for k, name in _shown_classes(model, label):
         predicted, share, count = _binned(probabilities[:, k], outcomes[:, k], weights, bins)
-        extra = 1.96**2 / count
+        extra = Z_95**2 / count
         middle = (share + extra / 2) / (1 + extra)
-        reach = np.sqrt(extra * np.abs(share * (1 - share)) + extra**2 / 4) / (1 + extra)
+        half_width = np.sqrt(extra * np.abs(share * (1 - share)) + extra**2 / 4) / (1 + extra)
         (line,) = ax.plot(predicted, share, "o-", markersize=4, label=name)
-        ax.vlines(predicted, middle - reach, middle + reach, color=line.get_color(), alpha=0.4)
-    ax.axline((0, 0), slope=1, **GUIDE)
+        ax.vlines(
+            predicted, middle - half_width, middle + half_width, color=line.get_color(), alpha=0.4
+        )
+    ax.axline((0, 0), slope=1, **REFERENCE_LINE)
     ax.set(xlabel="predicted probability", ylabel="observed share")
     ax.legend(loc="upper left")
     return ax
@@ -216,7 +345,25 @@ def calibration(
 def convergence(models: Any, *, ax: Axes | None = None) -> Axes:
     """Each fit's distance from the best objective that any reached, by iteration.
 
-    `models` is a fitted model, a list of fits to one problem, or a dict of them by label.
+    Parameters
+    ----------
+    models : estimator, list or dict
+        A fitted model, a list of fits to one problem, or a dict of them by label.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import fastlogit as fl
+    >>> from fastlogit import plot
+    >>> X, y = {"hours": [1, 2, 3, 4, 5, 6, 7, 8]}, [0, 0, 1, 0, 1, 0, 1, 1]
+    >>> fits = [fl.LogisticRegression(solver=name).fit(X, y) for name in ("newton", "lbfgs")]
+    >>> [text.get_text() for text in plot.convergence(fits).get_legend().get_texts()]
+    ['newton', 'lbfgs']
     """
     if isinstance(models, Mapping):
         named = list(models.items())
@@ -242,9 +389,29 @@ def convergence(models: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def penalty_path(model: Any, *, label: Any = None, ax: Axes | None = None) -> Axes:
-    """A `LogisticRegressionCV`'s coefficients by alpha, at its chosen `l1_ratio_`.
+    """The coefficients by alpha, at the chosen `l1_ratio_`.
 
-    With more than two classes, `label` says whose; the last by default.
+    Parameters
+    ----------
+    model : LogisticRegressionCV
+        A fitted model.
+    label : object, optional
+        With more than two classes, the class whose coefficients to draw. By default, the last.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import fastlogit as fl
+    >>> from fastlogit import plot
+    >>> X, y = {"hours": [1, 2, 3, 4, 5, 6, 7, 8]}, [0, 0, 1, 0, 1, 0, 1, 1]
+    >>> ax = plot.penalty_path(fl.LogisticRegressionCV(cv=2).fit(X, y))
+    >>> [text.get_text() for text in ax.get_legend().get_texts()]
+    ['hours', 'chosen alpha']
     """
     model._check_fitted()
     if not hasattr(model, "coefs_path_"):
@@ -258,13 +425,13 @@ def penalty_path(model: Any, *, label: Any = None, ax: Axes | None = None) -> Ax
     alphas = np.broadcast_to(model.alphas_, model.coefs_path_.shape[:2])[ratio]
     path = model.coefs_path_[ratio, :, shown.index(label)]
     sizes = np.abs(path).max(axis=0)
-    order = np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes), MOST_POINTS)]
+    order = np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes), MOST_PATHS)]
     names = model._schema.term_names()
     ax = _axes(ax)
     if len(order) > MOST_NAMED:
         ax.plot(alphas, path[:, order[MOST_NAMED:]], color="0.8", linewidth=0.7)
     lines = [ax.plot(alphas, path[:, term])[0] for term in order[:MOST_NAMED]]
-    lines.append(ax.axvline(model.alpha_, **GUIDE))
+    lines.append(ax.axvline(model.alpha_, **REFERENCE_LINE))
     labels = [_text(names[term]) for term in order[:MOST_NAMED]] + ["chosen alpha"]
     ax.set(xscale="log", xlabel="alpha", ylabel="coefficient")
     if len(classes) > 2:
