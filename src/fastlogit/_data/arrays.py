@@ -125,7 +125,7 @@ def _check_compressed(X: Any, n_major: int, n_minor: int, minor: str) -> None:
 def _check_indices(indices: Array, size: int, axis: str) -> None:
     if indices.dtype not in (np.int32, np.int64):
         indices = indices.astype(np.int64)
-    unsigned = indices.view(f"u{indices.itemsize}")  # so one pass finds negative ones too
+    unsigned = indices.view(f"u{indices.itemsize}")  # A negative index then reads as a huge one.
     limit = min(size, 1 << (8 * indices.itemsize - 1))
     if len(indices) and int(unsigned.max()) >= limit:
         entry = int(unsigned.argmax())

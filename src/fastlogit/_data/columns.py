@@ -16,20 +16,26 @@ from fastlogit._typing import Array, Codes, Indices, Reals
 POLARS_PLAIN = frozenset(
     ("Float64", "Float32", "Boolean", *(f"{u}Int{n}" for u in ("", "U") for n in (8, 16, 32, 64)))
 )
+# Shorter columns of text are coded sooner as Python objects than by their library's own query.
+FEWEST_CODED_BY_POLARS = 1500
+FEWEST_CODED_BY_ARROW = 100
+LEVELS_LISTED_PER_TAKE = 50  # Listing this many levels costs about as much as one `take` call.
 
 
 class Numbers(NamedTuple):
-    values: Reals  # NaN where missing
-    nullable: bool = False  # converted from a type that has nulls
+    values: Reals  # A missing value is NaN.
+    nullable: bool = False  # Whether they were converted from a type that has nulls.
 
 
 class Categories(NamedTuple):
-    codes: Array  # outside range(n_codes) for a null, which counts as code `n_codes`
+    """A categorical column, as a code for each row and the level of each code that occurs."""
+
+    codes: Array  # A null has a code outside range(n_codes), which counts as `n_codes`.
     n_codes: int
-    used: Indices  # the codes that occur
-    levels: list[Level | None]  # of those codes, None if missing; two may be equal
-    typed: bool = False  # the column's own type says that it is categorical
-    order: Callable[[], list[Any]] | None = None  # gives the levels that this type declares
+    used: Indices  # The codes that occur.
+    levels: list[Level | None]  # The level of each used code, or None if missing. Two may be equal.
+    typed: bool = False  # Whether the column's own type says that it is categorical.
+    order: Callable[[], list[Any]] | None = None  # Gives the levels that this type declares.
 
     def mapped(self, targets: list[int]) -> Codes:
         """For each row, the target of its level."""
@@ -81,7 +87,7 @@ def read_column(values: Any, place: str, as_levels: bool = False) -> Numbers | C
         floats = values.cast(float) if polars else values.cast("float64", safe=False)
         return Numbers(floats.to_numpy(), nullable=True)
     if kind == "nested":
-        raise TypeError(f"{_sentence(place)} has type {dtype}, not numbers or text.")
+        raise TypeError(f"{_capitalized(place)} has type {dtype}, not numbers or text.")
     return (_read_polars if polars else _read_arrow)(values, place)
 
 
@@ -98,7 +104,7 @@ def read_numbers(values: Any, place: str, first_row: int = 0) -> Numbers:
     if texts := [level for level in column.levels if isinstance(level, str)]:
         text = next((text for text in texts if not _parses(text)), texts[0])
         raise ValueError(
-            f"{_sentence(place)} must hold numbers, but has the text {text!r} at row "
+            f"{_capitalized(place)} must hold numbers, but has the text {text!r} at row "
             f"{first_row + column.first_row(text)} (counting from 0)."
         )
     numbers = np.array(column.levels, dtype=np.float64)
@@ -124,7 +130,9 @@ def as_level(value: Any) -> Level | None:
 
 def _read_array(values: Array, place: str, as_levels: bool) -> Numbers | Categories:
     if values.ndim != 1:
-        raise ValueError(f"{_sentence(place)} must be a vector, but its shape is {values.shape}.")
+        raise ValueError(
+            f"{_capitalized(place)} must be a vector, but its shape is {values.shape}."
+        )
     kind = values.dtype.kind
     if kind in "mM":
         raise _time_error(place)
@@ -141,7 +149,7 @@ def _read_array(values: Array, place: str, as_levels: bool) -> Numbers | Categor
             return Numbers(values.astype(np.float64), nullable=True)
     try:
         codes, first_rows = factorize(values)
-    except TypeError:  # unhashable
+    except TypeError:  # A value cannot be hashed.
         _check_objects(values, place)
         raise
     distinct = values[first_rows].tolist()
@@ -154,7 +162,9 @@ def _read_pandas(values: Any, place: str, as_levels: bool) -> Numbers | Categori
     dtype = values.dtype
     if dtype.name == "category":
         categories = dtype.categories
-        return _coded(values.codes, len(categories), categories.tolist, categories.take, True)
+        return _coded(
+            values.codes, len(categories), categories.tolist, categories.take, ordered=True
+        )
     if dtype.kind in "fiub" and not as_levels:
         return Numbers(values.to_numpy(dtype=np.float64, na_value=np.nan), nullable=True)
     if dtype.kind in "mM" or dtype.name.startswith("period"):
@@ -170,17 +180,17 @@ def _read_polars(values: Any, place: str) -> Categories:
     if isinstance(dtype, polars.Enum):
         names = dtype.categories
         codes = values.to_physical().cast(polars.Int32).fill_null(-1).to_numpy()
-        return _coded(codes, len(names), names.to_list, names.gather, True)
+        return _coded(codes, len(names), names.to_list, names.gather, ordered=True)
     typed = isinstance(dtype, polars.Categorical)
-    if len(values) < 1500 or not (typed or dtype == polars.String):  # Python starts sooner
-        return Categories(*_read_objects(values.to_list(), place)[:4], typed)
+    if len(values) < FEWEST_CODED_BY_POLARS or not (typed or dtype == polars.String):
+        return Categories(*_read_objects(values.to_list(), place)[:4], typed=typed)
     # Polars shares its codes among columns, so they are numbered afresh.
     shared = (values if typed else values.cast(polars.Categorical)).to_physical()
     if shared.null_count():
         shared = shared.cast(polars.Int64).fill_null(-1)
     codes, first_rows = factorize(shared.to_numpy())
     levels = values.gather(first_rows).to_list()
-    return Categories(codes, len(levels), np.arange(len(levels)), levels, typed)
+    return Categories(codes, len(levels), np.arange(len(levels)), levels, typed=typed)
 
 
 def _read_objects(values: list[Any], place: str) -> Categories:
@@ -190,7 +200,7 @@ def _read_objects(values: list[Any], place: str) -> Categories:
 def _read_arrow(values: Any, place: str) -> Categories:
     pyarrow = sys.modules["pyarrow"]
     typed = pyarrow.types.is_dictionary(values.type)
-    if (len(values) < 100 and not typed) or values.null_count == len(values):
+    if (len(values) < FEWEST_CODED_BY_ARROW and not typed) or values.null_count == len(values):
         return _read_objects(values.to_pylist(), place)
     coded = values if typed else values.dictionary_encode()
     coded = coded.chunk(0) if coded.num_chunks == 1 else coded.combine_chunks()
@@ -216,13 +226,13 @@ def _coded(
     has_nulls = bool(present) and present[-1] == n_codes
     if has_nulls:
         present.pop()
-    if n_codes <= 50 + 2 * len(present):  # a library's `take` is slow to start
+    if n_codes <= LEVELS_LISTED_PER_TAKE + 2 * len(present):
         found = list(map(every().__getitem__, present))
     else:
         taken = take(used[: len(present)])
         found = taken.tolist() if hasattr(taken, "tolist") else taken.to_list()
     levels = plain_levels(found) + [None] * has_nulls
-    return Categories(codes, n_codes, used, levels, typed, every if ordered else None)
+    return Categories(codes, n_codes, used, levels, typed=typed, order=every if ordered else None)
 
 
 def plain_levels(values: list[Any]) -> list[Level | None]:
@@ -230,6 +240,7 @@ def plain_levels(values: list[Any]) -> list[Level | None]:
 
 
 def _check_objects(values: Array, place: str) -> None:
+    """Raise for the first object that is neither text, a real number nor missing."""
     for row, value in enumerate(values):
         if isinstance(value, str | bytes) or _is_missing(value):
             continue
@@ -239,7 +250,7 @@ def _check_objects(values: Array, place: str) -> None:
             raise _time_error(place)
         if isinstance(value, complex | np.ndarray) or not hasattr(value, "__float__"):
             raise TypeError(
-                f"{_sentence(place)} holds a {type(value).__name__} at row {row} (counting from "
+                f"{_capitalized(place)} holds a {type(value).__name__} at row {row} (counting from "
                 "0); each argument must be a string or a real number."
             )
 
@@ -282,12 +293,13 @@ def arrow_kind(dtype: Any) -> str:
     return "time" if types.is_temporal(dtype) else "nested" if types.is_nested(dtype) else "other"
 
 
-def _sentence(place: str) -> str:
+def _capitalized(place: str) -> str:
+    """The place as the start of a sentence. An argument's name keeps its case."""
     return place.replace("column", "Column", 1) if place.startswith("column") else place
 
 
 def _time_error(place: str) -> TypeError:
     return TypeError(
-        f"{_sentence(place)} holds dates, times or durations. Convert it to a number in the unit "
-        "that you want, such as days since a start, or to a level, such as the weekday."
+        f"{_capitalized(place)} holds dates, times or durations. Convert it to a number in the "
+        "unit that you want, such as days since a start, or to a level, such as the weekday."
     )

@@ -9,6 +9,10 @@ import numpy as np
 
 from fastlogit._typing import Floats, Indices, Reals, Terms
 
+# Its square is 1e280, so a weighted sum of squares has 28 digits of room below float64's 1.8e308.
+LARGEST_VALUE = 1e140
+VALUES_PER_SCAN = 2**20  # This keeps the temporary arrays of `check_finite` to about 8 MB.
+
 
 class Sparse(NamedTuple):
     """Contiguous CSR arrays. Indices may be unsorted or repeated; the index arrays share a type."""
@@ -30,9 +34,9 @@ class Factor(NamedTuple):
 
     start: int
     stop: int
-    terms: Terms  # each row's term, counted in the whole design; -1 for none
-    values: Floats | None = None  # what that term holds; 1 if None
-    complete: bool = False  # every row holds a 1, so the terms add up to the intercept
+    terms: Terms  # Each row's term, counted in the whole design, or -1 for none.
+    values: Floats | None = None  # What that term holds in each row. None means 1.
+    complete: bool = False  # Whether every row holds a 1, so that the terms sum to the intercept.
 
 
 def _numbered(term: int) -> str:
@@ -56,8 +60,8 @@ class Design(NamedTuple):
     sparse: Sparse | None = None
     columns: tuple[Column, ...] = ()
     factors: tuple[Factor, ...] = ()
-    describe: Callable[[int], str] = _numbered  # a term's column, for errors; must pickle
-    first_row: int = 0  # of this batch or partition in the whole data, for errors
+    describe: Callable[[int], str] = _numbered  # Names a term's column in errors. It must pickle.
+    first_row: int = 0  # Where this batch or partition starts in the whole data, for errors.
 
     def dense(self, start: int, stop: int) -> Floats:
         """Rows `start` to `stop` as a new float64 matrix."""
@@ -107,11 +111,8 @@ class Design(NamedTuple):
         return found
 
 
-LARGEST_VALUE = 1e140  # sums of squares must stay finite
-
-
 def _first_bad(values: Reals) -> tuple[int, ...] | None:
-    step = max(1, 2**20 // max(1, values[:1].size))
+    step = max(1, VALUES_PER_SCAN // max(1, values[:1].size))
     for start in range(0, len(values), step):
         bad = ~(np.abs(values[start : start + step]) <= np.float64(LARGEST_VALUE))
         if bad.any():

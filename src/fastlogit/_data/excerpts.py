@@ -18,17 +18,18 @@ def arrays_of(design: Design) -> list[Array]:
 
 
 def take_rows(design: Design, rows: Indices) -> Design:
-    """Numbers alone become a matrix, whichever form they had."""
+    """A copy of some rows. Columns without factors become a matrix."""
     taken = Design(len(rows), design.n_terms, describe=design.describe)
     if design.matrix is not None:
-        matrix = design.matrix  # `take` is quicker, but would first copy any other layout whole
+        # `take` is quicker, but it would first copy the whole of a matrix in any other layout.
+        matrix = design.matrix
         return taken._replace(
             matrix=matrix.take(rows, axis=0) if matrix.flags.c_contiguous else matrix[rows]
         )
     if design.sparse is not None:
         values, indices, indptr = design.sparse
         lengths = indptr[rows + 1] - indptr[rows]
-        ends = _ends(lengths)
+        ends = _indptr(lengths)
         stored = np.arange(ends[-1]) + np.repeat(indptr[rows] - ends[:-1], lengths)
         return taken._replace(sparse=Sparse(values[stored], indices[stored].astype(np.int64), ends))
     taken = taken._replace(
@@ -46,12 +47,12 @@ def take_rows(design: Design, rows: Indices) -> Design:
 
 
 def join_rows(designs: Sequence[Design]) -> Design:
-    """One after another. They come from `take_rows`, and follow one schema."""
+    """The designs' rows, one after another. They come from `take_rows` and share a schema."""
     first = designs[0]
     joined = Design(sum(each.n_rows for each in designs), first.n_terms, describe=first.describe)
     if any(each.sparse is not None for each in designs):
         values, indices, indptrs = zip(*map(_as_sparse, designs), strict=True)
-        ends = _ends(np.concatenate([np.diff(indptr) for indptr in indptrs]))
+        ends = _indptr(np.concatenate([np.diff(indptr) for indptr in indptrs]))
         return joined._replace(sparse=Sparse(np.concatenate(values), np.concatenate(indices), ends))
     arrays = map(np.concatenate, zip(*map(arrays_of, designs), strict=True))
     if first.matrix is not None:
@@ -70,10 +71,10 @@ def _as_sparse(design: Design) -> Sparse:
         return design.sparse
     matrix = design.dense(0, design.n_rows)
     rows, terms = np.nonzero(matrix)
-    return Sparse(matrix[rows, terms], terms, _ends(np.count_nonzero(matrix, axis=1)))
+    return Sparse(matrix[rows, terms], terms, _indptr(np.count_nonzero(matrix, axis=1)))
 
 
-def _ends(lengths: Indices) -> Indices:
+def _indptr(lengths: Indices) -> Indices:
     ends = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=ends[1:])
     return ends

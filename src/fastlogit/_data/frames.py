@@ -1,4 +1,4 @@
-"""The numeric columns of a pandas, polars or Arrow frame, taken together.
+"""The numeric columns of a polars or Arrow frame, taken together.
 
 Read one by one, each costs microseconds, which is more than a pass over a short column.
 """
@@ -15,18 +15,16 @@ from fastlogit._data.arrays import as_reals, contiguous
 from fastlogit._data.columns import POLARS_PLAIN, arrow_kind
 from fastlogit._typing import Array, Reals
 
-MOST_COPIED_ROWS, MOST_COPIED_VALUES = 1000, 2**20
-MOST_DROPPED = 200  # each costs a walk over all the columns
-
-
-def pandas_block(X: Any) -> Array | None:
-    """All the columns as one matrix of numbers, if that comes cheap."""
-    blocks = X._mgr.blocks
-    return X.to_numpy() if len(blocks) == 1 and _holds_numbers(blocks[0]) else None
+# A copy of a column of this many rows takes about as long as one call into a frame library.
+MOST_COPIED_ROWS = 1000
+MOST_COPIED_VALUES = 2**20  # This keeps a copy of a whole frame to 8 MB.
+# Polars walks over all the columns to drop one, so dropping many takes quadratic time.
+MOST_DROPPED = 200
 
 
 def polars_block(X: Any) -> Array | None:
-    if not _is_small(X.shape):
+    """All the columns as one matrix, if they are few enough numbers with no null."""
+    if not is_small(X.shape):
         return None
     types = {each.__name__ for each in set(map(type, X.dtypes))}
     if not (types <= {"Float64", "Int64"} or types == {"Float32"}):
@@ -35,7 +33,8 @@ def polars_block(X: Any) -> Array | None:
 
 
 def arrow_block(X: Any) -> Array | None:
-    if not _is_small(X.shape):
+    """All the columns as one matrix, if they are few enough numbers with no null."""
+    if not is_small(X.shape):
         return None
     types = X.schema.types
     if types.count(types[0]) < len(types) or types[0] not in ("float64", "float32"):
@@ -43,26 +42,15 @@ def arrow_block(X: Any) -> Array | None:
     return _without_nulls(_arrow_matrix(X))
 
 
-def pandas_numbers(X: Any) -> dict[int, Reals]:
-    """By position, the columns of numbers without nulls, as the kernels read them."""
-    found: dict[int, Reals] = {}
-    for block in X._mgr.blocks:
-        if _holds_numbers(block):
-            lines = as_reals(block.values)
-            if lines.strides[1] != lines.itemsize or not lines.flags.aligned:
-                lines = lines.copy()
-            found.update(zip(block.mgr_locs.as_array.tolist(), lines, strict=True))
-    return found
-
-
 def polars_numbers(X: Any) -> dict[int, Reals]:
+    """By position, the columns of numbers without nulls, as the kernels read them."""
     types, found = [type(dtype).__name__ for dtype in X.dtypes], {}
     others = [at for at, name in enumerate(types) if name != "Float64"]
-    if _is_small(X.shape) and 4 * len(others) < len(types) and len(others) < MOST_DROPPED:
+    if is_small(X.shape) and 4 * len(others) < len(types) and len(others) < MOST_DROPPED:
         floats, names = X.clone(), X.columns
         for at in others:
-            floats.drop_in_place(names[at])  # `drop` would plan a query, which takes far longer
-        found = _lines(
+            floats.drop_in_place(names[at])  # `drop` would plan a query, which is far slower.
+        found = _by_position(
             [at for at, name in enumerate(types) if name == "Float64"], floats.to_numpy()
         )
     for at in others if found else range(len(types)):
@@ -72,11 +60,12 @@ def polars_numbers(X: Any) -> dict[int, Reals]:
 
 
 def arrow_numbers(X: Any) -> dict[int, Reals]:
+    """By position, the columns of numbers without nulls, as the kernels read them."""
     types, found = X.schema.types, {}
     float64 = sys.modules["pyarrow"].float64().id
     floats = [at for at, dtype in enumerate(types) if dtype.id == float64]
-    if len(floats) > 4 and _is_small(X.shape):
-        found = _lines(floats, _arrow_matrix(X.select(floats)))
+    if len(floats) > 4 and is_small(X.shape):
+        found = _by_position(floats, _arrow_matrix(X.select(floats)))
     for at in filterfalse(found.__contains__, range(len(types))):
         if arrow_kind(types[at]) == "plain" and not (column := X.column(at)).null_count:
             found[at] = contiguous(as_reals(column.to_numpy()))
@@ -90,20 +79,17 @@ def _arrow_matrix(X: Any) -> Array:
     return matrix
 
 
-def _lines(positions: list[int], block: Array) -> dict[int, Reals]:
+def _by_position(positions: list[int], block: Array) -> dict[int, Reals]:
     if _without_nulls(block) is None:
         return {}
     return dict(zip(positions, contiguous(block.T), strict=True))
 
 
-def _holds_numbers(block: Any) -> bool:
-    return type(block.values) is np.ndarray and block.values.dtype.kind in "fiub"
-
-
-def _is_small(shape: tuple[int, int]) -> bool:
+def is_small(shape: tuple[int, int]) -> bool:
+    """Whether a frame of this shape is read sooner as one copy than column by column."""
     return shape[0] <= MOST_COPIED_ROWS and 0 < shape[0] * shape[1] <= MOST_COPIED_VALUES
 
 
 def _without_nulls(block: Array) -> Array | None:
-    """Nulls have become NaN. Reading column by column tells the two apart."""
+    """None if the block has a NaN. That may have been a null, which only its column can tell."""
     return None if np.isnan(block).any() else block

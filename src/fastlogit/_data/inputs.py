@@ -38,26 +38,28 @@ __all__ = [
 ]
 
 
-# Gives the weights of so many rows. Only the mean that stands in for a missing number needs them.
+# A function from the number of rows to their weights. It is called only if missing values are
+# allowed, since the weighted mean of a column then stands in for them.
 Weigh: TypeAlias = "Callable[[int], Floats | None] | None"
 
 
 def learn_design(X: Any, options: TableOptions, weigh: Weigh = None) -> tuple[Schema, Design]:
+    """The schema that X and the options imply, and X's design. Each column is read once."""
     categorical, interactions, missing, _, reference = options
     is_default = categorical is interactions is reference is None and missing == "error"
-    if is_default and (design := _as_it_stands(X)):
+    if is_default and (design := _ready_design(X)):
         return Schema(design.n_terms, None, design.n_terms), design
     source = open_input(X)
     found, read = _survey(source, options, 0, weigh)
     schema = schema_from_survey(found, options)
     if read is not None and isinstance(source, Table):
         return schema, encode_table(source, read, schema, 0)
-    return schema, _follow(source, schema, 0)
+    return schema, _encode(source, schema, 0)
 
 
 def plain_design(X: Any) -> Design:
-    """Under the default options, for a caller that needs no schema."""
-    return _as_it_stands(X) or learn_design(X, TableOptions())[1]
+    """X's design under the default options, for a caller that needs no schema."""
+    return _ready_design(X) or learn_design(X, TableOptions())[1]
 
 
 def make_design(X: Any, schema: Schema, owner: str = "model", first_row: int = 0) -> Design:
@@ -68,10 +70,12 @@ def make_design(X: Any, schema: Schema, owner: str = "model", first_row: int = 0
         and X.dtype in REAL_TYPES
         and not schema.features
     ):
+        # The fields go by position, since keywords would add to the time of a one-row prediction.
         return Design(
             len(X), schema.n_terms, as_matrix(X), None, (), (), schema.describe, first_row
         )
-    return _follow(_align(open_input(X), schema, owner), schema, first_row)
+    source = open_input(X, expect_numbers=schema.is_plain)
+    return _encode(_align(source, schema, owner), schema, first_row)
 
 
 def survey(X: Any, options: TableOptions, first_row: int = 0, weigh: Weigh = None) -> Survey:
@@ -89,7 +93,7 @@ def extend_schema(
     source = None if schema.is_plain else _align(open_input(X), schema, owner)
     if not isinstance(source, Table):
         return schema, None, make_design(X, schema, owner)
-    read = _read(source, schema, 0)
+    read = _read_columns(source, schema, 0)
     new = {
         position: sorted(levels, key=lambda level: (level is None, level))
         for position, levels in unseen_levels(read, schema).items()
@@ -98,7 +102,7 @@ def extend_schema(
     return schema, moved, encode_table(source, read, schema, 0)
 
 
-def _as_it_stands(X: Any) -> Design | None:
+def _ready_design(X: Any) -> Design | None:
     """The design of floats or a sparse matrix with some rows, which need no survey."""
     if type(X) is np.ndarray:
         if X.ndim == 2 and X.size and X.dtype in REAL_TYPES:
@@ -112,6 +116,7 @@ def _as_it_stands(X: Any) -> Design | None:
 def _survey(
     source: Table | Design, options: TableOptions, first_row: int, weigh: Weigh
 ) -> tuple[Survey, ReadColumns | None]:
+    """The survey of some rows, and their columns if it had to read them."""
     if options.missing not in ("error", "indicator"):
         raise ValueError(f"missing= must be 'error' or 'indicator', but got {options.missing!r}.")
     keys = [] if options.categorical is None else options.categorical
@@ -128,7 +133,7 @@ def _survey(
     ready = source.numbers() if options.missing == "error" else {}
     for position in listed:
         ready.pop(position, None)
-    read = ReadColumns(ready, {})
+    read = ReadColumns(ready=ready, others={})
     for position in filterfalse(ready.__contains__, range(source.n_columns)):
         place = describe_column(source.names, position)
         column: Numbers | Categories
@@ -175,31 +180,46 @@ def _align(source: Table | Design, schema: Schema, owner: str) -> Table | Design
 
 def _select(table: Table, names: tuple[str, ...], positions: list[int]) -> Table:
     def numbers() -> dict[int, Reals]:
+        # Reading all the numeric columns together pays only if most of them are wanted.
         found = table.numbers() if 2 * len(names) >= table.n_columns else {}
         return {new: found[old] for new, old in enumerate(positions) if old in found}
 
     def column(at: int) -> Any:
         return table.column(positions[at])
 
-    return Table(table.n_rows, len(names), column, names, names, numbers=numbers)
+    return Table(
+        n_rows=table.n_rows,
+        n_columns=len(names),
+        column=column,
+        labels=names,
+        names=names,
+        numbers=numbers,
+    )
 
 
-def _follow(source: Table | Design, schema: Schema, first_row: int) -> Design:
+def _encode(source: Table | Design, schema: Schema, first_row: int) -> Design:
     if isinstance(source, Design):
         if not schema.is_plain:
             raise ValueError("X is sparse, but the model was fitted on a table. Pass a table.")
-        return Design(*source[:6], schema.describe, first_row)
+        return Design(
+            source.n_rows,
+            source.n_terms,
+            sparse=source.sparse,
+            describe=schema.describe,
+            first_row=first_row,
+        )
     if schema.is_plain and source.block is not None:
         return make_design(as_matrix(source.block), schema, first_row=first_row)
-    return encode_table(source, _read(source, schema, first_row), schema, first_row)
+    return encode_table(source, _read_columns(source, schema, first_row), schema, first_row)
 
 
-def _read(table: Table, schema: Schema, first_row: int) -> ReadColumns:
+def _read_columns(table: Table, schema: Schema, first_row: int) -> ReadColumns:
+    """Each column as numbers or as levels, whichever the schema says that it holds."""
     ready = table.numbers() if schema.missing == "error" else {}
     for position, feature in enumerate(schema.features):
         if feature.levels is not None:
             ready.pop(position, None)
-    read = ReadColumns(ready, {})
+    read = ReadColumns(ready=ready, others={})
     for position in filterfalse(ready.__contains__, range(schema.n_features)):
         place = describe_column(schema.feature_names, position)
         column: Numbers | Categories
@@ -216,6 +236,6 @@ def _read(table: Table, schema: Schema, first_row: int) -> ReadColumns:
 def _numbers(table: Table, position: int, place: str, first_row: int) -> Numbers:
     values = table.column(position)
     if table.all_text:
-        with suppress(ValueError):  # read_numbers names the text and its row
+        with suppress(ValueError):  # `read_numbers` then names the text and its row.
             values = values.astype(np.float64)
     return read_numbers(values, place, first_row)

@@ -13,7 +13,7 @@ from fastlogit._kernels.passes import Response
 from fastlogit._typing import Array, Floats
 
 
-class Seen(NamedTuple):
+class LabelCount(NamedTuple):
     weight: float
     # Only the checks of text read these two.
     n_rows: int = 0
@@ -21,9 +21,9 @@ class Seen(NamedTuple):
 
 
 class LabelTally(NamedTuple):
-    seen: dict[Any, Seen]
+    seen: dict[Any, LabelCount]
     dtypes: frozenset[np.dtype[Any]] = frozenset()
-    typed: bool = False  # y's own type says that it is categorical
+    typed: bool = False  # Whether y's own type says that it is categorical.
 
     @property
     def levels(self) -> list[Any]:
@@ -36,11 +36,15 @@ class LabelTally(NamedTuple):
         return sum(self.seen[level].n_rows for level in levels)
 
     def followed_by(self, later: LabelTally, first_row: int) -> LabelTally:
-        """With the labels of the batch that starts at `first_row`."""
+        """This tally, merged with that of the batch that starts at `first_row`."""
         seen = dict(self.seen)
         for label, new in later.seen.items():
-            old = seen.get(label, Seen(0.0, 0, first_row + new.first_row))
-            seen[label] = Seen(old.weight + new.weight, old.n_rows + new.n_rows, old.first_row)
+            old = seen.get(label, LabelCount(weight=0.0, first_row=first_row + new.first_row))
+            seen[label] = LabelCount(
+                weight=old.weight + new.weight,
+                n_rows=old.n_rows + new.n_rows,
+                first_row=old.first_row,
+            )
         merged = LabelTally(seen, self.dtypes | later.dtypes, self.typed or later.typed)
         if len(seen) > len(self.seen):
             check_labels(merged, 0, spelling=False)
@@ -55,26 +59,28 @@ class LabelTally(NamedTuple):
 
 
 def tally_shares(shares: Floats, weights: Floats) -> LabelTally:
-    """Of failures and successes."""
+    """The tally of failures and successes, from each row's share of successes."""
     totals = Response(shares, 1, weights).class_weights().tolist()
-    return LabelTally(dict(enumerate(map(Seen, totals))), frozenset([np.dtype(int)]))
+    return LabelTally(dict(enumerate(map(LabelCount, totals))), frozenset([np.dtype(int)]))
 
 
 def tally_labels(y: Any, n_rows: int, weights: Floats | None, first_row: int) -> LabelTally:
     y = as_target(y, n_rows)
     if not n_rows:
         return LabelTally({})
-    # What looks like a slip among one batch's labels may not be one among all.
+    # What looks like a misspelling among one batch's labels may not be one among all.
     classes, codes = encode_labels(y, n_rows, first_row, spelling=False)
     totals = Response(codes, len(classes), weights).class_weights().tolist()
     dtypes = frozenset([classes.dtype])
     text = classes.dtype.kind in "US"
     labels = [as_level(label) for label in classes.tolist()]
     if not text and len(labels) <= 2:
-        return LabelTally(dict(zip(labels, map(Seen, totals), strict=False)), dtypes)
+        return LabelTally(dict(zip(labels, map(LabelCount, totals), strict=False)), dtypes)
     counts = np.bincount(codes).tolist()
     seen = {
-        labels[codes[row]]: Seen(totals[codes[row]], counts[codes[row]], row)
+        labels[codes[row]]: LabelCount(
+            weight=totals[codes[row]], n_rows=counts[codes[row]], first_row=row
+        )
         for row in factorize(codes)[1].tolist()
     }
     return LabelTally(seen, dtypes, text and read_levels(y[:1], "y").typed)

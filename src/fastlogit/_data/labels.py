@@ -9,12 +9,19 @@ import numpy as np
 
 from fastlogit._data.survey import check_one_type
 from fastlogit._data.tables import preview
-from fastlogit._data.text import DOUBTFUL_WORDS, MISSING_WORDS, NUMBER, TWINS, find_twins, tidy
+from fastlogit._data.text import (
+    DOUBTFUL_WORDS,
+    MISSING_WORDS,
+    NUMBER,
+    RESPELLING_ADVICE,
+    find_respelling,
+    tidy,
+)
 from fastlogit._data.vectors import as_vector, complete_levels
 from fastlogit._kernels.encode import whole_labels
 from fastlogit._typing import Array, Codes
 
-MAX_CLASSES = 1000
+MAX_CLASSES = 1000  # It is a chosen limit: a target with more values is most likely continuous.
 
 
 class Labels(Protocol):
@@ -37,7 +44,8 @@ def encode_labels(
     is_array = isinstance(y, np.ndarray)
     if is_array and (found := whole_labels(y)):
         return found
-    if is_array and n_rows > 100 * MAX_CLASSES:  # refuse a continuous target before coding it all
+    # The first rows are enough to refuse a continuous target, which is slow to code in full.
+    if is_array and n_rows > 100 * MAX_CLASSES:
         encode_labels(y[: 2 * MAX_CLASSES], 2 * MAX_CLASSES, first_row, spelling)
     column = complete_levels(y, "y", first_row)
     check_labels(column, first_row, spelling)
@@ -75,7 +83,7 @@ def check_labels(column: Labels, first_row: int, spelling: bool = True) -> None:
     labels: list[Any] = list(dict.fromkeys(column.levels))
     check_one_type(labels, "Unknown label type: y")
     for label in labels:
-        if isinstance(label, float):  # whole numbers have become int
+        if isinstance(label, float):  # Whole numbers have become int by now.
             cause = "infinity" if abs(label) == np.inf else "continuous values, not classes"
             raise ValueError(f"y contains {cause}: {_locate(column, label, first_row)}.")
     if len(labels) > MAX_CLASSES:
@@ -88,9 +96,9 @@ def check_labels(column: Labels, first_row: int, spelling: bool = True) -> None:
 
 
 def _check_spelling(column: Labels, labels: list[str], first_row: int) -> None:
-    """A slip in a text target would silently add a class."""
+    """A misspelling in a text target would silently add a class."""
     words = [label for label in labels if not re.fullmatch(NUMBER, label[:64])]
-    # Beside numbers, or beside just two classes, "NA" is a gap rather than a class.
+    # Beside numbers, or beside just two classes, "NA" is a missing value rather than a class.
     for label in words:
         word = label.strip().lower()
         if word in MISSING_WORDS or (
@@ -106,10 +114,14 @@ def _check_spelling(column: Labels, labels: list[str], first_row: int) -> None:
             f"y holds numbers as text, and a stray {_locate(column, words[0], first_row)}. "
             "Correct it or, if it is a class, give y a categorical type."
         )
-    binary = len({tidy(label).casefold() for label in labels}) == 2  # else "a" and "A" may differ
-    if twins := find_twins(labels, lambda label: tidy(label).casefold() if binary else tidy(label)):
+    # Among more than two classes, "a" and "A" may well be different ones.
+    binary = len({tidy(label).casefold() for label in labels}) == 2
+    if spellings := find_respelling(
+        labels, lambda label: tidy(label).casefold() if binary else tidy(label)
+    ):
         raise ValueError(
-            f"y has {twins[0]!r} and {_locate(column, twins[1], first_row)}, which {TWINS}."
+            f"y has {spellings[0]!r} and {_locate(column, spellings[1], first_row)}, which "
+            f"{RESPELLING_ADVICE}."
         )
 
 

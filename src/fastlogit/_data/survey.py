@@ -23,27 +23,27 @@ from fastlogit._typing import Floats
 
 
 class TableOptions(NamedTuple):
-    categorical: Any = None  # labels or positions
-    interactions: Any = None  # pairs of them
+    categorical: Any = None  # The labels or positions of columns.
+    interactions: Any = None  # Pairs of labels or positions.
     missing: str = "error"
     drop_reference: bool = False
     reference: Mapping[Any, Any] | None = None
 
 
 class ColumnSurvey(NamedTuple):
-    n_present: int  # rows with a value
-    total: float = 0.0  # of a number, if missing values are allowed
-    levels: frozenset[Level] | None = None  # None for a number
-    order: tuple[Level | None, ...] | None = None  # as the column's type declares it
-    declared: bool = False  # categorical by its type or by the option, not by a guess
-    weight: float = 0.0  # of the rows in `total`
+    n_present: int  # The number of rows with a value.
+    total: float = 0.0  # The weighted sum of a number, if missing values are allowed.
+    levels: frozenset[Level] | None = None  # A number has None.
+    order: tuple[Level | None, ...] | None = None  # The order that the column's type declares.
+    declared: bool = False  # Whether its type or the option makes it categorical, not a guess.
+    weight: float = 0.0  # The weight of the rows in `total`.
 
 
 class Survey(NamedTuple):
     n_rows: int
     n_features: int
     labels: tuple[Any, ...] | None = None
-    columns: tuple[ColumnSurvey, ...] = ()  # may be empty if all are numbers, with none missing
+    columns: tuple[ColumnSurvey, ...] = ()  # It may be empty if all are complete numbers.
 
     @property
     def names(self) -> tuple[str, ...] | None:
@@ -60,18 +60,18 @@ def survey_column(
         if missing == "error":
             return ColumnSurvey(len(column.values))
         present = ~np.isnan(column.values)
-        with np.errstate(all="ignore"):  # an infinity is reported later, with its row
+        with np.errstate(all="ignore"):  # An infinity is reported later, with its row.
             values = column.values if weights is None else column.values * weights
             total = float(values.sum(dtype=np.float64, where=present))
         n_present = int(np.count_nonzero(present))
         weight = n_present if weights is None else float(weights.sum(where=present))
-        return ColumnSurvey(n_present, total, weight=weight)
+        return ColumnSurvey(n_present, total=total, weight=weight)
     n_present = len(column.codes)
     if None in column.levels:
         n_present -= int(column.mapped([level is None for level in column.levels]).sum())
     levels = frozenset[Any](column.levels) - {None}
     order = None if column.order is None else tuple(plain_levels(column.order()))
-    return ColumnSurvey(n_present, 0.0, levels, order, listed or column.typed)
+    return ColumnSurvey(n_present, levels=levels, order=order, declared=listed or column.typed)
 
 
 def merge_surveys(surveys: Iterable[Survey]) -> Survey:
@@ -104,7 +104,7 @@ def _merge(first: Survey, second: Survey) -> Survey:
         added = tuple(by_name[name] for name in names)
     columns = []
     for position, (old, new) in enumerate(zip(first.all_columns(), added, strict=True)):
-        if not old.n_present or not new.n_present:  # a column without values has no real type
+        if not old.n_present or not new.n_present:  # A column without values has no real type.
             columns.append(old if old.n_present else new)
             continue
         if (old.levels is None) != (new.levels is None):
@@ -114,12 +114,12 @@ def _merge(first: Survey, second: Survey) -> Survey:
             )
         columns.append(
             ColumnSurvey(
-                old.n_present + new.n_present,
-                old.total + new.total,
-                old.levels and new.levels and old.levels | new.levels,
-                old.order if old.order == new.order else None,
-                old.declared or new.declared,
-                old.weight + new.weight,
+                n_present=old.n_present + new.n_present,
+                total=old.total + new.total,
+                levels=old.levels and new.levels and old.levels | new.levels,
+                order=old.order if old.order == new.order else None,
+                declared=old.declared or new.declared,
+                weight=old.weight + new.weight,
             )
         )
     return merged._replace(columns=tuple(columns))
@@ -146,10 +146,11 @@ def schema_from_survey(survey: Survey, options: TableOptions) -> Schema:
             if position in references:
                 place = describe_column(names, position)
                 raise ValueError(f"reference= names {place}, which is not categorical.")
-            # The mean, since with 0 a penalty on the indicator would bend the slope of a year.
+            # The mean fills the gaps. With 0, a column far from 0, such as a year, would need a
+            # huge coefficient on its indicator, and the penalty on that would bias the slope.
             mean = column.total / (column.weight or 1)
             fill = mean if abs(mean) < np.inf else 0.0
-            features.append(Feature(name, None, None, has_missing, fill))
+            features.append(Feature(name, has_missing=has_missing, fill=fill))
             continue
         place = describe_column(names, position)
         levels = _ordered_levels(column, place, name if names else position)
@@ -161,11 +162,19 @@ def schema_from_survey(survey: Survey, options: TableOptions) -> Schema:
                     f"reference= gives {chosen!r} for {place}, whose levels are {preview(levels)}."
                 )
             reference = levels.pop(levels.index(chosen))
-        features.append(Feature(name, Levels(levels), reference, has_missing))
+        features.append(
+            Feature(name, levels=Levels(levels), reference=reference, has_missing=has_missing)
+        )
     for first, second in pairs:
         if first == second and features[first].levels is not None:
             raise ValueError(f"interactions= crosses {describe_column(names, first)} with itself.")
-    return lay_out(features, pairs, names is not None, options.missing, options.drop_reference)
+    return lay_out(
+        features,
+        pairs,
+        named=names is not None,
+        missing=options.missing,
+        drop_reference=options.drop_reference,
+    )
 
 
 def _ordered_levels(column: ColumnSurvey, place: str, key: str | int) -> list[Any]:

@@ -13,26 +13,37 @@ import numpy as np
 from fastlogit._data import frames
 from fastlogit._data.arrays import as_array, check_shape, is_sparse, refuse_dask, sparse_design
 from fastlogit._data.design import Design
+from fastlogit._data.pandas_frames import PandasFrame
 from fastlogit._typing import Array, Reals
+
+# Longer columns are read one by one. The calls that this takes are lost in the time of a pass, and
+# a column that the model does not use is then never copied.
+MOST_ROWS_READ_TOGETHER = 20_000
 
 
 class Table(NamedTuple):
+    """Columns of equal length, from any library."""
+
     n_rows: int
     n_columns: int
-    column: Callable[[int], Any]  # by position, in its own library's type
-    labels: tuple[Any, ...] | None = None  # as the user knows the columns; None for an array
-    names: tuple[str, ...] | None = None  # the labels as text
-    block: Array | None = None  # all the columns, if they are one array of numbers
-    all_text: bool = False  # a text array, in which even numbers have to be text
-    numbers: Callable[[], dict[int, Reals]] = dict  # some columns, ready for the kernels
+    column: Callable[[int], Any]  # Gives the column at a position, in its own library's type.
+    labels: tuple[Any, ...] | None = None  # The user's keys for the columns. An array has None.
+    names: tuple[str, ...] | None = None  # The labels as text.
+    block: Array | None = None  # All the columns, if they come cheaply as one matrix of numbers.
+    all_text: bool = False  # True for an array of text, in which even numbers have to be text.
+    # Gives, by position, some numeric columns that are ready for the kernels. `column` gives any.
+    numbers: Callable[[], dict[int, Reals]] = dict
 
 
-def open_input(X: Any) -> Table | Design:
-    """A sparse matrix is a design already; all else is a table."""
+def open_input(X: Any, expect_numbers: bool = False) -> Table | Design:
+    """A sparse matrix is a design already; all else is a table.
+
+    `expect_numbers` says that every column will be read as numbers, whatever its type.
+    """
     if not isinstance(X, np.ndarray | list | tuple):
         if is_sparse(X):
             return sparse_design(X)
-        if (table := open_frame(X)) is not None:
+        if (table := open_frame(X, expect_numbers)) is not None:
             return table
     try:
         array = as_array(X)
@@ -43,19 +54,21 @@ def open_input(X: Any) -> Table | Design:
     check_shape(array.shape)
     kind = array.dtype.kind
     return Table(
-        len(array),
-        array.shape[1],
-        lambda position: array[:, position],
+        n_rows=len(array),
+        n_columns=array.shape[1],
+        column=lambda position: array[:, position],
         block=array if kind in "fiub" else None,
         all_text=kind in "UST",
     )
 
 
-def open_frame(X: Any) -> Table | None:
+def open_frame(X: Any, expect_numbers: bool = False) -> Table | None:
+    """A data frame or a dict of columns as a table, or None for anything else."""
     pandas, polars, pyarrow = map(sys.modules.get, ("pandas", "polars", "pyarrow"))
     if pandas is not None and isinstance(X, pandas.DataFrame):
-        block, numbers = frames.pandas_block(X), partial(frames.pandas_numbers, X)
-        return _named(len(X), X.columns.tolist(), X._get_column_array, block, numbers)
+        opened = PandasFrame(X)
+        block = opened.block(expect_numbers)
+        return _named(opened.shape[0], opened.labels, opened.column, block, opened.numbers)
     if polars is not None and isinstance(X, polars.DataFrame):
         block, numbers = frames.polars_block(X), partial(frames.polars_numbers, X)
         return _named(len(X), X.columns, X.to_series, block, numbers)
@@ -68,7 +81,8 @@ def open_frame(X: Any) -> Table | None:
     if not hasattr(type(X), "columns"):
         return None
     refuse_dask(X)
-    import narwhals  # for other libraries; with those above, it would cost more than a small fit
+    # Narwhals reads the other libraries. For those above, it would cost more than a small fit.
+    import narwhals
 
     frame = narwhals.from_native(X)
     if isinstance(frame, narwhals.LazyFrame):
@@ -106,9 +120,15 @@ def _named(
         raise ValueError(
             f"X has more than one column named {Counter(names).most_common()[0][0]!r}."
         )
-    # On long columns the saving is lost in the pass, and a column that is not used would be copied.
-    numbers = numbers if n_rows <= 20_000 else dict
-    return Table(n_rows, len(names), column, tuple(labels), names, block, False, numbers)
+    return Table(
+        n_rows=n_rows,
+        n_columns=len(names),
+        column=column,
+        labels=tuple(labels),
+        names=names,
+        block=block,
+        numbers=numbers if n_rows <= MOST_ROWS_READ_TOGETHER else dict,
+    )
 
 
 def position_of(key: Any, labels: tuple[Any, ...] | None, n_columns: int, option: str) -> int:
@@ -123,5 +143,6 @@ def position_of(key: Any, labels: tuple[Any, ...] | None, n_columns: int, option
 
 
 def preview(values: Any, limit: int = 8) -> str:
+    """The first few values, each cut short, for an error message."""
     shown = ", ".join(repr(value)[:60] for value in values[:limit])
     return shown + (f" and {len(values) - limit:,} more" if len(values) > limit else "")

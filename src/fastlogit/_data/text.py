@@ -30,10 +30,16 @@ _DATE = (
     r"\s*(?:\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}:\d\d"
     r"|\d{1,2}[- ][A-Za-z]{3,9}[- ,]+\d{2,4}|[A-Za-z]{3,9} \d{1,2}, \d{4})(?:[T :].*)?"
 )
-# Terminal colours, invisible characters, HTML and Markdown emphasis
+# This matches terminal colours, invisible characters, HTML tags and Markdown emphasis.
 _DECORATION = r"\x1b\[[\d;]{0,12}m|[\x00\u00ad\u200b\ufeff]|</?[a-z]{1,6}>|&nbsp;|^\*\*\b|\b\*\*$"
-TWINS = "look like one value spelt two ways (spaces, case, Unicode form or markup). Unify them"
-_SAMPLE = 200  # levels; enough to tell what a column holds
+RESPELLING_ADVICE = (
+    "look like one value spelt two ways (spaces, case, Unicode form or markup). Unify them"
+)
+# These limits are judgements, not derived figures.
+_SAMPLE = 200  # So many levels are enough to tell what a column holds.
+_MOST_LEVELS_WITH_UNITS = 20  # A few values such as "4wd" are levels, but many are measurements.
+_IDENTIFIER_SHARE = 0.95  # A column with this many distinct texts per row is like an identifier,
+_IDENTIFIER_ROWS = 10  # unless it has fewer rows than this.
 
 
 def check_text(levels: Sequence[str], n_present: int, place: str, key: str | int) -> None:
@@ -55,23 +61,22 @@ def _cause(levels: Sequence[str], n_present: int) -> str | None:
 
     if dates := mostly(_DATE):
         return f"holds dates or times as text ({preview(dates, 2)}). Convert them to numbers"
-    # A few values such as "1st" or "4wd" are levels; many are measurements with a unit.
-    if numbers := mostly(_QUANTITY if len(levels) > 20 else NUMBER):
+    if numbers := mostly(_QUANTITY if len(levels) > _MOST_LEVELS_WITH_UNITS else NUMBER):
         plain = re.compile(r"-?\d+(?:\.\d+)?").fullmatch
         odd = [level for level in levels if not plain(level[:64])]
         return f"holds numbers as text ({preview(odd or numbers, 3)}). Convert them to numbers"
-    if n_present >= 10 and len(levels) >= 0.95 * n_present:
+    if n_present >= _IDENTIFIER_ROWS and len(levels) >= _IDENTIFIER_SHARE * n_present:
         return (
             f"has {len(levels):,} distinct texts in {n_present:,} rows, like an identifier, which "
             "cannot predict new rows. Drop it"
         )
-    if twins := find_twins(levels, lambda level: tidy(level).casefold()):
-        return f"has {twins[0]!a} and {twins[1]!a}, which {TWINS}"
+    if spellings := find_respelling(levels, lambda level: tidy(level).casefold()):
+        return f"has {spellings[0]!a} and {spellings[1]!a}, which {RESPELLING_ADVICE}"
     return None
 
 
 def tidy(text: str) -> str:
-    """Without what typing, pasting and encodings add."""
+    """The text without the spaces, markup and Unicode variants that typing and pasting add."""
     if text.isascii() and text.isalnum():
         return text
     import unicodedata
@@ -80,7 +85,8 @@ def tidy(text: str) -> str:
     return " ".join(text.split()).removesuffix(".")
 
 
-def find_twins(levels: Sequence[str], fold: Callable[[str], str]) -> tuple[str, str] | None:
+def find_respelling(levels: Sequence[str], fold: Callable[[str], str]) -> tuple[str, str] | None:
+    """The first two levels that `fold` makes equal, if there are any."""
     seen: dict[str, str] = {}
     for level in levels:
         if (first := seen.setdefault(fold(level), level)) != level:

@@ -9,6 +9,10 @@ import numpy as np
 from fastlogit._data.vectors import as_row_values, as_weights
 from fastlogit._typing import Floats
 
+# A count made as a share times its trials is off by about 1e-16 of itself. This allows for that in
+# counts of up to a billion.
+COUNT_TOLERANCE = 1e-6
+
 
 def read_trials(
     y: Any, trials: Any, sample_weight: Any, n_rows: int, first_row: int = 0
@@ -35,8 +39,8 @@ def _counts(values: Any, n_rows: int, name: str, first_row: int) -> Floats:
     numbers = as_row_values(values, n_rows, name, first_row)
     if numbers is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    counts = np.rint(numbers)  # a share times its trials may be off in the last digit
-    wrong = (numbers < 0) | (np.abs(numbers - counts) > 1e-6)
+    counts = np.rint(numbers)
+    wrong = (numbers < 0) | (np.abs(numbers - counts) > COUNT_TOLERANCE)
     if wrong.any():
         row = int(wrong.argmax())
         raise ValueError(

@@ -1,0 +1,115 @@
+"""A pandas frame, read through its public API with as few calls as possible.
+
+The calls are slow beside a small prediction. With pandas 3.1, listing the types takes about 25 µs,
+one column 15 µs, and a selection of columns 130 µs, while one cell or a view of a frame that is
+stored as one array takes 2 µs. The constants below follow from those times.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections import defaultdict
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastlogit._data.arrays import as_reals, contiguous
+from fastlogit._data.frames import is_small
+from fastlogit._typing import Array, Reals
+
+FEWEST_SELECTED = 8  # Fewer columns are read sooner one by one than as a selection.
+FEWEST_SELECTED_CELLS = 24  # The same for a frame of one row, whose columns are single cells.
+MOST_TRIED_VALUES = 2048  # Converting more in vain, to objects, costs more than listing the types.
+WIDE_TYPES = {np.dtypes.Float64DType, np.dtypes.Int64DType}  # Both are read as float64.
+
+
+class PandasFrame:
+    """Gives a `Table` its `block`, `numbers` and `column`."""
+
+    def __init__(self, frame: Any) -> None:
+        self.frame = frame
+        self.labels: list[Any] = frame.columns.tolist()
+        self.shape = (len(frame), len(self.labels))
+
+    @cached_property
+    def dtypes(self) -> list[Any]:
+        dtypes: list[Any] = self.frame.dtypes.tolist()
+        return dtypes
+
+    def block(self, expect_numbers: bool) -> Array | None:
+        """All the columns as one matrix of numbers, if that is a view or a small copy.
+
+        A model that takes only numbers reads a categorical of numbers as numbers too. So with
+        `expect_numbers`, a tiny frame is converted without a look at its types.
+        """
+        if expect_numbers and self.shape[0] * self.shape[1] <= MOST_TRIED_VALUES:
+            with np.errstate(invalid="ignore"):  # pandas may cast a null to an integer.
+                matrix: Array = self.frame.to_numpy()
+            # A NaN may have been a null, which reading by columns reports as such.
+            if matrix.dtype.kind == "f" and not np.isnan(matrix).any():
+                return matrix
+        types = set(map(type, self.dtypes))
+        if len(types) == 1 and _is_numeric(self.dtypes[0]):
+            return self.frame.to_numpy() if is_small(self.shape) else self._view(0, self.shape[1])
+        return self.frame.to_numpy() if types == WIDE_TYPES and is_small(self.shape) else None
+
+    def numbers(self) -> dict[int, Reals]:
+        """By position, the columns of NumPy's numeric types, as the kernels read them."""
+        fewest = FEWEST_SELECTED_CELLS if self.shape[0] == 1 else FEWEST_SELECTED
+        groups: dict[type, list[int]] = defaultdict(list)
+        for position, dtype_class in enumerate(map(type, self.dtypes)):
+            groups[dtype_class].append(position)
+        found: dict[int, Reals] = {}
+        for positions in groups.values():
+            if not _is_numeric(self.dtypes[positions[0]]):
+                continue
+            if len(positions) < fewest or (matrix := self._select(positions)) is None:
+                found |= {at: contiguous(as_reals(self.column(at))) for at in positions}
+                continue
+            columns = as_reals(matrix.T)
+            if columns.strides[1] != columns.itemsize or not columns.flags.aligned:
+                columns = columns.copy()
+            found.update(zip(positions, columns, strict=True))
+        return found
+
+    def column(self, position: int) -> Any:
+        """A NumPy array or a pandas extension array. Neither has an index."""
+        if self.shape[0] == 1:
+            dtype = self.dtypes[position]
+            if _is_numeric(dtype):
+                return np.array([self.frame.iat[0, position]], dtype)
+            is_text = isinstance(dtype, sys.modules["pandas"].StringDtype)
+            if is_text and type(cell := self.frame.iat[0, position]) is str:
+                return np.array([cell], object)
+        # Looking up a name is twice as fast, but other labels may be equal, as 1 and 1.0 are.
+        label = self.labels[position]
+        series = self.frame[label] if type(label) is str else self.frame.iloc[:, position]
+        return series.values if isinstance(series.dtype, np.dtype) else series.array
+
+    def _select(self, positions: list[int]) -> Array | None:
+        """Some columns of one type as a matrix, if that is a view or a small copy."""
+        if is_small((self.shape[0], len(positions))):
+            matrix: Array = self.frame.take(positions, axis=1).to_numpy()
+            return matrix
+        start, stop = positions[0], positions[-1] + 1
+        return self._view(start, stop) if stop - start == len(positions) else None
+
+    def _view(self, start: int, stop: int) -> Array | None:
+        """Adjacent columns of one type as a matrix, or None if that would be a copy.
+
+        pandas does not say how it stores a frame, so the conversion is tried on the first row.
+        """
+        first_column = self.column(start)
+        if first_column.base is not self.column(stop - 1).base:  # This test is the cheaper one.
+            return None
+        is_whole = stop - start == self.shape[1]
+        first_row = self.frame.iloc[:1] if is_whole else self.frame.iloc[:1, start:stop]
+        if not np.may_share_memory(first_row.to_numpy(), first_column):
+            return None
+        matrix: Array = (self.frame if is_whole else self.frame.iloc[:, start:stop]).to_numpy()
+        return matrix
+
+
+def _is_numeric(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "fiub"

@@ -1,0 +1,67 @@
+"""pandas frames give the same design however they are stored, and long ones are not copied."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fastlogit._data.inputs import TableOptions, learn_design, make_design
+
+PLAIN = TableOptions()
+
+
+def stored(values, layout):
+    frame = pd.DataFrame(values).add_prefix("c")
+    if layout == "by column":
+        return pd.concat([frame[[name]].copy() for name in frame], axis=1)
+    if layout == "one replaced":
+        frame["c5"] = frame["c5"].to_numpy().copy()
+    return frame
+
+
+@pytest.mark.parametrize("layout", ["one array", "by column", "one replaced"])
+@pytest.mark.parametrize("n_rows", [1, 40, 1001, 20_001])
+@pytest.mark.parametrize("with_text", [False, True])
+def test_any_layout(layout, n_rows, with_text):
+    values = np.random.default_rng(0).normal(size=(n_rows, 30))
+    frame = stored(values, layout)
+    if with_text:
+        frame["role"] = pd.array(["mage"] * n_rows, "string")
+        values = np.c_[values, np.ones(n_rows)]
+    schema, learned = learn_design(frame, PLAIN)
+    for design in (learned, make_design(frame, schema)):
+        np.testing.assert_array_equal(design.dense(0, n_rows), values)
+        if n_rows > 1000:
+            read = design.columns[7].values if design.matrix is None else design.matrix
+            column = frame["c7"].to_numpy()
+            is_strided = design.matrix is None and not column.flags.c_contiguous
+            assert is_strided or np.shares_memory(read, column)
+
+
+@pytest.mark.parametrize("n_rows", [1, 3])
+@pytest.mark.parametrize(
+    "labels", [[1, 1.0], [None, "a"], pd.MultiIndex.from_tuples([("a", "b"), ("a", "")])]
+)
+def test_labels_that_are_not_text(labels, n_rows):
+    frame = pd.DataFrame({"a": [2.5] * n_rows, "b": ["u"] * n_rows})
+    frame.columns = pd.Index(labels, object) if isinstance(labels, list) else labels
+    assert learn_design(frame, PLAIN)[1].dense(0, n_rows).tolist() == [[2.5, 1]] * n_rows
+
+
+@pytest.mark.parametrize("other", [np.float64, np.int64])
+@pytest.mark.parametrize("dtype", ["category", "Int64", "Float64"])
+def test_a_model_of_numbers_reads_any_type_of_them_and_names_a_null(dtype, other):
+    schema = learn_design({"a": [1.0], "b": [1.0]}, PLAIN)[0]
+    frame = pd.DataFrame({"a": np.array([1, 2], other), "b": pd.Series([3, 4]).astype(dtype)})
+    assert make_design(frame, schema).dense(0, 2).tolist() == [[1, 3], [2, 4]]
+    frame.loc[1, "b"] = None
+    with pytest.raises(ValueError, match=r"missing value .* row 1, column 'b'"):
+        make_design(frame, schema)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", ">f8", "int64", "uint8", "bool"])
+@pytest.mark.parametrize("other", ["Float64", "Int64", "boolean", "Sparse[float]", "float16"])
+def test_many_columns_of_one_type_beside_another(dtype, other):
+    values = np.random.default_rng(0).integers(2, size=(20, 13))
+    frame = pd.DataFrame(values.astype(dtype)).add_prefix("c")
+    frame["c4"] = pd.Series(values[:, 4]).astype(other)
+    np.testing.assert_array_equal(learn_design(frame, PLAIN)[1].dense(0, 20), values)
