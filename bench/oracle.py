@@ -10,18 +10,24 @@ and the gradient are kept to 32 digits, so that a code of 1e15 may cancel in the
 `oracle_separation.py` decides whether the classes are separated.
 """
 
+import decimal
+import itertools
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from oracle_algebra import (
+    DECIMAL_DIGITS,
     HAS_LONG_DOUBLE,
     LONG,
     add,
+    as_decimals,
     as_long,
     as_pair,
+    multiple,
     product,
+    solve_in_decimals,
     solve_normal_equations,
     total,
 )
@@ -30,6 +36,8 @@ from oracle_algebra import (
 TOLERANCE = 2e-15
 # Plain Newton steps gain one unit of margin each, and a code of 1e15 hides the rest for 70 units.
 MOST_ITERATIONS = 150
+# The products in a Hessian of decimals that take about half a second.
+MOST_DECIMAL_PRODUCTS = 2e6
 
 
 @dataclass
@@ -80,6 +88,11 @@ class Problem:
             high[1], low[1] = add((high[1], low[1]), (self.offset, 0.0))
         own = self.y, np.arange(len(self.y))
         return as_long(add((high, low), (-high[own], -low[own]))).T
+
+    def rounding(self, theta):
+        """A bound on the error of each margin, a few units in the 32nd digit of its terms."""
+        sizes = np.abs(self.design) @ np.abs(theta[0]).max(axis=0)
+        return 1e-31 * self.design.shape[1] * sizes[:, None] * ~self.own
 
     def value(self, theta, margins):
         top = margins.max(axis=1, keepdims=True)
@@ -138,8 +151,8 @@ def loss_gradient(problem, proba):
     return gradient
 
 
-def hessian_root(problem, proba, active, diagonal):
-    """A matrix whose Gram matrix is the Hessian of the `active` parameters, plus `diagonal`."""
+def hessian_root(problem, proba, active):
+    """A matrix whose Gram matrix is the loss's Hessian in the `active` parameters."""
     # diag(p) - ppᵀ has a triangular root, whose row k sets class k against the later classes.
     p, count = proba.astype(LONG), problem.classes
     tails = np.maximum(p[:, ::-1].cumsum(axis=1)[:, ::-1], LONG(1e-300) ** 2)
@@ -147,32 +160,72 @@ def hessian_root(problem, proba, active, diagonal):
     sizes = np.sqrt(problem.weight[:, None] * p[:, :-1] * tails[:, 1:] / tails[:, :-1])
     classes, terms = np.nonzero(active)
     root = (factor * sizes[..., None])[:, :, classes] * problem.design[:, None, terms]
-    return np.r_[root.reshape(sizes.size, len(terms)), np.diag(np.sqrt(diagonal[active]))]
+    return root.reshape(sizes.size, len(terms))
 
 
-def newton_step(problem, theta, proba):
-    """(the step, its decrement, whether a zero of the lasso still wants to move but may not)."""
-    gradient = loss_gradient(problem, proba) + problem.ridge * theta
+def decimal_hessian(problem, proba, active):
+    """The loss's Hessian in the `active` parameters, for where long doubles find it singular."""
+    X, p, weight = map(as_decimals, (problem.design, proba, problem.weight))
+    hessian = np.full(active.shape * 2, decimal.Decimal(0))
+    for a, b in itertools.combinations(range(problem.classes), 2):
+        block = (X.T * (weight * p[:, a] * p[:, b])) @ X
+        hessian[a, :, a] += block
+        hessian[b, :, b] += block
+        hessian[a, :, b] = hessian[b, :, a] = -block
+    return hessian[active][:, active]
+
+
+class Step(NamedTuple):
+    change: tuple  # of θ, as a pair
+    moves: np.ndarray  # of the margins
+    decrement: float
+    singular: bool
+    held: bool  # Whether a zero of the lasso should move on its own, but may not in this step.
+
+
+def newton_step(problem, theta, proba, in_decimals):
+    of_loss = loss_gradient(problem, proba)
     at_kink = (theta == 0) & (problem.lasso > 0)
-    signs = np.where(at_kink, -np.sign(gradient), np.sign(theta))
-    active = problem.free & ~(at_kink & (abs(gradient) <= problem.lasso * (1 + 1e-12)))
-    gradient += problem.lasso * signs
+    signs = np.where(at_kink, -np.sign(of_loss), np.sign(theta))
+    active = problem.free & ~(at_kink & (abs(of_loss) <= problem.lasso * (1 + 1e-12)))
+    of_penalty = problem.ridge * theta + problem.lasso * signs
     # The lasso's Hessian may be singular. With this trace of curvature, a step along a flat
     # direction is long but finite, and ends where a coefficient reaches zero.
     diagonal = problem.ridge + 1e-10 * problem.lasso / np.maximum(abs(theta), 1)
-    root, moving = hessian_root(problem, proba, active, diagonal), active.copy()
+    curvature = (decimal_hessian if in_decimals else hessian_root)(problem, proba, active)
+    moving = active.copy()
     while True:
-        step = np.zeros_like(gradient)
-        step[moving] = solve_normal_equations(root[:, moving[active]], -gradient[moving])
-        backward = at_kink & (step * signs < 0)
+        # Where a term moves in every class, its first unknown is a shift of them all. The loss
+        # is exactly flat that way, so a code's rounding cannot drown the penalty's curvature.
+        classes, terms = np.nonzero(moving)
+        shift = (classes == 0) & moving.all(axis=0)[terms]
+        basis = np.eye(len(terms), dtype=bool) | (shift & (terms[:, None] == terms))
+        gradient = of_loss[moving] * ~shift + of_penalty[moving] @ basis
+        part, penalty_root = moving[active], np.sqrt(diagonal[moving, None]) * basis
+        if in_decimals:
+            hessian = curvature[np.ix_(part, part)] * np.outer(~shift, ~shift)
+            hessian += as_decimals(penalty_root.T @ penalty_root)
+            unknowns, singular = solve_in_decimals(hessian, -gradient)
+        else:
+            root = np.r_[curvature[:, part] * ~shift, penalty_root]
+            unknowns, singular = solve_normal_equations(root, -gradient)
+        # Far out on a wrong side the curvature underflows, and the step would overflow.
+        if (largest := abs(unknowns).max(initial=0)) > 1e100:
+            unknowns *= unknowns.dtype.type(10**100) / largest
+        step = np.zeros((2, *theta.shape))
+        step[:, moving] = as_pair(basis @ unknowns)
+        backward = at_kink & (step[0] * signs < 0)
         if not backward.any():
-            return step, -(gradient * step).sum(), (moving != active).any()
+            break
         moving &= ~backward
+    moves = problem.margins(step, with_offset=False)
+    decrement = np.inf if largest > 1e100 else -gradient @ as_long(as_pair(unknowns))
+    return Step(tuple(step), moves, decrement, singular, (moving != active).any())
 
 
-def line_search(problem, theta, margins, step, moves):
+def line_search(problem, theta, margins, change, moves):
     """The pair θ + t step, near the least objective on that ray before any lasso term is zero."""
-    start = as_long(theta)
+    start, step = as_long(theta), as_long(change)
     signs = np.where(start == 0, np.sign(step), np.sign(start))
     weighted = (moves * problem.weight[:, None]).astype(float)
 
@@ -202,7 +255,7 @@ def line_search(problem, theta, margins, step, moves):
             t = (low + high) / 2
             if not low < t < high:
                 break
-    return tuple(np.where(kinks <= low, 0, part) for part in add(theta, as_pair(low * step)))
+    return tuple(np.where(kinks <= low, 0, part) for part in add(theta, multiple(low, change)))
 
 
 def overdrawn(proba, moves):
@@ -210,51 +263,63 @@ def overdrawn(proba, moves):
     return (proba > 0) & (moves - (proba * moves).sum(axis=1, keepdims=True) < -0.5)
 
 
-def minimise(problem, theta):
-    """Newton's method, which does not trust a small decrement until duality confirms it.
+def propose(problem, theta, margins, value, in_decimals):
+    """(steps to try, whether the last of them shows that there is nothing to gain).
 
     The decrement bounds the gap if the step's first-order probabilities are not negative. A row
     with a code breaks that: it is all but certain, yet its curvature hides what other rows could
-    gain. Such classes are taken out of such rows, which can only lower the optimum. The step of the
-    problem that remains either escapes, or shows that there is nothing to gain.
+    gain. Such classes are released from such rows, which can only lower the optimum. The step of
+    the problem that remains either escapes, or gives the bound.
     """
+    proba, steps = softmax(margins), []
+    # Losses far below the gradient's rounding are released at once, or that rounding would steer.
+    released = (proba * problem.weight[:, None] < 1e-40 * value) & ~problem.own
+    for _ in range(8):
+        kept = softmax(np.where(released, -np.inf, margins))
+        with decimal.localcontext(prec=DECIMAL_DIGITS):
+            step = newton_step(problem, as_long(theta), kept, in_decimals)
+        steps.append(step)
+        failing = overdrawn(kept, step.moves)
+        if step.decrement > 1e-6 * value or not (failing & ~problem.own).any():
+            break
+        released |= failing & ~problem.own
+    bound = abs(step.decrement) + problem.weight @ (proba * released).sum(axis=1)
+    # A row whose own class is all but ruled out has a slope and no curvature, which a singular
+    # solve overlooks.
+    overlooked = step.singular and proba[problem.own].min() < 1e-30
+    return steps, bound <= TOLERANCE * value and not (failing.any() or step.held or overlooked)
+
+
+def minimise(problem, theta):
+    """Newton's method, in long doubles and then, if those cannot finish, in decimals."""
 
     def visit(theta):
+        # Counting the rounding against θ keeps a huge one from seeming better than it is.
         margins = problem.margins(theta)
-        return problem.value(as_long(theta), margins), theta, margins
+        return problem.value(as_long(theta), margins + problem.rounding(theta)), theta, margins
 
-    def direction(proba):
-        step, decrement, blocked = newton_step(problem, as_long(theta), proba)
-        return step, problem.margins(as_pair(step), with_offset=False), decrement, blocked
-
+    rows, terms = problem.design.shape
+    products = rows * (problem.classes * terms) ** 2 / 2 + problem.free.sum() ** 3 / 3
     value, theta, margins = visit(theta)
-    best, idle = Optimum(value, False, theta), 0
+    best, idle, in_decimals = Optimum(value, False, theta), 0, False
     for _ in range(MOST_ITERATIONS):
         if problem.alpha == 0 and separates(problem, theta, margins):
             return Optimum(0.0, True, theta)
-        proba = softmax(margins)
-        step, moves, decrement, blocked = direction(proba)
-        steps, released, kept = [(step, moves)], np.zeros_like(problem.own), proba
-        for _ in range(8 if decrement < 1e-6 * value else 0):
-            failing = overdrawn(kept, moves)
-            if not (failing & ~problem.own).any():
-                bound = decrement + problem.weight @ (proba * released).sum(axis=1)
-                if abs(bound) <= TOLERANCE * value and not failing.any() and not blocked:
-                    return best._replace(settled=value <= best.value * (1 + 10 * TOLERANCE))
+        steps, done = propose(problem, theta, margins, value, in_decimals)
+        if done and (in_decimals or not steps[-1].singular):
+            return best._replace(settled=value <= best.value * (1 + 10 * TOLERANCE))
+        if done or idle > 12:
+            if in_decimals or products > MOST_DECIMAL_PRODUCTS:
                 break
-            released |= failing & ~problem.own
-            kept = softmax(np.where(released, -np.inf, margins))
-            step, moves, decrement, blocked = direction(kept)
-            steps.append((step, moves))
-        trials = [visit(line_search(problem, theta, margins, *each)) for each in steps]
+            idle, in_decimals = 0, True
+            continue
+        trials = [visit(line_search(problem, theta, margins, *step[:2])) for step in steps]
         # Where rounding hides the difference, the plain step is the one that is sure to progress.
         lowest = min(trials, key=lambda trial: trial[0])
         value, theta, margins = lowest if lowest[0] < trials[0][0] * (1 - TOLERANCE) else trials[0]
         idle = 0 if value < best.value * (1 - TOLERANCE) else idle + 1
         if value <= best.value:
             best = Optimum(value, False, theta)
-        if idle > 20:
-            break
     return best
 
 
@@ -262,6 +327,4 @@ def separates(problem, theta, margins):
     """Whether θ puts every row's own class first, so that its multiples drive the loss to 0."""
     if problem.offset is not None:
         margins = problem.margins(theta, with_offset=False)
-    # The margins' own error is below 1e-28 of the terms that they add up.
-    error = 1e-28 * (np.abs(problem.design) @ np.abs(theta[0]).max(axis=0))
-    return bool((problem.own | (margins < -error[:, None])).all())
+    return bool((problem.own | (margins < -100 * problem.rounding(theta))).all())

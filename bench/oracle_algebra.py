@@ -1,7 +1,9 @@
-"""The oracle's arithmetic: products that keep 32 digits, a QR in long doubles, and integers.
+"""The oracle's arithmetic: products that keep 32 digits, and solves wider than float64.
 
 A "pair" is two float64 arrays, (high, low), that stand for their unrounded sum.
 """
+
+from decimal import Decimal
 
 import numpy as np
 from scipy.linalg import qr
@@ -12,6 +14,9 @@ HAS_LONG_DOUBLE = bool(np.finfo(LONG).eps < 1e-18)
 LEAST_FLOAT64_PIVOT = 1e-11
 # About 40 roundings of an 80-bit number. What is left of a column below this is noise.
 LEAST_PIVOT = 4e-18
+# A Gram matrix squares those pivots. The gradient's 32 digits cannot steer a step much below this.
+LEAST_DECIMAL_PIVOT = Decimal("1e-54")
+DECIMAL_DIGITS = 76
 # Below 2³¹, so that products of residues fit in int64. 2³¹ - 1 itself is a common code.
 PRIME = 2147483629
 
@@ -30,7 +35,10 @@ def add(a, b):
 
 
 def as_pair(values):
+    """A pair from long doubles or decimals."""
     high = values.astype(float)
+    if values.dtype == object:
+        return high, (values - as_decimals(high)).astype(float)
     return high, (values - high).astype(float)
 
 
@@ -65,6 +73,12 @@ def product(pair, matrix):
     return high, low
 
 
+def multiple(factor, pair):
+    """A long double times a pair."""
+    high, low = product(as_pair(np.full((1, 1), factor)), pair[0].reshape(1, -1))
+    return high.reshape(pair[0].shape), low.reshape(pair[0].shape) + float(factor) * pair[1]
+
+
 def householder(columns):
     """(R, the order of the pivots) of the matrix whose columns are the rows of `columns`."""
     columns, order = columns.copy(), np.arange(len(columns))
@@ -86,10 +100,13 @@ def householder(columns):
 
 
 def solve_normal_equations(root, target):
-    """Solve rootᵀroot x = target by a pivoted QR, largest rows first; 0 for dependent columns."""
+    """Solve rootᵀroot x = target by a pivoted QR, largest rows first.
+
+    Returns x, which is 0 for the columns that depend on others, and whether there were any.
+    """
     solution = np.zeros(len(target), LONG)
     if not len(target):
-        return solution
+        return solution, False
     rough = root.astype(float)
     lengths = np.sqrt(np.einsum("ij,ij->j", rough, rough))
     scale = np.ldexp(1.0, -np.frexp(lengths)[1])
@@ -108,7 +125,25 @@ def solve_normal_equations(root, target):
     for j in reversed(range(len(x))):
         x[j] = (x[j] - R[j, j + 1 :] @ x[j + 1 :]) / R[j, j]
     solution[order] = x
-    return solution * scale
+    return solution * scale, len(order) < len(target)
+
+
+def as_decimals(values):
+    high, low = map(np.frompyfunc(Decimal, 1, 1), as_pair(values))
+    return high + low
+
+
+def solve_in_decimals(matrix, target):
+    """`solve_normal_equations` for a Gram matrix of decimals, by Gaussian elimination."""
+    table, kept = np.c_[matrix, as_decimals(target)], []
+    for j in range(len(table)):
+        if table[j, j] > LEAST_DECIMAL_PIVOT * matrix[j, j]:
+            table[j + 1 :, j:] -= np.outer(table[j + 1 :, j] / table[j, j], table[j, j:])
+            kept.append(j)
+    x = np.full(len(table), Decimal(0))
+    for j in reversed(kept):
+        x[j] = (table[j, -1] - table[j, j + 1 : -1] @ x[j + 1 :]) / table[j, j]
+    return x, len(kept) < len(x)
 
 
 def as_integers(values):

@@ -14,7 +14,7 @@ from scipy.optimize import linprog
 
 # These limits keep a verdict under a few seconds.
 MOST_PROGRAM_ROWS = 3000
-MOST_EXACT_PARAMETERS = 40
+MOST_EXACT_PARAMETERS = 54
 
 
 def separated(problem, theta=None):

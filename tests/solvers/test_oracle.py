@@ -3,8 +3,10 @@
 import math
 from fractions import Fraction
 
+import hard_problems
 import numpy as np
 import oracle
+import proof
 import pytest
 from oracle import Problem
 from oracle_algebra import HAS_LONG_DOUBLE, as_integers, independent_columns
@@ -146,3 +148,40 @@ def test_exact_dependence():
     a, b = np.array([1e15, 1, 2, 0.5]), np.array([1e15, 3, -1, 0.25])
     X = np.c_[a, 0 * a, b, a - 2 * b, np.nextafter(a, 9)]
     assert independent_columns(X).tolist() == [True, False, True, False, True]
+
+
+@needs_long_double
+def test_columns_that_long_doubles_cannot_tell_apart():
+    counts = {(0, 0): [5, 4], (1e-6, 0): [2, 6], (1e15, 1e15): [30, 10]}
+    assert oracle.optimum(Problem(*cells(counts))).value == pytest.approx(
+        entropy(*counts.values()),
+        rel=1e-8,  # The coded logits have terms of 1e21.
+    )
+
+
+@needs_long_double
+@pytest.mark.parametrize(
+    "slope, gap, converged, findings",
+    [
+        (-1.0, 1e-9, True, set()),
+        (-0.99, 1e-9, True, {"silently wrong", "gap_ below the true gap"}),
+        (-1.0, 1e-3, True, {"converged_ at odds with gap_"}),
+        (-0.99, 1e-3, False, {"unconverged without a warning"}),
+    ],
+)
+def test_the_judge_catches_false_claims(monkeypatch, slope, gap, converged, findings):
+    class Claimant:
+        coef_, intercept_ = np.array([[slope * math.log(6)]]), np.array([math.log(2)])
+        gap_, converged_, n_iter_, fit_intercept = gap, converged, 1, True
+
+        def __init__(self, n_threads):
+            pass
+
+        def fit(self, X, y):
+            pass
+
+    X, y = cells({0: [1, 2], 1: [3, 1], 1e15: [9, 0]})
+    case = hard_problems.Case(0, X, None, y, None, None, "Logit", {}, "dense", 0, [])
+    monkeypatch.setattr(hard_problems, "draw", lambda seed: case)
+    monkeypatch.setattr(proof.fl, "Logit", Claimant)
+    assert set(proof.judge(0).findings) == findings
