@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from fastlogit._config import show_config
+from fastlogit._version import __version__ as __version__
 from fastlogit._warnings import (
     CollinearityWarning,
     ConvergenceWarning,
@@ -15,15 +16,7 @@ if TYPE_CHECKING:
     from fastlogit._estimators.logistic_regression import LogisticRegression
     from fastlogit._estimators.logistic_regression_cv import LogisticRegressionCV
     from fastlogit._estimators.logit import Logit
-    from fastlogit._estimators.logit_tests import (
-        add1,
-        compare,
-        drop1,
-        profile_conf_int,
-        select_features,
-    )
     from fastlogit._estimators.protocol import NotFittedError
-    from fastlogit._estimators.saving import load
     from fastlogit._estimators.sgd_logistic_regression import SGDLogisticRegression
     from fastlogit._functions import (
         cross_entropy,
@@ -33,23 +26,33 @@ if TYPE_CHECKING:
         sigmoid,
         sigmoid_derivative,
     )
-
-__version__ = "0.1.0"
+    from fastlogit._inference.estimate import ChiSquare
+    from fastlogit._inference.report import Report
+    from fastlogit._load import load
+    from fastlogit._logit_functions import (
+        add1,
+        compare,
+        drop1,
+        profile_conf_int,
+        select_features,
+    )
 
 # Each loads on first use, so that a server that only scores never pays for inference.
 _HOMES = {
+    "ChiSquare": "_inference.estimate",
     "LogisticRegression": "_estimators.logistic_regression",
     "LogisticRegressionCV": "_estimators.logistic_regression_cv",
     "Logit": "_estimators.logit",
     "NotFittedError": "_estimators.protocol",
+    "Report": "_inference.report",
     "SGDLogisticRegression": "_estimators.sgd_logistic_regression",
-    "add1": "_estimators.logit_tests",
-    "compare": "_estimators.logit_tests",
-    "drop1": "_estimators.logit_tests",
-    "profile_conf_int": "_estimators.logit_tests",
-    "select_features": "_estimators.logit_tests",
+    "add1": "_logit_functions",
+    "compare": "_logit_functions",
+    "drop1": "_logit_functions",
+    "profile_conf_int": "_logit_functions",
+    "select_features": "_logit_functions",
     "cross_entropy": "_functions",
-    "load": "_estimators.saving",
+    "load": "_load",
     "log_likelihood": "_functions",
     "log_likelihood_and_gradient": "_functions",
     "logit": "_functions",
@@ -58,12 +61,14 @@ _HOMES = {
 }
 
 __all__ = [
+    "ChiSquare",
     "CollinearityWarning",
     "ConvergenceWarning",
     "LogisticRegression",
     "LogisticRegressionCV",
     "Logit",
     "NotFittedError",
+    "Report",
     "SGDLogisticRegression",
     "SeparationWarning",
     "UnseenLevelWarning",

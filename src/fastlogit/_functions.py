@@ -12,6 +12,7 @@ from fastlogit._data.labels import encode_labels
 from fastlogit._data.vectors import as_weights
 from fastlogit._kernels.passes import Response, Sweep, elementwise
 from fastlogit._kernels.rows import Rows
+from fastlogit._public import public
 from fastlogit._typing import Array, Floats
 
 
@@ -34,18 +35,69 @@ def _apply(name: str, z: Any) -> Any:
     return result if result.ndim else result[()]
 
 
+@public
 def sigmoid(z: Any) -> Any:
-    """g(z) = 1 / (1 + e^-z), for a number or an array."""
+    """The logistic function, g(z) = 1 / (1 + e^-z).
+
+    Parameters
+    ----------
+    z : float or array
+
+    Returns
+    -------
+    float or ndarray
+        With the shape of `z`. float32 stays float32.
+
+    Examples
+    --------
+    >>> import fastlogit as fl
+    >>> fl.sigmoid([0, 2]).round(2)
+    array([0.5 , 0.88])
+    """
     return _apply("sigmoid", z)
 
 
+@public
 def sigmoid_derivative(z: Any) -> Any:
-    """g'(z) = g(z) (1 - g(z)), accurate in both tails."""
+    """The sigmoid's slope, g'(z) = g(z) (1 - g(z)), accurate in both tails.
+
+    Parameters
+    ----------
+    z : float or array
+
+    Returns
+    -------
+    float or ndarray
+        With the shape of `z`. float32 stays float32.
+
+    Examples
+    --------
+    >>> import fastlogit as fl
+    >>> float(fl.sigmoid_derivative(0))
+    0.25
+    """
     return _apply("sigmoid_derivative", z)
 
 
+@public
 def logit(p: Any) -> Any:
-    """log(p / (1 - p)), the sigmoid's inverse: infinite at 0 and 1, and NaN outside them."""
+    """The sigmoid's inverse, log(p / (1 - p)).
+
+    Parameters
+    ----------
+    p : float or array
+
+    Returns
+    -------
+    float or ndarray
+        Infinite at 0 and 1, and NaN outside them. float32 stays float32.
+
+    Examples
+    --------
+    >>> import fastlogit as fl
+    >>> fl.logit([0.5, 0.88]).round(2)
+    array([0.  , 1.99])
+    """
     array = _as_reals(p)
     with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
         # As a log1p of the smaller side, it stays accurate near one half.
@@ -56,13 +108,36 @@ def logit(p: Any) -> Any:
     return np.copysign(size, array - 0.5)
 
 
+@public
 def log_likelihood_and_gradient(
     X: Any, y: Any, coef: Any, intercept: Any = 0.0, *, sample_weight: Any = None
 ) -> tuple[float, Floats, Any]:
-    """(ℓ, ∂ℓ/∂coef, ∂ℓ/∂intercept), in one pass. The gradients have their arguments' shapes.
+    """The log-likelihood and its gradient, in one pass.
 
-    With one coefficient a column, `y` is 0 or 1, or any two labels, of which the greater counts as
-    1. With a line of them for each of three or more classes, the model is softmax.
+    Parameters
+    ----------
+    X : array, sparse matrix or table of shape (rows, columns)
+    y : array of shape (rows,)
+        Each row's label. Of two labels, the greater counts as 1.
+    coef : array of shape (columns,) or (classes, columns)
+        A row of coefficients for each of three or more classes means softmax.
+    intercept : float or array of shape (classes,), default=0.0
+    sample_weight : float or array of shape (rows,), optional
+        Each row's weight, 0 or more.
+
+    Returns
+    -------
+    log_likelihood : float
+    coef_gradient : ndarray
+        ∂ℓ/∂coef, with the shape of `coef`.
+    intercept_gradient : float or ndarray
+        ∂ℓ/∂intercept.
+
+    Examples
+    --------
+    >>> import fastlogit as fl
+    >>> fl.log_likelihood_and_gradient([[1.0], [2.0]], [0, 1], [0.0])[1]
+    array([0.5])
     """
     coef = np.asarray(coef, np.float64)
     loss, gradient, _ = _evaluate(X, y, coef, intercept, sample_weight, loss_only=False)
@@ -74,17 +149,63 @@ def log_likelihood_and_gradient(
     return -loss, lines[:, 1:].reshape(coef.shape), ascent.item(0) if one else lines[:, 0]
 
 
+@public
 def log_likelihood(
     X: Any, y: Any, coef: Any, intercept: Any = 0.0, *, sample_weight: Any = None
 ) -> float:
-    """ℓ = Σ y log h + (1 - y) log(1 - h). See `log_likelihood_and_gradient` for the arguments."""
+    """The log-likelihood, ℓ = Σ y log h + (1 - y) log(1 - h), where h is a row's probability.
+
+    Parameters
+    ----------
+    X : array, sparse matrix or table of shape (rows, columns)
+    y : array of shape (rows,)
+        Each row's label. Of two labels, the greater counts as 1.
+    coef : array of shape (columns,) or (classes, columns)
+        A row of coefficients for each of three or more classes means softmax.
+    intercept : float or array of shape (classes,), default=0.0
+    sample_weight : float or array of shape (rows,), optional
+        Each row's weight, 0 or more.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> import fastlogit as fl
+    >>> round(fl.log_likelihood([[1.0], [2.0]], [0, 1], [0.0]), 3)
+    -1.386
+    """
     return -_evaluate(X, y, coef, intercept, sample_weight)[0]
 
 
+@public
 def cross_entropy(
     X: Any, y: Any, coef: Any, intercept: Any = 0.0, *, sample_weight: Any = None
 ) -> float:
-    """J = -ℓ / m, where m is the number of rows or their total weight."""
+    """The mean log loss, -ℓ / m, where m is the number of rows or their total weight.
+
+    Parameters
+    ----------
+    X : array, sparse matrix or table of shape (rows, columns)
+    y : array of shape (rows,)
+        Each row's label. Of two labels, the greater counts as 1.
+    coef : array of shape (columns,) or (classes, columns)
+        A row of coefficients for each of three or more classes means softmax.
+    intercept : float or array of shape (classes,), default=0.0
+    sample_weight : float or array of shape (rows,), optional
+        Each row's weight, 0 or more.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> import fastlogit as fl
+    >>> round(fl.cross_entropy([[1.0], [2.0]], [0, 1], [0.0]), 3)
+    0.693
+    """
     loss, _, response = _evaluate(X, y, coef, intercept, sample_weight)
     total_weight: float = sum(response.class_weights().tolist())
     if total_weight == 0:

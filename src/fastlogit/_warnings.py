@@ -3,19 +3,25 @@
 import sys
 import warnings
 
+from fastlogit._public import public
 
+
+@public
 class ConvergenceWarning(UserWarning):
     """The solver stopped before it could vouch for the optimum."""
 
 
+@public
 class SeparationWarning(UserWarning):
     """Some columns predict the target perfectly, so no finite estimate exists."""
 
 
+@public
 class CollinearityWarning(UserWarning):
     """Some terms are combinations of earlier ones, and were left out of the fit."""
 
 
+@public
 class UnseenLevelWarning(UserWarning):
     """A categorical column holds a level that the model was not fitted on."""
 

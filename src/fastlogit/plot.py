@@ -14,8 +14,8 @@ from fastlogit._data.schema import Schema
 from fastlogit._data.tables import Table, open_input, preview
 from fastlogit._data.vectors import as_weights
 from fastlogit._estimators.logit import Logit
-from fastlogit._estimators.logit_data import column_position
-from fastlogit._estimators.parameters import check_count
+from fastlogit._parameters import check_count
+from fastlogit._sources.features import column_position
 from fastlogit._typing import Floats
 
 try:

@@ -114,7 +114,7 @@ def test_reformatting_is_no_edit(path, encoding):
         (lambda text: "", "is empty"),
         (lambda text: text[:-9], "cut short"),
         (lambda text: text.replace('"alpha":1.0', '"alpha":2.0'), "edited or damaged"),
-        (lambda text: text.replace('"version":1', '"version":2'), "version 2.*Upgrade"),
+        (lambda text: text.replace('"version":2', '"version":3'), "version 3.*Upgrade"),
         (lambda text: "a,b\n1,2\n", "not a fastlogit model"),
         (lambda text: '["fastlogit",' + "[" * 200_000, "while decoding a JSON array"),
         (

@@ -1,25 +1,21 @@
-"""What every fitted model has: coefficients, predictions, a scorer and a file."""
+"""What every fitted model has: terms, predictions, a scorer and exports."""
 
 from __future__ import annotations
 
-from copy import copy
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from fastlogit._data.alignment import check_alignment
 from fastlogit._data.arrays import is_dask
-from fastlogit._data.inputs import TableOptions, make_design
-from fastlogit._data.labels import encode_labels
+from fastlogit._data.inputs import TableOptions
 from fastlogit._data.schema import Schema
-from fastlogit._data.vectors import as_weights
-from fastlogit._estimators.parameters import check_threads
-from fastlogit._estimators.protocol import Estimator, not_fitted
-from fastlogit._estimators.saved_state import Saved
-from fastlogit._estimators.training import read_offset
+from fastlogit._estimators.persistence import Persistent
 from fastlogit._kernels.linalg import to_theta
 from fastlogit._kernels.passes import predict_few
-from fastlogit._sources.predict import Output, predict
+from fastlogit._parameters import check_threads
+from fastlogit._sources.predict import Output
+from fastlogit._sources.predictor import Predictor, accuracy
+from fastlogit._sources.training import ReadOptions
 from fastlogit._typing import Array, Floats
 
 if TYPE_CHECKING:
@@ -29,16 +25,12 @@ if TYPE_CHECKING:
     from fastlogit._serving.linear_model import LinearModel
     from fastlogit._serving.scorer import Scorer
 
-
-class Hits(NamedTuple):
-    """The weight of the rows predicted right, and of all."""
-
-    right: float
-    total: float
-    stranger: Any  # one of the labels if none is among the classes, else None
+# The schema, the classes, the centre, and θ with its intercept at that centre. It is a plain tuple,
+# since building a record would add a fifth to the time of predicting one row.
+Coefficients: TypeAlias = "tuple[Schema, Array, Floats, Floats]"
 
 
-class LinearClassifier(Estimator):
+class LinearClassifier(Persistent):
     """A fit sets its attributes all at once, at the very end, so that a failure changes nothing."""
 
     fit_intercept: bool
@@ -47,49 +39,38 @@ class LinearClassifier(Estimator):
     interactions: Any
     missing: str
 
-    coef_: Floats  # (1, terms) for two classes, else (classes, terms)
-    intercept_: Floats
-    classes_: Array
-    _schema: Schema
-    _center: Floats  # logits are summed around it, which keeps them accurate on raw columns
+    n_iter_: int
+    converged_: bool
+    gap_: float
+    history_: Floats
 
-    _saved: ClassVar[dict[str, Saved]] = {}  # see saved_state.py
+    def _read_options(
+        self, drop_reference: bool = False, reference: Any = None, features: Any = None
+    ) -> ReadOptions:
+        table = TableOptions(
+            self.categorical, self.interactions, self.missing, drop_reference, reference
+        )
+        return ReadOptions(table=table, n_threads=check_threads(self.n_threads), features=features)
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return "_schema" in vars(self)
-
-    def _check_fitted(self) -> None:
-        if not self.__sklearn_is_fitted__():
-            raise not_fitted(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-
-    def _table_options(self) -> TableOptions:
-        return TableOptions(self.categorical, self.interactions, self.missing)
-
-    def _theta(self) -> Floats:
-        """The coefficients as the kernels take them, with the intercept at `_center`."""
-        return to_theta(self.coef_, self.intercept_, self._center)
-
-    def _snapshot(self) -> Self:
-        """What scorers, files and exports read. A learner must copy itself at one instant."""
+    def _coefficients(self) -> Coefficients:
+        """What predictions, scorers and exports read. A model that learns gives one instant's."""
         self._check_fitted()
-        return copy(self)
+        center = self._center
+        return self._schema, self.classes_, center, to_theta(self.coef_, self.intercept_, center)
 
-    def _state(self) -> dict[str, Any]:
-        """The values to save, by the attribute names in `_saved`."""
-        return {
-            each.attribute: getattr(self, each.attribute, None) for each in self._saved.values()
-        }
-
-    def _restore(self) -> None:
-        """Finish loading, once the saved attributes are set. A ValueError refuses the file."""
+    def _counts_successes(self) -> bool:
+        """Whether y was fitted as counts of successes, which `score` must not take for labels."""
+        return False
 
     @property
     def n_features_in_(self) -> int:
+        """The number of columns that the model reads."""
         self._check_fitted()
         return self._schema.n_features
 
     @property
     def feature_names_in_(self) -> Array:
+        """The names of those columns. It exists only after a fit on named columns."""
         self._check_fitted()
         if self._schema.feature_names is None:
             raise AttributeError("feature_names_in_ exists only after a fit on named columns.")
@@ -101,100 +82,228 @@ class LinearClassifier(Estimator):
         self._check_fitted()
         return ["intercept"] * bool(self.fit_intercept) + self._schema.term_names()
 
+    def _predictor(self, coefficients: Coefficients) -> Predictor:
+        n_threads = check_threads(self.n_threads)
+        return Predictor(*coefficients, n_threads=n_threads, owner=type(self).__name__)
+
     def _predict(self, X: Any, output: Output, offset: Any) -> Array:
-        self._check_fitted()
+        schema, _, center, theta = coefficients = self._coefficients()
         if type(X) is np.ndarray:
-            if offset is None and not self._schema.features:
-                found = predict_few(X, self._center, self._theta(), output)
+            if offset is None and not schema.features:
+                found = predict_few(X, center, theta, output)
                 if found is not None:
                     return found
         elif is_dask(X):
-            from fastlogit._estimators.distributed_predictions import predict_lazily
+            from fastlogit._sources.dask_predictions import predict_lazily
 
-            lazy: Array = predict_lazily(self, X, output, offset)
+            lazy: Array = predict_lazily(self._predictor(coefficients), X, output, offset)
             return lazy
-        design = make_design(X, self._schema, type(self).__name__)
-        if offset is not None:
-            check_alignment(X=X, offset=offset)
-            offset = read_offset(offset, design.n_rows, len(self.classes_))
-        n_threads = check_threads(self.n_threads)
-        return predict(design, self._center, self._theta(), output, offset, n_threads)
+        return self._predictor(coefficients).predict(X, output, offset)
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Floats:
-        """The logit of `classes_[1]`; with more classes, one column each."""
+        """The logits.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, table or Dask collection of shape (rows, columns)
+            New rows. Named columns are matched by name. Dask's give a lazy Dask array.
+        offset : array of shape (rows,), optional
+            Added to each row's logit. For two classes.
+
+        Returns
+        -------
+        ndarray of shape (rows,) or (rows, classes)
+            The logit of `classes_[1]`; with more than two classes, one for each.
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> model = fl.LogisticRegression().fit([[1], [2], [3], [4]], [0, 1, 0, 1])
+        >>> model.decision_function([[0], [5]]).round(2)
+        array([-1.13,  1.13])
+        """
         return self._predict(X, "logits", offset)
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Floats:
-        """The probability of each of `classes_`, one column each."""
+        """The probability of each class.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, table or Dask collection of shape (rows, columns)
+            New rows. Named columns are matched by name. Dask's give a lazy Dask array.
+        offset : array of shape (rows,), optional
+            Added to each row's logit. For two classes.
+
+        Returns
+        -------
+        ndarray of shape (rows, classes)
+            The columns follow `classes_`.
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> model = fl.LogisticRegression().fit([[1], [2], [3], [4]], [0, 1, 0, 1])
+        >>> model.predict_proba([[5]]).round(2)
+        array([[0.24, 0.76]])
+        """
         return self._predict(X, "probabilities", offset)
 
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> Floats:
-        """The logarithm of `predict_proba`, which stays finite where that rounds to 0."""
+        """The logarithm of `predict_proba`, which stays finite where that rounds to 0.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, table or Dask collection of shape (rows, columns)
+            New rows. Named columns are matched by name. Dask's give a lazy Dask array.
+        offset : array of shape (rows,), optional
+            Added to each row's logit. For two classes.
+
+        Returns
+        -------
+        ndarray of shape (rows, classes)
+            The columns follow `classes_`.
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> model = fl.LogisticRegression().fit([[1], [2], [3], [4]], [0, 1, 0, 1])
+        >>> model.predict_log_proba([[5]]).round(2)
+        array([[-1.41, -0.28]])
+        """
         return self._predict(X, "log_probabilities", offset)
 
     def predict(self, X: Any, *, offset: Any = None) -> Array:
-        """The likeliest class."""
+        """The likeliest class.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, table or Dask collection of shape (rows, columns)
+            New rows. Named columns are matched by name. Dask's give a lazy Dask array.
+        offset : array of shape (rows,), optional
+            Added to each row's logit. For two classes.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+            One of `classes_` for each row.
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> model = fl.LogisticRegression().fit([[1], [2], [3], [4]], [0, 1, 0, 1])
+        >>> model.predict([[0], [5]])
+        array([0, 1])
+        """
         codes = self._predict(X, "classes", offset)
         return self.classes_.take(codes) if type(codes) is np.ndarray else codes  # Dask's: labels
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
-        """The share of rows predicted right."""
+        """The accuracy.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, table or Dask collection of shape (rows, columns)
+            New rows. Named columns are matched by name.
+        y : array of shape (rows,)
+            Each row's label: whole numbers, booleans or text.
+        sample_weight : float or array of shape (rows,), optional
+            Each row's weight, 0 or more.
+        offset : array of shape (rows,), optional
+            Added to each row's logit. For two classes.
+
+        Returns
+        -------
+        float
+            The share of the rows, by weight, whose class `predict` gets right.
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> model = fl.LogisticRegression().fit([[1], [2], [3], [4]], [0, 1, 0, 1])
+        >>> model.score([[0], [5]], [0, 0])
+        0.5
+        """
+        predictor, strict = self._predictor(self._coefficients()), self._counts_successes()
         if is_dask(X):
-            from fastlogit._estimators.distributed_predictions import count_hits
+            from fastlogit._sources.dask_predictions import count_hits
 
-            self._check_fitted()
-            parts = count_hits(self, X=X, y=y, sample_weight=sample_weight, offset=offset)
-        else:
-            parts = [self._count_hits(X, y, sample_weight, offset)]
-        if parts and all(part.stranger is not None for part in parts):
-            raise ValueError(
-                f"None of y's labels, such as {parts[0].stranger!r}, is among the model's "
-                f"classes, such as {self.classes_.tolist()[0]!r}."
+            parts = count_hits(
+                predictor, strict, X=X, y=y, sample_weight=sample_weight, offset=offset
             )
-        total = sum(part.total for part in parts)
-        if not total:
-            raise ValueError("There is no row with any weight to score.")
-        return sum(part.right for part in parts) / total
-
-    def _count_hits(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Hits:
-        check_alignment(X=X, y=y, sample_weight=sample_weight)
-        predicted = self._predict(X, "classes", offset)
-        labels, codes = encode_labels(y, len(predicted))
-        positions = {label: at for at, label in enumerate(self.classes_.tolist())}
-        actual = np.array([positions.get(label, -1) for label in labels.tolist()])
-        stranger = labels.tolist()[0] if actual.max() < 0 else None
-        right = actual.take(codes) == predicted
-        weights = as_weights(sample_weight, len(predicted))
-        if weights is None:
-            return Hits(int(np.count_nonzero(right)), len(right), stranger)
-        return Hits(float((weights * right).sum()), float(weights.sum()), stranger)
+        else:
+            parts = [predictor.count_hits(X, y, sample_weight, offset, strict=strict)]
+        return accuracy(parts, predictor.classes)
 
     def _linear_model(self) -> LinearModel:
         from fastlogit._serving.linear_model import linear_model
 
-        model = self._snapshot()
-        return linear_model(model._schema, model.classes_.tolist(), model._center, model._theta())
+        schema, classes, center, theta = self._coefficients()
+        return linear_model(schema, classes.tolist(), center, theta)
 
     def scorer(self) -> Scorer:
-        """A compiled, immutable copy that scores one row at a time, and ranks catalogs."""
+        """A compiled copy of the model, which scores one row at a time and ranks catalogs.
+
+        Returns
+        -------
+        Scorer
+            Later fits and learning do not change it, and threads can share it.
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> model = fl.LogisticRegression().fit([[1], [2], [3], [4]], [0, 1, 0, 1])
+        >>> round(model.scorer()([5]), 2)
+        0.76
+        """
         from fastlogit._serving.scorer import Scorer
 
         return Scorer(self._linear_model())
 
-    def save(self, path: Path) -> None:
-        """Write a JSON model file for `fastlogit.load`, atomically. It holds no training rows."""
-        from fastlogit._estimators.saving import save
-
-        save(self._snapshot(), path)
-
     def to_c(self, path: Path | None = None, *, prefix: str = "model") -> str:
-        """A self-contained header for C99 or C++, also written to `path` if that is given."""
+        """Export the model as a self-contained header for C99 or C++.
+
+        Parameters
+        ----------
+        path : str or path-like, optional
+            A file to write it to as well.
+        prefix : str, default="model"
+            The start of each name that the header defines.
+
+        Returns
+        -------
+        str
+            The header.
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> model = fl.LogisticRegression().fit([[1], [2], [3], [4]], [0, 1, 0, 1])
+        >>> "shop_probability" in model.to_c(prefix="shop")
+        True
+        """
         from fastlogit._serving.c_export import to_c
 
         return to_c(self._linear_model(), path, prefix)
 
     def to_onnx(self, path: Path | None = None) -> ModelProto:
-        """An ONNX graph in float64, also written to `path` if given. It needs fastlogit[onnx]."""
+        """Export the model as an ONNX graph in float64. It needs fastlogit[onnx].
+
+        Parameters
+        ----------
+        path : str or path-like, optional
+            A file to write it to as well.
+
+        Returns
+        -------
+        onnx.ModelProto
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> model = fl.LogisticRegression().fit([[1], [2], [3], [4]], [0, 1, 0, 1])
+        >>> [output.name for output in model.to_onnx().graph.output]
+        ['probabilities', 'logits', 'label']
+        """
         from fastlogit._serving.onnx_export import to_onnx
 
         return to_onnx(self._linear_model(), path)

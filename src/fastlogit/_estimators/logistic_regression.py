@@ -4,50 +4,87 @@ from __future__ import annotations
 
 from typing import Any, Self
 
-import numpy as np
-
-from fastlogit._data.arrays import is_dask
-from fastlogit._data.inputs import TableOptions
-from fastlogit._estimators.fitting import fitted_state, make_goal, solve, warn_unless_converged
-from fastlogit._estimators.parameters import check_choice, check_flag, check_number, check_threads
-from fastlogit._estimators.saved_state import BATCH_FIT
-from fastlogit._estimators.scalable import ScalableClassifier
-from fastlogit._estimators.training import Training, read_training, with_class_weight
-from fastlogit._kernels.linalg import to_theta
-from fastlogit._objective.objective import Objective
-from fastlogit._solvers.minimize import SOLVERS
-from fastlogit._solvers.progress import Goal
-from fastlogit._typing import Floats
+from fastlogit._estimators.base import LinearClassifier
+from fastlogit._fitting.penalized import Settings, check_settings, fit_penalized
+from fastlogit._parameters import check_number
+from fastlogit._public import public
+from fastlogit._sources.arguments import Arguments
+from fastlogit._sources.reading import read_batch_training, read_training
+from fastlogit._sources.training import ReadOptions, Training
 
 
-class LogisticRegression(ScalableClassifier):
-    """Minimises -ℓ + alpha (l1_ratio ‖w‖₁ + (1 - l1_ratio) ‖w‖² / 2) on the columns as given.
+@public
+class LogisticRegression(LinearClassifier):
+    """Logistic regression with a ridge, lasso or elastic-net penalty.
+
+    It minimises -ℓ + alpha (l1_ratio ‖w‖₁ + (1 - l1_ratio) ‖w‖² / 2), where ℓ is the summed
+    log-likelihood and w the coefficients of the columns as given. Three or more classes use
+    softmax.
 
     Parameters
     ----------
-    alpha : the penalty's strength, scikit-learn's 1 / C; 0 for none.
-    l1_ratio : 0 for ridge, 1 for lasso, and between for the elastic net.
-    solver : "auto", "gd", "cg", "bfgs", "lbfgs", "newton" or "proximal-newton".
-    fit_intercept : whether to fit one. It is never penalised.
-    class_weight : None, "balanced", or a dict from label to weight.
-    tol : the relative gap to the optimum. The fit also ends within 100 √tol standard errors.
-    max_iter : the most iterations.
-    warm_start : start from the last fit, if its terms and classes were the same.
-    categorical, interactions, missing : how a table's columns become terms.
-    n_threads : None for every core. The result is the same for any number.
-    verbose : show a progress bar.
+    alpha : float, default=1.0
+        The penalty's strength, which is scikit-learn's 1 / C; 0 for none.
+    l1_ratio : float, default=0.0
+        0 for ridge, 1 for lasso, and between them for the elastic net.
+    solver : {"auto", "gd", "cg", "bfgs", "lbfgs", "newton", "proximal-newton"}, default="auto"
+        "auto" picks the methods by the data's shape.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept. It is never penalised.
+    class_weight : "balanced" or dict, optional
+        A factor on each class's weights, by label. "balanced" gives all classes the same total.
+    tol : float, default=1e-8
+        The relative gap to the optimum. The fit also ends within 100 √tol standard errors.
+    max_iter : int, default=10_000
+        The most iterations.
+    warm_start : bool, default=False
+        Start from the last fit, if its terms and classes were the same.
+    categorical : list of column names or positions, optional
+        Columns of numbers to treat as levels. Text and categorical types are levels anyway.
+    interactions : list of pairs of columns, optional
+        Each pair adds the products of its columns' terms.
+    missing : {"error", "indicator"}, default="error"
+        With "indicator", a column that has missing values gets a term for them.
+    n_threads : int, optional
+        By default, every core. The result is the same for any number.
+    verbose : bool, default=False
+        Show a progress bar.
 
     Attributes
     ----------
-    coef_, intercept_, classes_, terms_, n_features_in_, feature_names_in_, n_iter_, converged_
-    history_ : the objective at the start, and after each iteration.
+    coef_ : ndarray of shape (1, terms) or (classes, terms)
+        The coefficients, in the columns' own units. Two classes have one row of them.
+    intercept_ : ndarray of shape (1,) or (classes,)
+    classes_ : ndarray of shape (classes,)
+        The labels, sorted.
+    terms_ : list of str
+        "intercept", if there is one, and then the name of each column of `coef_`.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        Only after a fit on named columns.
+    n_iter_ : int
+    converged_ : bool
+        Whether the fit reached the optimum, to within its tolerance.
+    gap_ : float
+        A proven bound on (objective - optimum) / objective, or NaN if there is none.
+    history_ : ndarray of shape (n_iter_ + 1,)
+        The objective at the start, and after each iteration.
+
+    See Also
+    --------
+    LogisticRegressionCV : Chooses the penalty by cross-validation.
+    Logit : Has no penalty, and gives standard errors and tests.
+
+    Examples
+    --------
+    >>> import fastlogit as fl
+    >>> X = {"gold": [1, 2, 3, 4], "role": ["mage", "mage", "knight", "knight"]}
+    >>> model = fl.LogisticRegression(alpha=0.5).fit(X, ["no", "yes", "no", "yes"])
+    >>> model.terms_
+    ['intercept', 'gold', 'role[knight]', 'role[mage]']
+    >>> model.predict({"gold": [5], "role": ["mage"]}).tolist()
+    ['yes']
     """
-
-    n_iter_: int
-    converged_: bool
-    history_: Floats
-
-    _saved = BATCH_FIT
 
     def __init__(
         self,
@@ -81,55 +118,76 @@ class LogisticRegression(ScalableClassifier):
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
-        """Fit to an array, a sparse matrix, a table or Dask's. `offset` is added to each logit."""
-        if type(X) is not np.ndarray and is_dask(X):
-            return self._fit_dask(X=X, y=y, sample_weight=sample_weight, offset=offset)
-        n_threads = check_threads(self.n_threads)
-        return self._fit(
-            read_training(X, y, sample_weight, offset, self._table_options(), n_threads)
-        )
+        """Fit the model to all the rows.
 
-    def _table_options(self) -> TableOptions:
+        Parameters
+        ----------
+        X : array, sparse matrix, table or Dask collection of shape (rows, columns)
+            A table is a data frame, or a dict of columns.
+        y : array of shape (rows,)
+            Each row's label: whole numbers, booleans or text.
+        sample_weight : float or array of shape (rows,), optional
+            Each row's weight, 0 or more.
+        offset : array of shape (rows,), optional
+            Added to each row's logit. For two classes.
+
+        Returns
+        -------
+        self
+            If the call fails, the model is as it was.
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> model = fl.LogisticRegression().fit([[1], [2], [3], [4]], [0, 1, 0, 1])
+        >>> model.coef_.round(2)
+        array([[0.45]])
+        """
+        settings, options = self._check_parameters()
+        return self._fit(read_training(Arguments(X, y, sample_weight, offset), options), settings)
+
+    def fit_batches(self, batches: Any) -> Self:
+        """Make the same fit as `fit` on all the rows, holding one batch at a time.
+
+        Parameters
+        ----------
+        batches : re-iterable, or a function that returns a fresh iterator
+            It is read several times. Each batch is (X, y), (X, y, sample_weight), or a dict with
+            the names of `fit`'s arguments.
+
+        Returns
+        -------
+        self
+            If the call fails, the model is as it was.
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> batches = [([[1], [2]], [0, 1]), ([[3], [4]], [0, 1])]
+        >>> fl.LogisticRegression().fit_batches(batches).coef_.round(2)
+        array([[0.45]])
+        """
+        settings, options = self._check_parameters()
+        names = ("X", "y", "sample_weight", "offset")
+        return self._fit(read_batch_training(batches, names, options), settings)
+
+    def _check_parameters(self) -> tuple[Settings, ReadOptions]:
+        """Before any reading, so that a mistake shows at once."""
+        alpha = check_number("alpha", self.alpha)
+        check_number("l1_ratio", self.l1_ratio, 0, 1)
+        settings = check_settings(
+            self.solver,
+            self.fit_intercept,
+            self.tol,
+            self.max_iter,
+            self.class_weight,
+            self.verbose,
+        )
         # Only a penalty can tell a full set of levels from the intercept.
-        reference = self.alpha == 0 and self.fit_intercept
-        return TableOptions(self.categorical, self.interactions, self.missing, reference)
+        return settings, self._read_options(not alpha and settings.fit_intercept)
 
-    def _check_parameters(self) -> tuple[float, float, str, bool, Goal]:
-        return (
-            check_number("alpha", self.alpha),
-            check_number("l1_ratio", self.l1_ratio, 0, 1),
-            check_choice("solver", self.solver, SOLVERS),
-            check_flag("fit_intercept", self.fit_intercept),
-            make_goal(self.tol, self.max_iter),
-        )
-
-    def _fit(self, training: Training) -> Self:
-        alpha, l1_ratio, solver, fit_intercept, goal = self._check_parameters()
-        source = with_class_weight(training, self.class_weight).source
-        objective = Objective(source, alpha * (1 - l1_ratio), alpha * l1_ratio, fit_intercept)
-        start = self._last_fit(training, objective) if self.warm_start else None
-        solution = solve(objective, goal, solver, start, self.verbose)
-        separated = False
-        if not alpha:
-            from fastlogit._inference.diagnosis import check_unpenalized
-
-            solution, separated = check_unpenalized(objective, solution, training.schema)
-        if not separated:
-            warn_unless_converged(objective, solution, training.schema, goal, solver)
-        vars(self).update(fitted_state(training, objective, solution))
+    def _fit(self, training: Training, settings: Settings) -> Self:
+        last = self._fitted_state() if self.warm_start and self.__sklearn_is_fitted__() else None
+        alpha, l1_ratio = float(self.alpha), float(self.l1_ratio)
+        vars(self).update(fit_penalized(training, settings, alpha, l1_ratio, last))
         return self
-
-    def _last_fit(self, training: Training, objective: Objective) -> Floats | None:
-        if not (
-            self.__sklearn_is_fitted__()
-            and self._schema == training.schema
-            and np.array_equal(self.classes_, training.classes)
-        ):
-            return None
-        theta = to_theta(self.coef_, self.intercept_ * objective.fit_intercept, objective.center)
-        if objective.symmetric:
-            lines = theta.reshape(objective.shape)
-            lines -= lines.mean(axis=0)
-        # On quite different data, the last fit may be a far worse start than none.
-        worst = objective.evaluate(objective.start()).value
-        return theta if objective.evaluate(theta).value <= worst else None

@@ -2,53 +2,96 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from fastlogit._data.alignment import check_alignment
 from fastlogit._estimators.base import LinearClassifier
-from fastlogit._estimators.fitting import (
-    fitted_state,
-    make_goal,
-    progress_bar,
-    warn_unless_converged,
-)
-from fastlogit._estimators.folds import fold_blocks, split_rows
-from fastlogit._estimators.parameters import (
-    check_choice,
-    check_count,
-    check_flag,
-    check_number,
-    check_threads,
-)
-from fastlogit._estimators.saved_state import BATCH_FIT, Saved
-from fastlogit._estimators.training import read_training, with_class_weight
-from fastlogit._solvers.minimize import SOLVERS
-from fastlogit._solvers.path import choose_alphas, follow_path
-from fastlogit._sources.source import Block
+from fastlogit._estimators.persistence import BATCH_FIT
+from fastlogit._fitting.cross_validation import cross_validate
+from fastlogit._fitting.penalized import check_settings
+from fastlogit._parameters import check_count, check_number
+from fastlogit._public import public
+from fastlogit._serving.fields import Field
+from fastlogit._sources.arguments import Arguments
+from fastlogit._sources.folds import split_rows
+from fastlogit._sources.training import read_in_memory
 from fastlogit._typing import Floats
 
 
+@public
 class LogisticRegressionCV(LinearClassifier):
     """`LogisticRegression` with the `alpha` and `l1_ratio` that give the least held-out log loss.
 
     Parameters
     ----------
-    alphas : the values to try, or how many to take from the data; None for 10 to 30 of those.
-    l1_ratios : one value, or several.
-    cv : a number of stratified folds, a scikit-learn splitter, or (train, test) pairs of rows.
-    random_state : seeds the folds, when `cv` is a number.
-
-    The others are those of `LogisticRegression`.
+    alphas : int or list of float, optional
+        The values to try, or how many to take from the data. By default, 10 to 30 of those.
+    l1_ratios : float or list of float, default=0.0
+        The values to try: 0 for ridge, 1 for lasso, and between them for the elastic net.
+    cv : int, splitter or iterable, default=5
+        A number of stratified folds, a scikit-learn splitter, or (train, test) pairs of rows.
+    random_state : int, NumPy generator or None, default=0
+        Seeds the folds, when `cv` is a number.
+    solver : {"auto", "gd", "cg", "bfgs", "lbfgs", "newton", "proximal-newton"}, default="auto"
+        "auto" picks the methods by the data's shape.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept. It is never penalised.
+    class_weight : "balanced" or dict, optional
+        A factor on each class's weights, by label. "balanced" gives all classes the same total.
+    tol : float, default=1e-8
+        The relative gap to the optimum. The fit also ends within 100 √tol standard errors.
+    max_iter : int, default=10_000
+        The most iterations.
+    categorical : list of column names or positions, optional
+        Columns of numbers to treat as levels. Text and categorical types are levels anyway.
+    interactions : list of pairs of columns, optional
+        Each pair adds the products of its columns' terms.
+    missing : {"error", "indicator"}, default="error"
+        With "indicator", a column that has missing values gets a term for them.
+    n_threads : int, optional
+        By default, every core. The result is the same for any number.
+    verbose : bool, default=False
+        Show a progress bar.
 
     Attributes
     ----------
-    alpha_, l1_ratio_ : the best pair. `coef_` and the rest are its fit to all rows.
-    l1_ratios_, alphas_ : the grid; for each ratio, a line of alphas from strong to weak.
-    coefs_path_, intercepts_path_ : the fits to all rows, indexed [ratio, alpha] before the rest.
-    scores_ : the mean held-out log loss, indexed [ratio, alpha, fold].
+    alpha_, l1_ratio_ : float
+        The best pair. `coef_` and the rest are its fit to all rows.
+    l1_ratios_ : ndarray of shape (ratios,)
+    alphas_ : ndarray of shape (ratios, alphas)
+        For each ratio, the alphas that were tried, from strong to weak.
+    scores_ : ndarray of shape (ratios, alphas, folds)
+        The mean held-out log loss.
+    coefs_path_, intercepts_path_ : ndarray
+        `coef_` and `intercept_` of each fit to all rows, indexed [ratio, alpha] before the rest.
+    coef_ : ndarray of shape (1, terms) or (classes, terms)
+        The coefficients, in the columns' own units. Two classes have one row of them.
+    intercept_ : ndarray of shape (1,) or (classes,)
+    classes_ : ndarray of shape (classes,)
+        The labels, sorted.
+    terms_ : list of str
+        "intercept", if there is one, and then the name of each column of `coef_`.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        Only after a fit on named columns.
+    n_iter_ : int
+    converged_ : bool
+        Whether every fit reached its optimum, to within its tolerance.
+    gap_ : float
+        A proven bound on (objective - optimum) / objective, or NaN if there is none.
+    history_ : ndarray of shape (n_iter_ + 1,)
+        The objective at the start, and after each iteration.
+
+    Examples
+    --------
+    >>> import fastlogit as fl
+    >>> X, y = [[at] for at in range(20)], [0] * 8 + [1, 0, 1, 0] + [1] * 8
+    >>> model = fl.LogisticRegressionCV(alphas=[1000.0, 1.0], cv=4).fit(X, y)
+    >>> model.alpha_, model.scores_.shape
+    (1.0, (1, 2, 4))
     """
 
     alpha_: float
@@ -58,19 +101,16 @@ class LogisticRegressionCV(LinearClassifier):
     coefs_path_: Floats
     intercepts_path_: Floats
     scores_: Floats
-    n_iter_: int
-    converged_: bool
-    history_: Floats
 
-    _saved: ClassVar[dict[str, Saved]] = {
+    _saved_attributes: ClassVar[dict[str, Field]] = {
         **BATCH_FIT,
-        "alpha": Saved("alpha_", float, low=0),
-        "l1_ratio": Saved("l1_ratio_", float, low=0, high=1),
-        "l1_ratios": Saved("l1_ratios_", float, ("ratios",), low=0, high=1),
-        "alphas": Saved("alphas_", float, ("ratios", "alphas"), low=0),
-        "coefs_path": Saved("coefs_path_", float, ("ratios", "alphas", "outputs", "terms")),
-        "intercepts_path": Saved("intercepts_path_", float, ("ratios", "alphas", "outputs")),
-        "scores": Saved("scores_", float, ("ratios", "alphas", None)),
+        "alpha_": Field(float, low=0),
+        "l1_ratio_": Field(float, low=0, high=1),
+        "l1_ratios_": Field(float, ("ratios",), low=0, high=1),
+        "alphas_": Field(float, ("ratios", "alphas"), low=0),
+        "coefs_path_": Field(float, ("ratios", "alphas", "outputs", "terms")),
+        "intercepts_path_": Field(float, ("ratios", "alphas", "outputs")),
+        "scores_": Field(float, ("ratios", "alphas", None)),
     }
 
     def __init__(
@@ -109,78 +149,56 @@ class LogisticRegressionCV(LinearClassifier):
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, groups: Any = None
     ) -> Self:
-        """Fit to an array, a sparse matrix or a table. `groups` goes to the splitter."""
-        ratios = [check_number("l1_ratios", each, 0, 1) for each in _listed(self.l1_ratios)]
-        solver = check_choice("solver", self.solver, SOLVERS)
-        fit_intercept = check_flag("fit_intercept", self.fit_intercept)
-        goal = make_goal(self.tol, self.max_iter)
-        n_threads = check_threads(self.n_threads)
-        check_alignment(X=X, groups=groups)
-        training = read_training(X, y, sample_weight, offset, self._table_options(), n_threads)
-        block = with_class_weight(training, self.class_weight).source
-        assert isinstance(block, Block)
-        grid = self._grid(block, ratios, fit_intercept)
-        unfinished: list[Any] = []
+        """Score each penalty on held-out rows, and fit the best to all the rows.
 
-        def fits(source: Block) -> Any:
-            for ratio, alphas in zip(ratios, grid, strict=True):
-                for fit in follow_path(source, alphas, ratio, fit_intercept, goal, solver):
-                    if not fit[1].converged:
-                        unfinished[:] = [fit]
-                    if bar is not None:
-                        bar.update()
-                    yield fit
+        Parameters
+        ----------
+        X : array, sparse matrix or table of shape (rows, columns)
+            A table is a data frame, or a dict of columns.
+        y : array of shape (rows,)
+            Each row's label: whole numbers, booleans or text.
+        sample_weight : float or array of shape (rows,), optional
+            Each row's weight, 0 or more.
+        offset : array of shape (rows,), optional
+            Added to each row's logit. For two classes.
+        groups : array of shape (rows,), optional
+            Passed to the splitter that `cv` names.
 
-        with progress_bar("fits") if self.verbose else nullcontext() as bar:
-            losses = []
-            splits = split_rows(self.cv, block, X, y, groups, self.random_state)
-            for fold, split in enumerate(splits):
-                # A fold starts only from its own fits, so nothing of its held-out rows leaks in.
-                kept, held_out = fold_blocks(block, training.classes, fold, split)
-                weight = held_out.outline.class_weights.sum()
-                losses.append(
-                    [held_out.sums(each.center, fit.theta)[0] / weight for each, fit in fits(kept)]
-                )
-            if not losses:
-                raise ValueError(
-                    "cv gave no folds. A generator is used up by one fit: pass a list."
-                )
-            scores = np.transpose(losses)
-            best = int(scores.mean(axis=1).argmin())
-            path = []
-            for at, (objective, solution) in enumerate(fits(block)):
-                path.append(objective.coefficients(solution.theta))
-                if at == best:
-                    state = fitted_state(training, objective, solution)
-        for objective, solution in unfinished:
-            warn_unless_converged(objective, solution, training.schema, goal, solver)
-        coefs, intercepts = (np.array(each) for each in zip(*path, strict=True))
-        vars(self).update(
-            state,
-            converged_=not unfinished,
-            alpha_=float(grid.flat[best]),
-            l1_ratio_=ratios[best // grid.shape[1]],
-            l1_ratios_=np.array(ratios),
-            alphas_=grid,
-            coefs_path_=coefs.reshape(grid.shape + coefs.shape[1:]),
-            intercepts_path_=intercepts.reshape(*grid.shape, -1),
-            scores_=scores.reshape(*grid.shape, -1).copy(),
+        Returns
+        -------
+        self
+            If the call fails, the model is as it was.
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> X, y = [[at] for at in range(20)], [0] * 8 + [1, 0, 1, 0] + [1] * 8
+        >>> fl.LogisticRegressionCV().fit(X, y).predict([[2], [17]])
+        array([0, 1])
+        """
+        ratios = _check_numbers("l1_ratios", self.l1_ratios, high=1)
+        alphas: list[float] | int | None = None
+        if np.ndim(self.alphas):
+            alphas = _check_numbers("alphas", self.alphas, positive=True)
+        elif self.alphas is not None:
+            alphas = check_count("alphas, if not a list,", self.alphas)
+        settings = check_settings(
+            self.solver,
+            self.fit_intercept,
+            self.tol,
+            self.max_iter,
+            self.class_weight,
+            self.verbose,
         )
+        check_alignment(X=X, groups=groups)  # only the splitter reads them
+        training = read_in_memory(Arguments(X, y, sample_weight, offset), self._read_options())
+        split = partial(split_rows, self.cv, X=X, y=y, groups=groups, seed=self.random_state)
+        vars(self).update(cross_validate(training, settings, alphas, ratios, split))
         return self
 
-    def _grid(self, block: Block, ratios: list[float], fit_intercept: bool) -> Floats:
-        if not ratios:
-            raise ValueError("l1_ratios is empty.")
-        if self.alphas is None or np.ndim(self.alphas) == 0:
-            count = (
-                None if self.alphas is None else check_count("alphas, if not a list,", self.alphas)
-            )
-            return choose_alphas(block, ratios, fit_intercept, count)
-        alphas = [check_number("alphas", each, positive=True) for each in _listed(self.alphas)]
-        if not alphas:
-            raise ValueError("alphas is empty.")
-        return np.array([sorted(alphas, reverse=True)] * len(ratios))
 
-
-def _listed(values: Any) -> list[Any]:
-    return list(np.ravel(values).tolist())
+def _check_numbers(name: str, values: Any, **limits: Any) -> list[float]:
+    numbers = [check_number(name, each, **limits) for each in np.ravel(values).tolist()]
+    if not numbers:
+        raise ValueError(f"{name} is empty.")
+    return numbers

@@ -3,58 +3,117 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from fastlogit._data.alignment import check_alignment
-from fastlogit._data.arrays import is_dask
-from fastlogit._data.inputs import TableOptions
-from fastlogit._estimators.fitting import fitted_state
-from fastlogit._estimators.logit_data import excluded_terms, narrow, read_observations
-from fastlogit._estimators.logit_results import LogitResults
-from fastlogit._estimators.parameters import check_choice, check_count, check_flag, check_threads
-from fastlogit._estimators.scalable import Selection
-from fastlogit._estimators.training import Training, read_training
-from fastlogit._inference.diagnosis import warn_of_degeneracy
-from fastlogit._inference.estimate import estimate
+from fastlogit._estimators.base import LinearClassifier
+from fastlogit._fitting.maximum_likelihood import fit_maximum_likelihood
+from fastlogit._inference.diagnosis import aliased_names
+from fastlogit._inference.distributions import normal_limit, normal_p_values
+from fastlogit._inference.estimate import ESTIMATE_FIELDS, ChiSquare, Estimate
 from fastlogit._inference.maximum import PRECISE
-from fastlogit._inference.sandwich import COV_TYPES, Sampling
-from fastlogit._solvers.outliers import blame_outliers
-from fastlogit._solvers.preconditioner import LARGEST_MATRIX
-from fastlogit._solvers.progress import Goal
-from fastlogit._typing import Codes
-from fastlogit._warnings import ConvergenceWarning, warn
+from fastlogit._inference.results import Results
+from fastlogit._inference.sandwich import COV_TYPES
+from fastlogit._inference.settings import LogitSettings
+from fastlogit._inference.steps import (
+    STEPS_FIELDS,
+    Steps,
+    check_loaded_steps,
+    decode_steps,
+    encode_steps,
+)
+from fastlogit._parameters import check_choice, check_count, check_flag
+from fastlogit._public import public
+from fastlogit._serving.fields import FittedState
+from fastlogit._sources.arguments import Arguments
+from fastlogit._sources.reading import read_batch_training, read_training
+from fastlogit._typing import Floats
 
-_INDEPENDENT = Sampling()
+if TYPE_CHECKING:
+    from fastlogit._inference.report import Report
 
 
-class Logit(LogitResults):
-    """Maximum likelihood with no penalty, for two classes or more.
+@public
+class Logit(LinearClassifier):
+    """Maximum likelihood with no penalty, for standard errors and tests. For two classes or more.
 
     Parameters
     ----------
-    firth : use Firth's estimator, which is finite under separation. For two classes.
-    cov_type : "model", or the sandwich "hc0", "hc1", "hc3" or "cluster".
-    weight_type : "frequency" if a weight counts repeats of its row, or "sampling".
-        Sampling weights turn cov_type="model" into "hc0".
-    fit_intercept : whether to fit one. Without it, categoricals have no reference level.
-    features : the columns in the model, by name or position; None for all.
-    categorical, interactions, missing : how a table's columns become terms.
-    reference : a dict from a categorical column to its reference level, if not the first.
-    max_iter : the most iterations.
-    n_threads : None for every core.
+    firth : bool, default=False
+        Use Firth's estimator, which is finite under separation. For two classes.
+    cov_type : {"model", "hc0", "hc1", "hc3", "cluster"}, default="model"
+        The inverse information, or a sandwich. "cluster" needs `groups` in `fit`.
+    weight_type : {"frequency", "sampling"}, default="frequency"
+        A frequency weight counts repeats of its row. Sampling weights turn "model" into "hc0".
+    fit_intercept : bool, default=True
+        Whether to fit an intercept. Without it, categoricals have no reference level.
+    features : list of column names or positions, optional
+        The columns in the model. By default, all.
+    categorical : list of column names or positions, optional
+        Columns of numbers to treat as levels. Text and categorical types are levels anyway.
+    interactions : list of pairs of columns, optional
+        Each pair adds the products of its columns' terms.
+    missing : {"error", "indicator"}, default="error"
+        With "indicator", a column that has missing values gets a term for them.
+    reference : dict, optional
+        The reference level of a categorical column, if it is not the first.
+    max_iter : int, default=200
+        The most iterations.
+    n_threads : int, optional
+        By default, every core. The result is the same for any number.
 
     Attributes
     ----------
-    terms_, params_, std_err_, z_, p_values_, cov_, aliased_, diverging_, separation_
-    log_likelihood_, null_log_likelihood_, penalized_log_likelihood_, deviance_, null_deviance_
-    aic_, bic_, pseudo_r2_, n_obs_, steps_
-    coef_, intercept_, classes_, n_features_in_, feature_names_in_, n_iter_, converged_, history_
+    terms_ : list of str
+        What each of `params_` stands for, starting with "intercept" if there is one.
+    params_, std_err_, z_, p_values_ : ndarray of shape (terms,) or (classes - 1, terms)
+        The estimates and their Wald figures. More than two classes are set against the first.
+    cov_ : ndarray
+        The covariance of `params_.ravel()`.
+    log_likelihood_, null_log_likelihood_, penalized_log_likelihood_ : float
+    deviance_, null_deviance_, aic_, bic_, pseudo_r2_, n_obs_ : float
+    aliased_, diverging_ : list of str
+        The terms that were left out as redundant, and those without a finite estimate.
+    separation_ : {None, "quasi-complete", "complete"}
+    steps_ : Report
+        Only on a model that `select_features` returned.
+    coef_ : ndarray of shape (1, terms) or (classes, terms)
+        The coefficients, in the columns' own units. Two classes have one row of them.
+    intercept_ : ndarray of shape (1,) or (classes,)
+    classes_ : ndarray of shape (classes,)
+        The labels, sorted.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        Only after a fit on named columns.
+    n_iter_ : int
+    converged_ : bool
+        Whether the fit reached the optimum, to within its tolerance.
+    gap_ : float
+        A proven bound on (objective - optimum) / objective, or NaN if there is none.
+    history_ : ndarray of shape (n_iter_ + 1,)
+        The objective at the start, and after each iteration.
+
+    See Also
+    --------
+    drop1, add1, compare, profile_conf_int, select_features : Tests that need refits, or two fits.
+
+    Examples
+    --------
+    >>> import fastlogit as fl
+    >>> model = fl.Logit().fit({"dose": [0, 1, 2, 3]}, [2, 4, 6, 9], trials=10)
+    >>> model.terms_
+    ['intercept', 'dose']
+    >>> model.params_.round(2), model.std_err_.round(2)
+    (array([-1.52,  1.1 ]), array([0.65, 0.37]))
     """
 
-    _batch_keys = (*LogitResults._batch_keys, "trials")
+    _class_weights: Floats
+    _estimate: Estimate
+    _selection: Steps | None
+
+    _record_attributes = ("_estimate", "_selection")
+    _record_fields = ESTIMATE_FIELDS | STEPS_FIELDS
 
     def __init__(
         self,
@@ -93,119 +152,406 @@ class Logit(LogitResults):
         trials: Any = None,
         groups: Any = None,
     ) -> Self:
-        """Fit to an array, a sparse matrix or a table.
+        """Fit the model to all the rows.
 
-        `offset` is added to each row's logit. With `trials`, y counts the successes among them.
-        `groups` names each row's cluster, for cov_type="cluster".
+        Parameters
+        ----------
+        X : array, sparse matrix, table or Dask collection of shape (rows, columns)
+            A table is a data frame, or a dict of columns.
+        y : array of shape (rows,)
+            Each row's label or, with `trials`, its number of successes.
+        sample_weight : float or array of shape (rows,), optional
+            Each row's weight, as `weight_type` reads it.
+        offset : array of shape (rows,), optional
+            Added to each row's logit. For two classes.
+        trials : int or array of shape (rows,), optional
+            The number of trials in each row.
+        groups : array of shape (rows,), optional
+            Each row's cluster, for cov_type="cluster". For data in memory.
+
+        Returns
+        -------
+        self
+            If the call fails, the model is as it was.
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> X, y = [[1], [2], [3], [4]], [0, 1, 0, 1]
+        >>> fl.Logit().fit(X, y).params_.round(2)
+        array([-2.27,  0.91])
         """
-        if type(X) is not np.ndarray and is_dask(X):
-            if groups is not None:
-                raise ValueError("groups= needs data in memory, not Dask's.")
-            return self._fit_dask(
-                X=X, y=y, sample_weight=sample_weight, offset=offset, trials=trials
-            )
-        n_threads, options = check_threads(self.n_threads), self._table_options()
-        if trials is groups is self.features is None:
-            return self._fit(read_training(X, y, sample_weight, offset, options, n_threads))
-        check_alignment(
-            X=X, y=y, sample_weight=sample_weight, offset=offset, trials=trials, groups=groups
-        )
-        features = None
-        if self.features is not None:
-            X, options, features = narrow(X, options, self.features)
-        read = read_observations(X, y, sample_weight, offset, trials, groups, options, n_threads)
-        return self._fit(*read, features)
+        settings = self._settings()
+        settings.check_sampling(groups is not None)
+        arguments = Arguments(X, y, sample_weight, offset, trials, groups)
+        training = read_training(arguments, settings.reading)
+        vars(self).update(fit_maximum_likelihood(training, settings))
+        return self
 
-    def _columns_used(self, X: Any) -> Selection:
-        if self.features is None:
-            return super()._columns_used(X)
-        narrowed, options, features = narrow(X, self._table_options(), self.features)
-        labels = None if narrowed is X else list(narrowed)
-        return Selection(labels, options, partial(self._fit, features=features))
+    def fit_batches(self, batches: Any) -> Self:
+        """Make the same fit as `fit` on all the rows, holding one batch at a time.
 
-    def _table_options(self) -> TableOptions:
-        if self.reference is not None and not (
-            isinstance(self.reference, Mapping) and self.fit_intercept
-        ):
+        Parameters
+        ----------
+        batches : re-iterable, or a function that returns a fresh iterator
+            It is read several times. Each batch is (X, y), (X, y, sample_weight), or a dict with
+            the names of `fit`'s arguments.
+
+        Returns
+        -------
+        self
+            If the call fails, the model is as it was.
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> batches = [([[1], [2]], [0, 1]), ([[3], [4]], [0, 1])]
+        >>> fl.Logit().fit_batches(batches).coef_.round(2)
+        array([[0.91]])
+        """
+        settings = self._settings()
+        settings.check_sampling(False)
+        names = ("X", "y", "sample_weight", "offset", "trials")
+        training = read_batch_training(batches, names, settings.reading)
+        vars(self).update(fit_maximum_likelihood(training, settings))
+        return self
+
+    def _settings(self) -> LogitSettings:
+        fit_intercept, reference = check_flag("fit_intercept", self.fit_intercept), self.reference
+        if reference is not None and not (isinstance(reference, Mapping) and fit_intercept):
             raise ValueError(
                 "reference must be a dict from column to level, in a model with an intercept, not "
-                f"{self.reference!r}."
+                f"{reference!r}."
             )
-        return TableOptions(
-            self.categorical, self.interactions, self.missing, self.fit_intercept, self.reference
-        )
-
-    def _check_parameters(self) -> None:
-        check_flag("firth", self.firth)
-        check_flag("fit_intercept", self.fit_intercept)
-        check_count("max_iter", self.max_iter)
-        self._sampling(None)
-
-    def _settings(self, training: Training) -> tuple[bool, Goal]:
-        firth = check_flag("firth", self.firth)
-        outline = training.source.outline
-        size = outline.n_outputs * (outline.n_terms + 1)
-        if size > LARGEST_MATRIX:
-            raise ValueError(
-                f"Logit would need the covariance of {size:,} parameters, and the limit is "
-                f"{LARGEST_MATRIX:,}. Group rare levels, or use LogisticRegression."
-            )
-        if firth and outline.n_outputs > 1:
-            raise ValueError(
-                "Only binary classification is supported with firth=True, but y has "
-                f"{outline.n_outputs} classes."
-            )
-        goal = PRECISE
-        if self.max_iter is not goal.max_iter:
-            goal = goal._replace(max_iter=check_count("max_iter", self.max_iter))
-        return firth, goal
-
-    def _sampling(self, groups: Codes | None) -> Sampling:
-        if (self.cov_type, self.weight_type) == ("model", "frequency") and groups is None:
-            return _INDEPENDENT
         cov_type = check_choice("cov_type", self.cov_type, COV_TYPES)
         weight_type = check_choice("weight_type", self.weight_type, ("frequency", "sampling"))
-        weighted = weight_type == "sampling"
-        if cov_type == "cluster" and groups is None:
-            raise ValueError("cov_type='cluster' needs fit(X, y, groups=...), on data in memory.")
-        if cov_type != "cluster" and groups is not None:
-            raise ValueError(f"groups= needs cov_type='cluster', not {cov_type!r}.")
-        if self.firth and weighted:
-            raise ValueError("firth=True needs weights that are counts, not sampling weights.")
-        cov_type = "hc0" if weighted and cov_type == "model" else cov_type
-        return Sampling(cov_type, weighted, groups)
-
-    def _fit(
-        self,
-        training: Training,
-        groups: Codes | None = None,
-        features: Any = None,
-    ) -> Self:
-        """`features` stands in for the parameter, if the table has been narrowed to them."""
-        firth, goal = self._settings(training)
-        sampling = self._sampling(groups)
-        excluded = excluded_terms(
-            training.schema,
-            self.features if features is None else features,
-            check_flag("fit_intercept", self.fit_intercept),
+        weighted, max_iter = weight_type == "sampling", check_count("max_iter", self.max_iter)
+        return LogitSettings(
+            firth=check_flag("firth", self.firth),
+            cov_type="hc0" if weighted and cov_type == "model" else cov_type,
+            weighted=weighted,
+            fit_intercept=fit_intercept,
+            goal=PRECISE if max_iter == PRECISE.max_iter else PRECISE._replace(max_iter=max_iter),
+            reading=self._read_options(fit_intercept, reference, self.features),
         )
-        found, maximum = estimate(training.source, excluded, firth, sampling, goal)
-        solution = maximum.solution
-        state = fitted_state(training, maximum.objective, solution)
-        warn_of_degeneracy(maximum, training.schema)
-        if maximum.separation is not None:
-            state["converged_"] = False
-        elif not solution.converged:
-            cause = "Raise max_iter."
-            if state["n_iter_"] < goal.max_iter:
-                cause = "Rounding stopped it: look for columns that nearly repeat others."
-            warn(
-                f"Logit stopped after {state['n_iter_']} iterations, and may be short of the "
-                f"optimum. {blame_outliers(maximum.objective, training.schema) or cause}",
-                ConvergenceWarning,
-            )
-        vars(self).update(state, _estimate=found, _selection=None)
-        return self
+
+    def _fitted(self) -> Estimate:
+        self._check_fitted()
+        return self._estimate
+
+    def _results(self) -> Results:
+        return Results(
+            estimate=self._fitted(),
+            schema=self._schema,
+            classes=self.classes_,
+            class_weights=self._class_weights,
+            converged=self.converged_,
+            steps=self._selection,
+        )
+
+    @property
+    def terms_(self) -> list[str]:
+        """What each of `params_` stands for."""
+        return self._results().terms()
+
+    @property
+    def aliased_(self) -> list[str]:
+        """The terms that were left out as constant, or as combinations of earlier ones."""
+        return aliased_names(self._fitted().aliased, self._schema)
+
+    @property
+    def diverging_(self) -> list[str]:
+        """The terms that separation leaves without a finite estimate, in some equation."""
+        return self._results().diverging()
+
+    @property
+    def separation_(self) -> str | None:
+        """None, "quasi-complete" or "complete". Firth's estimator does not look for it."""
+        return self._results().separation()
+
+    @property
+    def params_(self) -> Floats:
+        """The intercept and coefficients; with more classes, a row for each after the first."""
+        return self._fitted().params()
+
+    @property
+    def std_err_(self) -> Floats:
+        """The standard errors of `params_`."""
+        return self._fitted().std_err()
+
+    @property
+    def z_(self) -> Floats:
+        """`params_` over `std_err_`."""
+        with np.errstate(divide="ignore", invalid="ignore"):  # a sandwich can be zero
+            return self.params_ / self.std_err_
+
+    @property
+    def p_values_(self) -> Floats:
+        """Two-sided, from `z_`."""
+        return normal_p_values(self.z_)
+
+    @property
+    def cov_(self) -> Floats:
+        """The covariance of `params_.ravel()`."""
+        return self._fitted().raw_covariance()
+
+    @property
+    def n_obs_(self) -> float:
+        """The number of rows, or the sum of their frequency weights."""
+        return self._fitted().n_obs
+
+    @property
+    def log_likelihood_(self) -> float:
+        """With trials, it includes the binomial coefficients."""
+        return self._results().log_likelihood()
+
+    @property
+    def null_log_likelihood_(self) -> float:
+        """That of the model with only the intercept and the offset."""
+        return self._results().null_log_likelihood()
+
+    @property
+    def penalized_log_likelihood_(self) -> float:
+        """ℓ + log det(information) / 2 with firth=True, and otherwise NaN."""
+        return self._results().penalized_log_likelihood()
+
+    @property
+    def deviance_(self) -> float:
+        """Twice the log-likelihood by which the saturated model is better."""
+        return self._results().deviance()
+
+    @property
+    def null_deviance_(self) -> float:
+        """That of the model with only the intercept and the offset."""
+        return self._results().null_deviance()
+
+    @property
+    def aic_(self) -> float:
+        """Akaike's criterion. NaN with sampling weights, whose scale is arbitrary."""
+        return self._fitted().criterion("aic")
+
+    @property
+    def bic_(self) -> float:
+        """The Bayesian information criterion. NaN with sampling weights."""
+        return self._fitted().criterion("bic")
+
+    @property
+    def pseudo_r2_(self) -> float:
+        """McFadden's, which is the same whether or not rows are grouped into trials."""
+        return self._results().pseudo_r2()
+
+    @property
+    def steps_(self) -> Report:
+        """What `select_features` did to arrive at this model."""
+        self._check_fitted()
+        if self._selection is None:
+            raise AttributeError("steps_ exists only on a model that select_features returned.")
+        from fastlogit._inference.summary import steps_report
+
+        return steps_report(self._selection)
+
+    def conf_int(self, level: float = 0.95) -> Floats:
+        """Wald intervals for `params_`.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            The confidence level.
+
+        Returns
+        -------
+        ndarray
+            The shape of `params_`, with a last axis for the low and high ends.
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> model = fl.Logit().fit({"dose": [0, 1, 2, 3]}, [2, 4, 6, 9], trials=10)
+        >>> model.conf_int()[1].round(2)
+        array([0.37, 1.83])
+        """
+        reach = self.std_err_[..., None] * normal_limit(level)
+        ends: Floats = self.params_[..., None] + reach * np.array([-1.0, 1.0])
+        return ends
+
+    def summary(self, level: float = 0.95) -> Report:
+        """The table of coefficients, under the facts of the fit.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            The confidence level.
+
+        Returns
+        -------
+        Report
+            It prints as text, and shows as HTML in a notebook.
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> model = fl.Logit().fit({"dose": [0, 1, 2, 3]}, [2, 4, 6, 9], trials=10)
+        >>> round(model.summary().row("dose")["p_value"], 3)
+        0.003
+        """
+        from fastlogit._inference.summary import summarize
+
+        return summarize(self._results(), level)
+
+    def odds_ratios(self, unit: Any = None, level: float = 0.95) -> Report:
+        """The factor on the odds for a step in each term, with Wald intervals.
+
+        Parameters
+        ----------
+        unit : dict or float, optional
+            The step: by term, such as {"gold": 1e6}, or one for every numeric column.
+            By default, 1.
+        level : float, default=0.95
+            The confidence level.
+
+        Returns
+        -------
+        Report
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> model = fl.Logit().fit({"dose": [0, 1, 2, 3]}, [2, 4, 6, 9], trials=10)
+        >>> model.odds_ratios(unit={"dose": 2})["odds_ratio"].round(1)
+        array([9.1])
+        """
+        from fastlogit._inference.summary import odds_ratios
+
+        return odds_ratios(self._results(), unit, level)
+
+    def wald_test(self, feature: Any, value: Any = 0.0) -> ChiSquare:
+        """Test that some parameters, or linear combinations of them, equal a value.
+
+        Parameters
+        ----------
+        feature : str, dict, list or matrix
+            The name of a term, a column or an interaction; a dict of weights by term, such as
+            {"a": 1, "b": -1}; a list of these, to test jointly; or a matrix with a column for each
+            of `params_.ravel()`. With more than two classes a name stands for every equation, and
+            (class, name) for one.
+        value : float or array, default=0.0
+            What they equal under the null hypothesis.
+
+        Returns
+        -------
+        ChiSquare
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> model = fl.Logit().fit({"dose": [0, 1, 2, 3]}, [2, 4, 6, 9], trials=10)
+        >>> round(model.wald_test("dose").p_value, 3)
+        0.003
+        """
+        from fastlogit._inference.contrasts import wald_test
+
+        return wald_test(self._fitted(), self._schema, self.classes_.tolist(), feature, value)
+
+    def decision_std_err(self, X: Any) -> Floats:
+        """The standard error of `decision_function`.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or table of shape (rows, columns)
+
+        Returns
+        -------
+        ndarray of shape (rows,) or (rows, classes)
+            NaN in rows where the logit diverges.
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> model = fl.Logit().fit({"dose": [0, 1, 2, 3]}, [2, 4, 6, 9], trials=10)
+        >>> model.decision_std_err({"dose": [2]}).round(2)
+        array([0.42])
+        """
+        from fastlogit._inference.predictions import logit_std_err
+
+        return logit_std_err(self._results(), X)
+
+    def predict_interval(self, X: Any, level: float = 0.95, *, offset: Any = None) -> Floats:
+        """Confidence intervals for probabilities, symmetric in the log odds.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or table of shape (rows, columns)
+        level : float, default=0.95
+            The confidence level.
+        offset : array of shape (rows,), optional
+            Added to each row's logit. For two classes.
+
+        Returns
+        -------
+        ndarray of shape (rows, 2) or (rows, classes, 2)
+            The low and high ends: for `classes_[1]`, or for each of more than two classes.
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> model = fl.Logit().fit({"dose": [0, 1, 2, 3]}, [2, 4, 6, 9], trials=10)
+        >>> model.predict_interval({"dose": [2]}).round(2)
+        array([[0.46, 0.82]])
+        """
+        from fastlogit._inference.predictions import probability_interval
+
+        results = self._results()
+        predict = self.decision_function if len(results.classes) == 2 else self.predict_log_proba
+        return probability_interval(results, X, predict(X, offset=offset), level)
+
+    def marginal_effects(
+        self, X: Any, sample_weight: Any = None, *, offset: Any = None, level: float = 0.95
+    ) -> Report:
+        """The change in probability by each column, averaged over some rows.
+
+        It is the derivative by a numeric column, and the difference from the reference for a
+        level. Both follow the column through its interactions.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or table of shape (rows, columns)
+        sample_weight : float or array of shape (rows,), optional
+            Each row's weight, 0 or more.
+        offset : array of shape (rows,), optional
+            Needed if the model was fitted with one.
+        level : float, default=0.95
+            The confidence level.
+
+        Returns
+        -------
+        Report
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> model = fl.Logit().fit({"dose": [0, 1, 2, 3]}, [2, 4, 6, 9], trials=10)
+        >>> model.marginal_effects({"dose": [0, 1, 2, 3]})["effect"].round(2)
+        array([0.2])
+        """
+        from fastlogit._inference.predictions import effects_report
+
+        return effects_report(self._results(), X, sample_weight, offset, level)
+
+    def _counts_successes(self) -> bool:
+        return self._estimate.log_binomials is not None
+
+    def _fitted_state(self) -> FittedState:
+        fitted = super()._fitted_state()
+        records = self._estimate.encode() | encode_steps(self._selection)
+        return fitted._replace(state=fitted.state | records)
+
+    def _set_fitted_state(self, fitted: FittedState) -> None:
+        super()._set_fitted_state(fitted)
+        self._estimate, self._selection = Estimate.decode(fitted), decode_steps(fitted.state)
+
+    def _check_loaded(self, fitted: FittedState) -> None:
+        Estimate.decode(fitted).check_loaded(fitted.coef)
+        check_loaded_steps(fitted.state)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

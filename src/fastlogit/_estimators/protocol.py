@@ -7,22 +7,30 @@ import sys
 from functools import cache
 from typing import Any, Self
 
+from fastlogit._public import public
 
+
+@public
 class NotFittedError(ValueError, AttributeError):
     """The model is used before `fit`. If scikit-learn is loaded, this is also its error."""
 
+    def __new__(cls, *args: Any) -> Self:
+        errors = sys.modules.get("sklearn.exceptions")
+        kind: Any = _joined(errors.NotFittedError) if errors and cls is NotFittedError else cls
+        error: Self = super().__new__(kind, *args)
+        return error
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return not_fitted, self.args
+        return NotFittedError, self.args  # the joined class cannot be imported
 
 
 @cache
 def _joined(other: type[Exception]) -> type[NotFittedError]:
-    return type("NotFittedError", (NotFittedError, other), {})
+    """A subclass of both errors. It is made late, so that scikit-learn need not be imported."""
+    return type("NotFittedError", (NotFittedError, other), {"__module__": "fastlogit"})
 
 
-def not_fitted(message: str) -> NotFittedError:
-    errors = sys.modules.get("sklearn.exceptions")
-    return (_joined(errors.NotFittedError) if errors else NotFittedError)(message)
+not_fitted = NotFittedError  # the name under which release 0.1.0 pickled the error
 
 
 class Estimator:
@@ -34,9 +42,44 @@ class Estimator:
         return {name: each.default for name, each in inspect.signature(cls).parameters.items()}
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's arguments.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Ignored, since no parameter is an estimator.
+
+        Returns
+        -------
+        dict
+            Each parameter's value, by name.
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> fl.LogisticRegression(alpha=2.0).get_params()["alpha"]
+        2.0
+        """
         return {name: getattr(self, name) for name in self._defaults()}
 
     def set_params(self, **params: Any) -> Self:
+        """Change some of the constructor's arguments.
+
+        Parameters
+        ----------
+        **params
+            The new values, by name. They are checked when they are next used.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> fl.LogisticRegression().set_params(alpha=2.0)
+        LogisticRegression(alpha=2.0)
+        """
         for name in params:
             if name not in self._defaults():
                 raise ValueError(
@@ -90,21 +133,27 @@ class Estimator:
         return self
 
     def set_fit_request(self, **aliases: bool | str | None) -> Self:
+        """Ask scikit-learn's metadata routing for these arguments of `fit`."""
         return self._request("fit", aliases)
 
     def set_score_request(self, **aliases: bool | str | None) -> Self:
+        """Ask scikit-learn's metadata routing for these arguments of `score`."""
         return self._request("score", aliases)
 
     def set_predict_request(self, **aliases: bool | str | None) -> Self:
+        """Ask scikit-learn's metadata routing for these arguments of `predict`."""
         return self._request("predict", aliases)
 
     def set_predict_proba_request(self, **aliases: bool | str | None) -> Self:
+        """Ask scikit-learn's metadata routing for these arguments of `predict_proba`."""
         return self._request("predict_proba", aliases)
 
     def set_predict_log_proba_request(self, **aliases: bool | str | None) -> Self:
+        """Ask scikit-learn's metadata routing for these arguments of `predict_log_proba`."""
         return self._request("predict_log_proba", aliases)
 
     def set_decision_function_request(self, **aliases: bool | str | None) -> Self:
+        """Ask scikit-learn's metadata routing for these arguments of `decision_function`."""
         return self._request("decision_function", aliases)
 
 

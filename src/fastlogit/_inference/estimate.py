@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 from math import inf, lgamma, log, nan
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from zlib import crc32
 
 import numpy as np
@@ -19,18 +19,42 @@ from fastlogit._inference.maximum import (
     maximize,
     uncenter,
 )
-from fastlogit._inference.sandwich import Sampling, count_groups, count_observations, sandwich
+from fastlogit._inference.sandwich import (
+    COV_TYPES,
+    Sampling,
+    count_groups,
+    count_observations,
+    sandwich,
+)
 from fastlogit._inference.separation import is_identified
 from fastlogit._kernels.linalg import Cholesky, dot, raw_variances
 from fastlogit._objective.objective import Objective, Point
+from fastlogit._public import public
+from fastlogit._serving.fields import Field, FittedState
 from fastlogit._solvers.minimize import minimize
 from fastlogit._solvers.progress import Goal
 from fastlogit._sources.source import Block, Source
 from fastlogit._typing import Floats, Mask
 
 
+@public
 class ChiSquare(NamedTuple):
-    """A test's statistic, its degrees of freedom and its p-value."""
+    """The result of a χ² test.
+
+    Attributes
+    ----------
+    statistic : float
+    df : int
+        The degrees of freedom.
+    p_value : float
+
+    Examples
+    --------
+    >>> import fastlogit as fl
+    >>> model = fl.Logit().fit({"dose": [0, 1, 2, 3]}, [2, 4, 6, 9], trials=10)
+    >>> model.wald_test("dose").df
+    1
+    """
 
     statistic: float
     df: int
@@ -45,6 +69,31 @@ def chi_square(statistic: float, df: int) -> ChiSquare:
     return ChiSquare(statistic, df, chi2_p_value(statistic, df))
 
 
+# What a model file holds of an `Estimate`, under the same names.
+ESTIMATE_FIELDS = {
+    "theta": Field(float, ("size",)),
+    "covariance": Field(float, ("size", "size")),
+    "loss": Field(float, low=0),
+    "null_loss": Field(float, low=1e-300),
+    "n_obs": Field(float, low=1e-300),
+    "n_rows": Field(int, low=1),
+    "checksum": Field(int, optional=True),
+    "cov_type": Field(str),
+    "weighted": Field(bool),
+    "has_offset": Field(bool),
+    "excluded": Field(bool, ("width",), optional=True),
+    "aliased": Field(bool, ("width",), optional=True),
+    "flat": Field(float, (None, "size"), optional=True),
+    "complete": Field(bool),
+    "penalized_loss": Field(float, optional=True),
+    "n_groups": Field(int, low=2, optional=True),
+    "log_binomials": Field(float, optional=True),
+    "saturated_loss": Field(float),
+    "covariance_root": Field(float, ("size", "size"), optional=True),
+}
+
+
+# Pickles of release 0.1.0 name this class and give its first 19 fields by position.
 class Estimate(NamedTuple):
     """θ and its covariance stay centred, since on raw columns their sums would cancel."""
 
@@ -67,6 +116,24 @@ class Estimate(NamedTuple):
     n_groups: int | None = None
     log_binomials: float | None = None  # with trials
     saturated_loss: float = 0.0
+    covariance_root: Floats | None = None  # a square root of `covariance`, with its shape
+
+    def encode(self) -> dict[str, Any]:
+        """The values of `ESTIMATE_FIELDS`. The centre is saved with the coefficients."""
+        return {name: getattr(self, name) for name in ESTIMATE_FIELDS}
+
+    @classmethod
+    def decode(cls, fitted: FittedState) -> Estimate:
+        return cls(center=fitted.center, **{name: fitted.state[name] for name in ESTIMATE_FIELDS})
+
+    def check_loaded(self, coef: Floats) -> None:
+        """Refuse what a file's fields allow one by one, but no fit can give."""
+        if len(self.theta) != len(coef) * self.width or not np.array_equal(
+            self.theta.reshape(-1, self.width)[:, 1:], coef
+        ):
+            raise ValueError("theta does not agree with coef")
+        if self.cov_type not in COV_TYPES:
+            raise ValueError(f"cov_type is the unknown {self.cov_type!r:.60}")
 
     @property
     def width(self) -> int:

@@ -9,11 +9,35 @@ from typing import Any
 
 import numpy as np
 
+from fastlogit._public import public
 from fastlogit._typing import Array
 
 
+@public
 class Report:
-    """Named columns of one length. The first labels the rows, and so does one named "class"."""
+    """A table of results. It prints as text, and shows as HTML in a notebook.
+
+    `report["name"]` gives a column as an array. The first column labels the rows, and so does one
+    named "class".
+
+    Attributes
+    ----------
+    title : str
+    facts : list of (str, str)
+        What is printed above the table.
+    notes : list of str
+        What is printed below it.
+    columns, index : list of str
+        The names of the columns, and the labels of the rows.
+
+    Examples
+    --------
+    >>> import fastlogit as fl
+    >>> model = fl.Logit().fit({"dose": [0, 1, 2, 3]}, [2, 4, 6, 9], trials=10)
+    >>> report = model.summary()
+    >>> report.index, report["coef"].round(2)
+    (['intercept', 'dose'], array([-1.52,  1.1 ]))
+    """
 
     def __init__(
         self,
@@ -30,6 +54,7 @@ class Report:
 
     @property
     def columns(self) -> list[str]:
+        """The columns' names."""
         return list(self._columns)
 
     @property
@@ -46,18 +71,61 @@ class Report:
         return self._columns[column]
 
     def row(self, label: str) -> dict[str, Any]:
-        """The row with this label, by column."""
+        """One row, by its label.
+
+        Parameters
+        ----------
+        label : str
+
+        Returns
+        -------
+        dict
+            Its values, by column.
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> model = fl.Logit().fit({"dose": [0, 1, 2, 3]}, [2, 4, 6, 9], trials=10)
+        >>> round(model.summary().row("dose")["coef"], 2)
+        1.1
+        """
         if (count := self.index.count(label)) != 1:
             raise KeyError(f"{count} rows have the label {label!r}.")
         at = self.index.index(label)
         return {name: values.item(at) for name, values in self._columns.items()}
 
     def to_dict(self) -> dict[str, list[Any]]:
-        """Lists by column, which any table library takes."""
+        """The table in a form that any table library takes.
+
+        Returns
+        -------
+        dict
+            A list for each column.
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> model = fl.Logit().fit({"dose": [0, 1, 2, 3]}, [2, 4, 6, 9], trials=10)
+        >>> model.summary().to_dict()["term"]
+        ['intercept', 'dose']
+        """
         return {name: values.tolist() for name, values in self._columns.items()}
 
     def to_frame(self) -> Any:
-        """A pandas data frame, indexed by the labels."""
+        """The table for pandas, which must be installed.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by the labels.
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> model = fl.Logit().fit({"dose": [0, 1, 2, 3]}, [2, 4, 6, 9], trials=10)
+        >>> model.summary().to_frame().index.tolist()
+        ['intercept', 'dose']
+        """
         import pandas
 
         labels = ["class"] * ("class" in self._columns) + self.columns[:1]

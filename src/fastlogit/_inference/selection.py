@@ -10,27 +10,7 @@ import numpy as np
 
 from fastlogit._inference.estimate import ChiSquare, chi_square
 from fastlogit._inference.nested import Family, Fitted
-from fastlogit._inference.report import Report
-from fastlogit._typing import Floats
-
-
-class Steps(NamedTuple):
-    method: str
-    attributes: list[str]  # that each step moved
-    figures: Floats  # of each step: 1 if it added, df, χ², p, and the AIC and BIC after it
-
-    def report(self) -> Report:
-        added, df, statistic, p_value, aic, bic = self.figures.T
-        columns = {
-            "attribute": self.attributes,
-            "action": ["add" if each else "drop" for each in added],
-            "df": df.astype(np.int64),
-            "chi2": statistic,
-            "p_value": p_value,
-            "aic": aic,
-            "bic": bic,
-        }
-        return Report(f"Selection steps: {self.method}", columns)
+from fastlogit._inference.steps import Steps
 
 
 class _Move(NamedTuple):
@@ -57,20 +37,21 @@ class Stepwise:
         family = self.family
         current = family.fit(family.left_out(present), near)
         assert current.estimate is not None
-        self.price = {"aic": 2.0, "bic": log(current.estimate.n_obs)}.get(self.criterion)
+        # What the criterion charges for each parameter; None for a test.
+        price = {"aic": 2.0, "bic": log(current.estimate.n_obs)}.get(self.criterion)
         seen, names, figures = {present}, [], []
         while True:
             moves: list[_Move] = []
             if direction != "forward":
                 allowed = [at for at in family.removable(present) if at not in keep]
                 moves += self._drops(
-                    current, present, [at for at in allowed if present - {at} not in seen]
+                    current, present, [at for at in allowed if present - {at} not in seen], price
                 )
-            if direction != "backward" and (self.price is not None or not moves):
+            if direction != "backward" and (price is not None or not moves):
                 allowed = [
                     at for at in family.addable(present, scope) if present | {at} not in seen
                 ]
-                moves += self._adds(current, allowed)
+                moves += self._adds(current, allowed, price)
             if not moves:
                 break
             _, at, test = min(moves, key=lambda move: move.rank)
@@ -83,10 +64,12 @@ class Stepwise:
             figures.append([at in present, test.df, test.statistic, test.p_value, *criteria])
         by = {"wald": "Wald tests", "lr": "likelihood-ratio tests"}.get(self.criterion)
         method = f"{direction.replace('both', 'both ways')} by {by or self.criterion.upper()}"
-        return present, Steps(method, names, np.array(figures, float).reshape(-1, 6))
+        return present, Steps(
+            method=method, attributes=names, figures=np.array(figures, float).reshape(-1, 6)
+        )
 
     def _drops(
-        self, current: Fitted, present: frozenset[int], allowed: list[int]
+        self, current: Fitted, present: frozenset[int], allowed: list[int], price: float | None
     ) -> Iterator[_Move]:
         family, left_out = self.family, current.left_out()
         assert current.estimate is not None
@@ -109,12 +92,12 @@ class Stepwise:
                 test = chi_square(-family.gain(current, smaller), family.df(left_out, smaller))
             if not test.df:
                 yield _Move((-np.inf,), at, test)
-            elif self.price is not None and test.statistic < self.price * test.df:
-                yield _Move((test.statistic - self.price * test.df,), at, test)
-            elif self.price is None and test.p_value > self.p_remove:
+            elif price is not None and test.statistic < price * test.df:
+                yield _Move((test.statistic - price * test.df,), at, test)
+            elif price is None and test.p_value > self.p_remove:
                 yield _Move((-test.p_value,), at, test)
 
-    def _adds(self, current: Fitted, allowed: list[int]) -> Iterator[_Move]:
+    def _adds(self, current: Fitted, allowed: list[int], price: float | None) -> Iterator[_Move]:
         family, left_out = self.family, current.left_out()
         for at in allowed:
             terms = family.new_terms(left_out, at)
@@ -127,9 +110,9 @@ class Stepwise:
                 test = family.likelihood_ratio(family.fit(larger, current), current)
             else:
                 test = chi_square(family.gain(current, larger), family.df(larger, left_out))
-            if self.price is not None and test.statistic > self.price * test.df:
-                yield _Move((self.price * test.df - test.statistic,), at, test)
-            elif self.price is None and test.p_value < self.p_enter:
+            if price is not None and test.statistic > price * test.df:
+                yield _Move((price * test.df - test.statistic,), at, test)
+            elif price is None and test.p_value < self.p_enter:
                 yield _Move((test.p_value, test.df - test.statistic), at, test)  # p may round to 0
 
     def _wald(self, fitted: Fitted, at: int) -> ChiSquare:

@@ -1,4 +1,4 @@
-"""The tables of a fitted model: its summary and its odds ratios."""
+"""The tables of a fitted model: its summary, its odds ratios and the steps that chose it."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from fastlogit._inference.diagnosis import check_unambiguous
 from fastlogit._inference.distributions import normal_limit, normal_p_values
 from fastlogit._inference.estimate import Estimate
 from fastlogit._inference.report import Report
+from fastlogit._inference.results import Results
+from fastlogit._inference.steps import Steps
 from fastlogit._typing import Floats
 
 
@@ -54,10 +56,10 @@ def outcome_facts(found: Estimate, schema: Schema, classes: list[Any]) -> list[t
     return facts + [("reference levels", ", ".join(references))] * bool(references)
 
 
-def summarize(model: Any, level: float) -> Report:
-    found: Estimate = model._fitted()
-    terms, classes = model.terms_, model.classes_.tolist()
-    columns = wald_columns("coef", model.params_, model.std_err_, level)
+def summarize(results: Results, level: float) -> Report:
+    found = results.estimate
+    terms, classes = results.terms(), results.classes.tolist()
+    columns = wald_columns("coef", found.params(), found.std_err(), level)
     diverges = found.diverging()[found.positions().ravel()]
     aliased = np.isnan(columns["coef"])
     columns["coef"] = np.where(diverges, np.nan, columns["coef"])
@@ -65,14 +67,19 @@ def summarize(model: Any, level: float) -> Report:
     marks = np.select([aliased, diverges, weak], ["aliased", "diverges", "no clear effect"], "")
 
     errors = {"model": "from the information", "cluster": f"clustered in {found.n_groups} groups"}
+    fitted, null = results.log_likelihood(), results.null_log_likelihood()
+    aic, bic = found.criterion("aic"), found.criterion("bic")
     facts = [
-        *outcome_facts(found, model._schema, classes),
+        *outcome_facts(found, results.schema, classes),
         ("observations", f"{found.n_obs:,.10g}" + ", with sampling weights" * found.weighted),
         ("standard errors", errors.get(found.cov_type, f"robust ({found.cov_type.upper()})")),
-        ("log-likelihood", f"{model.log_likelihood_:.3f} (null {model.null_log_likelihood_:.3f})"),
-        ("deviance", f"{model.deviance_:.3f} (null {model.null_deviance_:.3f})"),
-        *[("AIC, BIC", f"{model.aic_:.3f}, {model.bic_:.3f}")] * (not found.weighted),
-        ("McFadden's R2", f"{model.pseudo_r2_:.4f}"),
+        (
+            "log-likelihood",
+            f"{fitted:.3f} (null {null:.3f})",
+        ),
+        ("deviance", f"{results.deviance():.3f} (null {results.null_deviance():.3f})"),
+        *[("AIC, BIC", f"{aic:.3f}, {bic:.3f}")] * (not found.weighted),
+        ("McFadden's R2", f"{results.pseudo_r2():.4f}"),
     ]
     notes = [f"low, high: {100 * level:g}% Wald interval."]
     if weak.any():
@@ -85,30 +92,30 @@ def summarize(model: Any, level: float) -> Report:
     if diverges.any():
         remedy = "Use firth=True." if len(classes) == 2 else "Merge or drop the levels at fault."
         notes.append(
-            f"diverges: {model.separation_} separation leaves no finite estimate. {remedy} "
+            f"diverges: {results.separation()} separation leaves no finite estimate. {remedy} "
             "drop1's likelihood-ratio test still holds."
         )
-    elif not model.converged_:
+    elif not results.converged:
         notes.append("The fit did not converge, so these figures cannot be trusted.")
     title = "Logistic regression" if len(classes) == 2 else "Multinomial logistic regression"
     if found.penalized_loss is not None:
         title += " by Firth's penalised likelihood"
         notes.append("With Firth's estimator, prefer drop1 and profile_conf_int to Wald's figures.")
-    if model._selection is not None:
+    if results.steps is not None:
         notes.append(
-            f"The attributes were selected on these same rows ({model._selection.method}), so the "
+            f"The attributes were selected on these same rows ({results.steps.method}), so the "
             "p-values are optimistic and the intervals too narrow."
         )
     table = {**labels("term", terms, classes[1:]), **columns, "note": marks.tolist()}
     return Report(title, table, facts, notes)
 
 
-def odds_ratios(model: Any, unit: Any, level: float) -> Report:
-    found: Estimate = model._fitted()
+def odds_ratios(results: Results, unit: Any, level: float) -> Report:
+    found = results.estimate
     first = int(found.excluded is None or not found.excluded[0])
-    terms, classes = model.terms_[first:], model.classes_.tolist()
+    terms, classes = results.terms()[first:], results.classes.tolist()
     if not isinstance(unit, Mapping):  # a level has no unit
-        features = model._schema.all_features()
+        features = results.schema.all_features()
         numeric = {each.name for each in features if each.levels is None}
         unit = {term: unit for term in terms if term in numeric and unit is not None}
     unit = {str(key): value for key, value in unit.items()}
@@ -119,9 +126,9 @@ def odds_ratios(model: Any, unit: Any, level: float) -> Report:
         if not (isinstance(value, int | float | np.number) and value and np.isfinite(value)):
             raise ValueError(f"The unit of {key!r} must be a number other than 0, not {value!r}.")
     units = np.array([float(unit.get(term, 1)) for term in terms])
-    values = np.where(found.diverging()[found.positions()], np.nan, model.params_)
+    values = np.where(found.diverging()[found.positions()], np.nan, found.params())
     wald = wald_columns(
-        "coef", values[..., first:] * units, model.std_err_[..., first:] * abs(units), level
+        "coef", values[..., first:] * units, found.std_err()[..., first:] * abs(units), level
     )
     with np.errstate(over="ignore"):
         ratios = {"odds_ratio": wald["coef"], "low": wald["low"], "high": wald["high"]}
@@ -133,4 +140,18 @@ def odds_ratios(model: Any, unit: Any, level: float) -> Report:
         "p_value": wald["p_value"],
     }
     notes = [f"low, high: {100 * level:g}% Wald interval."]
-    return Report("Odds ratios", table, outcome_facts(found, model._schema, classes), notes)
+    return Report("Odds ratios", table, outcome_facts(found, results.schema, classes), notes)
+
+
+def steps_report(steps: Steps) -> Report:
+    added, df, statistic, p_value, aic, bic = steps.figures.T
+    columns = {
+        "attribute": steps.attributes,
+        "action": ["add" if each else "drop" for each in added],
+        "df": df.astype(np.int64),
+        "chi2": statistic,
+        "p_value": p_value,
+        "aic": aic,
+        "bic": bic,
+    }
+    return Report(f"Selection steps: {steps.method}", columns)

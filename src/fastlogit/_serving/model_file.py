@@ -14,9 +14,9 @@ from fastlogit._data.labels import MAX_CLASSES
 from fastlogit._data.schema import Feature, Levels, Schema, lay_out
 from fastlogit._serving.files import Path, write_atomically
 from fastlogit._serving.json_values import decode_value, encode_value, expect, members
+from fastlogit._serving.versions import VERSION, check_version
 from fastlogit._typing import Array
 
-VERSION = 1
 MAX_BYTES = 2**30
 CLASS_TYPES = {
     "bool": (bool,),
@@ -51,8 +51,8 @@ def _digest(lines: Iterable[bytes]) -> str:
     return digest.hexdigest()
 
 
-def read_document(path: Path) -> Any:
-    """The "model" of an intact file. The errors are phrases, for `load` to complete."""
+def read_document(path: Path) -> tuple[Any, int]:
+    """The "model" and "version" of an intact file. Errors are phrases, for `load` to complete."""
     with open(os.fspath(path), "rb") as file:
         if (size := os.fstat(file.fileno()).st_size) > MAX_BYTES:
             raise ValueError(f"it has {size:,} bytes, and the limit is {MAX_BYTES:,}")
@@ -67,23 +67,21 @@ def read_document(path: Path) -> Any:
     if expect(document, "the file", dict).get("format") != "fastlogit":
         raise ValueError("it is not a fastlogit model file")
     version = expect(document.get("version"), "version", int)
-    if version != VERSION:
-        advice = ". Upgrade fastlogit" if version > VERSION else ""
-        raise ValueError(f"it has format version {version}; this release reads {VERSION}{advice}")
+    check_version(version)
     *_, digest, model = members(document, "the file", "format", "version", "sha256", "model")
     # A file that is still laid out as it was written need not be encoded again.
     lines = data.partition(b'"model":{\n')[2].removesuffix(b"\n}}\n").split(b",\n")
     if _digest(lines) != digest and sha256(_canonical(model).encode()).hexdigest() != digest:
         raise ValueError("its checksum does not match, so it was edited or damaged")
-    return model
+    return model, version
 
 
 def encode_schema(schema: Schema) -> dict[str, Any]:
     return {
         "n_columns": schema.n_features,
-        "names": schema.feature_names,
+        "names": None if schema.feature_names is None else list(schema.feature_names),
         "columns": [_encode_feature(each) for each in schema.features] or None,
-        "interactions": [(pair.first, pair.second) for pair in schema.interactions],
+        "interactions": [[int(pair.first), int(pair.second)] for pair in schema.interactions],
         "missing": schema.missing,
         "unseen": "error" if schema.drop_reference else "zero",
     }
@@ -93,16 +91,17 @@ def _encode_feature(feature: Feature) -> dict[str, Any] | None:
     if feature.levels is None:
         if not (feature.has_missing or feature.fill):
             return None
-        return {"missing_term": feature.has_missing, "fill": float(feature.fill)}
+        return {"missing_term": bool(feature.has_missing), "fill": float(feature.fill)}
     levels = list(feature.levels)
     return {
-        "missing_term": feature.has_missing,
+        "missing_term": bool(feature.has_missing),
         "levels": levels if set(map(type, levels)) <= {str, int} else encode_value(levels),
         "reference": encode_value(feature.reference),
     }
 
 
-def decode_schema(value: Any) -> Schema:
+def decode_schema(value: Any, trusted: bool = False) -> Schema:
+    """`trusted` is for a pickle: it skips the checks that visit every name and level."""
     count, names, columns, pairs, missing, unseen = members(
         value, "schema", "n_columns", "names", "columns", "interactions", "missing", "unseen"
     )
@@ -110,9 +109,9 @@ def decode_schema(value: Any) -> Schema:
         raise ValueError("n_columns is negative")
     if expect(names, "names", list, type(None)) is not None:
         names = tuple(names)
-        if not set(map(type, names)) <= {str}:
+        if not (trusted or set(map(type, names)) <= {str}):
             raise ValueError("a column's name must be text")
-        if not len(names) == len(set(names)) == count:
+        if not (trusted or len(names) == len(set(names)) == count):
             raise ValueError(f"names must hold {count} different names")
     if missing not in ("error", "indicator") or unseen not in ("error", "zero"):
         raise ValueError("the schema's missing or unseen has an unknown value")
@@ -126,7 +125,7 @@ def decode_schema(value: Any) -> Schema:
     if len(expect(columns, "columns", list)) != count:
         raise ValueError(f"columns must hold {count} entries")
     features = [
-        _decode_feature(column, names[at] if names else f"x{at}")
+        _decode_feature(column, names[at] if names else f"x{at}", trusted)
         for at, column in enumerate(columns)
     ]
     if missing == "error" and any(feature.has_missing for feature in features):
@@ -134,7 +133,7 @@ def decode_schema(value: Any) -> Schema:
     return lay_out(features, pairs, names is not None, missing, unseen == "error")
 
 
-def _decode_feature(column: Any, name: str) -> Feature:
+def _decode_feature(column: Any, name: str, trusted: bool) -> Feature:
     if column is None:
         return Feature(name)
     place = f"column {name!r:.60}"
@@ -147,12 +146,12 @@ def _decode_feature(column: Any, name: str) -> Feature:
     levels, reference = expect(rest[0], f"levels of {place}", list), decode_value(rest[1], place)
     if dict in map(type, levels):
         levels = decode_value(levels, place)
-    everything = levels if reference is None else [*levels, reference]
-    kinds = set(map(type, everything))
-    if not (kinds <= {str} or kinds <= {int, float, bool}) or len(set(everything)) < len(
-        everything
-    ):
-        raise ValueError(f"the levels of {place} must differ, and be all text or all numbers")
+    if not trusted:
+        everything = levels if reference is None else [*levels, reference]
+        kinds = set(map(type, everything))
+        is_one_kind = kinds <= {str} or kinds <= {int, float, bool}
+        if not is_one_kind or len(set(everything)) < len(everything):
+            raise ValueError(f"the levels of {place} must differ, and be all text or all numbers")
     return Feature(name, Levels(levels), reference, has_missing)
 
 

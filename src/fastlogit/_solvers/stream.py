@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastlogit._data.schema import Schema
+from fastlogit._serving.fields import Field
 from fastlogit._typing import Floats, Indices, Mask
 
 COEF, PULL, PRECISION, TREND, PEAK, MEAN = range(6)
@@ -110,3 +111,53 @@ def widen(stream: Stream, rule: Rule, moved: Indices, n_terms: int) -> Stream:
     dense = np.zeros(n_terms, bool)
     dense[moved] = stream.dense
     return Stream(fields, dense, stream.tally)
+
+
+# The arrays of `Stream.fields`, by their names in a model file. PEAK serves only within a fit.
+_ARRAYS = {"theta": COEF, "pull": PULL, "precision": PRECISION, "trend": TREND, "mean": MEAN}
+_TALLY = ("rows_seen", "weight_seen", "alarm", "scale")
+_RULE = ("l1", "l2", "learning_rate", "fit_intercept")
+
+# What a model file holds of a `Stream` and its `Rule`. The plain rule has only the array "theta".
+STREAM_FIELDS = {
+    **{name: Field(float, ("outputs", "width"), optional=name != "theta") for name in _ARRAYS},
+    **{name: Field(float, low=0, high=1e300) for name in _TALLY},
+    **{name: Field(float, low=0) for name in ("l1", "l2", "learning_rate")},
+    "fit_intercept": Field(bool),
+    "dense": Field(bool, ("terms",)),
+}
+
+
+def encode(stream: Stream, rule: Rule) -> dict[str, Any]:
+    """The values of `STREAM_FIELDS`."""
+    fields = stream.fields
+    return {
+        **{name: fields[at] if at < len(fields) else None for name, at in _ARRAYS.items()},
+        **dict(zip(_TALLY, stream.tally, strict=True)),
+        **{name: getattr(rule, name) for name in _RULE},
+        "dense": stream.dense,
+    }
+
+
+def decode(state: dict[str, Any]) -> tuple[Stream, Rule]:
+    plain = state["pull"] is None
+    fields = np.zeros((1 if plain else MEAN + 1, *state["theta"].shape))
+    for name, at in _ARRAYS.items():
+        if at < len(fields):
+            fields[at] = state[name]
+    stream = Stream(
+        fields=fields, dense=state["dense"], tally=tuple(state[name] for name in _TALLY)
+    )
+    return stream, Rule(name="plain" if plain else "ftrl", **{name: state[name] for name in _RULE})
+
+
+def check_loaded(state: dict[str, Any], coef: Floats) -> None:
+    """Refuse what a file's fields allow one by one, but no stream can give."""
+    plain, scale = state["pull"] is None, state["scale"]
+    for name in ("precision", "trend", "mean"):
+        if (state[name] is None) != plain:
+            raise ValueError(f"pull and {name} must both be null, or neither")
+    if not (0 < scale <= 1 and np.array_equal(state["theta"][:, 1:] * scale, coef)):
+        raise ValueError("coef differs from the state that learning goes on from")
+    if not plain and (scale != 1 or (state["precision"] < 0).any()):
+        raise ValueError("the state that learning goes on from is impossible")

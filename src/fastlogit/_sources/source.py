@@ -155,11 +155,3 @@ def sample_rates(class_weights: Floats, n_rows: int) -> Floats:
     shares = np.maximum(class_weights / class_weights.sum(), 0.5 / len(class_weights))
     rates: Floats = n_rows * shares / class_weights
     return rates
-
-
-def weigh_classes(block: Block, factors: Floats) -> Block:
-    """Multiply each row's weight by its class's factor."""
-    weights = np.take(factors, block.target)
-    if block.weights is not None:
-        weights *= block.weights
-    return block.reweighted(weights)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fastlogit._estimators.parameters import check_count
-from fastlogit._estimators.training import check_classes
+from fastlogit._parameters import check_count
+from fastlogit._sources.arguments import check_classes
 from fastlogit._sources.source import Block
 from fastlogit._typing import Array, Indices
 

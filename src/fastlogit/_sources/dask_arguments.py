@@ -6,24 +6,25 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
 from math import isnan
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import dask.array
 import numpy as np
 
 from fastlogit._data.arrays import is_dask
 from fastlogit._data.vectors import as_vector
-from fastlogit._estimators.batch_reading import Batch
-from fastlogit._estimators.batches import located
+from fastlogit._sources.scan import located
+
+ByName: TypeAlias = dict[str, Any]  # the arguments of `fit`, `predict` or `score`
 
 
 class Layout(NamedTuple):
     """How a task makes a batch of one partition's values."""
 
     names: tuple[str, ...]
-    constants: Batch  # one number for every row
+    constants: ByName  # one number for every row
 
-    def batch(self, values: Sequence[Any]) -> Batch:
+    def batch(self, values: Sequence[Any]) -> ByName:
         batch = dict(zip(self.names, values, strict=True))
         X = batch["X"]
         for name, other in batch.items():
@@ -56,7 +57,7 @@ class Split(NamedTuple):
         return list(zip(*(getattr(each, "flat", each) for each in columns), strict=True))
 
 
-def split(arguments: Batch) -> Split:
+def split(arguments: ByName) -> Split:
     X = arguments["X"]
     if not hasattr(type(X), "ndim"):
         raise TypeError(f"X must be a Dask array or data frame, not a {type(X).__name__}.")
@@ -69,7 +70,8 @@ def split(arguments: Batch) -> Split:
             constants[name] = value
         elif value is not None:
             collections[name] = _cut_like(X, lengths, name, value)
-    return Split(Layout(tuple(collections), constants), list(collections.values()), lengths)
+    layout = Layout(names=tuple(collections), constants=constants)
+    return Split(layout=layout, collections=list(collections.values()), lengths=lengths)
 
 
 def _lengths(collection: Any) -> tuple[int, ...] | None:

@@ -8,27 +8,27 @@ from typing import Any
 
 from fastlogit._data.inputs import TableOptions
 from fastlogit._data.tables import open_frame, position_of
-from fastlogit._estimators.batch_reading import Batch, Reader, Scan, scan, settle
-from fastlogit._estimators.scalable import Selection
-from fastlogit._estimators.training import Training
+from fastlogit._sources.arguments import Arguments
 from fastlogit._sources.batches import Batches, changed
+from fastlogit._sources.scan import Reader, Scan, located, scan, settle
 from fastlogit._sources.source import Block
+from fastlogit._sources.training import ReadOptions, Training
 
 _FORMS = "(X, y), (X, y, sample_weight) or a dict of fit's arguments"
 
 
-def read_batches(
-    batches: Any, names: Sequence[str], select: Callable[[Any], Selection], n_threads: int | None
-) -> tuple[Training, Selection]:
+def read_batches(batches: Any, names: Sequence[str], options: ReadOptions) -> Training:
     """`names` are those of the arguments that a batch may have."""
     walk = partial(_walk, _opener(batches), names)
     whole: Scan | None = None
     marks: list[tuple[int, int]] = []  # each batch's number of rows, and `_digest`
     for batch in walk():
         if not marks:
-            labels, options, _ = selection = select(batch["X"])
+            labels, options = options.columns_needed(batch.X)
         try:
-            found = scan(_narrowed(labels, batch), options, whole.survey.n_rows if whole else 0)
+            found = scan(
+                _narrowed(labels, batch), options.table, whole.survey.n_rows if whole else 0
+            )
         except (TypeError, ValueError) as error:
             raise located(error, f"In batch {len(marks)}") from None
         del batch  # before the next one is read
@@ -36,18 +36,16 @@ def read_batches(
         whole = whole.followed_by(found) if whole else found
     if whole is None:
         raise ValueError("The data has no batches.")
-    reader, census = settle(whole, options, n_threads)
+    reader, census = settle(whole, options.table, options.n_threads)
     read = partial(
         _read_blocks,
         lambda: map(partial(_narrowed, labels), walk()),
-        *(marks, reader, options, whole.names),
+        *(marks, reader, options.table, whole.names),
     )
     source = Batches(read, census, held=type(batches) in (list, tuple))
-    return Training(reader.schema, reader.classes, source), selection
-
-
-def located(error: Exception, place: str) -> Exception:
-    return (TypeError if isinstance(error, TypeError) else ValueError)(f"{place}: {error}")
+    return Training(
+        schema=reader.schema, classes=reader.classes, source=source, features=options.features
+    )
 
 
 def _opener(batches: Any) -> Callable[[], Iterable[Any]]:
@@ -69,11 +67,11 @@ def _opener(batches: Any) -> Callable[[], Iterable[Any]]:
     return lambda: batches
 
 
-def _walk(opener: Callable[[], Iterable[Any]], names: Sequence[str]) -> Iterator[Batch]:
+def _walk(opener: Callable[[], Iterable[Any]], names: Sequence[str]) -> Iterator[Arguments]:
     return map(partial(_as_batch, names), opener())
 
 
-def _as_batch(names: Sequence[str], item: Any) -> Batch:
+def _as_batch(names: Sequence[str], item: Any) -> Arguments:
     if isinstance(item, tuple | list) and len(item) in (2, 3):
         item = dict(zip(("X", "y", "sample_weight"), item, strict=False))
     if not isinstance(item, Mapping):
@@ -81,18 +79,17 @@ def _as_batch(names: Sequence[str], item: Any) -> Batch:
         raise TypeError(f"Each batch must be {_FORMS}, but one is a {type(item).__name__}{size}.")
     if spare := [name for name in item if name not in names]:
         raise TypeError(f"A batch has the key {spare[0]!r}; its keys can be {', '.join(names)}.")
-    batch = {name: value for name, value in item.items() if value is not None}
-    if lacking := [name for name in ("X", "y") if name not in batch]:
+    if lacking := [name for name in ("X", "y") if item.get(name) is None]:
         raise TypeError(f"A batch has no {lacking[0]}.")
-    return batch
+    return Arguments(**item)
 
 
-def _narrowed(labels: list[Any] | None, batch: Batch) -> Batch:
-    table = None if labels is None else open_frame(batch["X"])
+def _narrowed(labels: list[Any] | None, batch: Arguments) -> Arguments:
+    table = None if labels is None else open_frame(batch.X)
     if labels is None or table is None:
         return batch
     places = (position_of(key, table.labels, 0, "features") for key in labels)
-    return batch | {"X": dict(zip(labels, map(table.column, places), strict=True))}
+    return batch._replace(X=dict(zip(labels, map(table.column, places), strict=True)))
 
 
 def _digest(found: Scan) -> int:
@@ -100,7 +97,7 @@ def _digest(found: Scan) -> int:
 
 
 def _read_blocks(
-    walk: Callable[[], Iterator[Batch]],
+    walk: Callable[[], Iterator[Arguments]],
     marks: list[tuple[int, int]],
     reader: Reader,
     options: TableOptions,
@@ -122,7 +119,7 @@ def _read_blocks(
         if block is None:
             same = _is_same(batch, options, digest)
         else:
-            same = block.design.n_rows == n_rows and batch.keys() == names
+            same = block.design.n_rows == n_rows and batch.given() == names
         if not same:
             raise changed(f"batch {number}, which had {n_rows} rows, has another shape")
         if block is not None:
@@ -134,7 +131,7 @@ def _read_blocks(
         raise changed(f"it had {len(marks)} batches, and now has {number}{hint}")
 
 
-def _is_same(batch: Batch, options: TableOptions, digest: int) -> bool:
+def _is_same(batch: Arguments, options: TableOptions, digest: int) -> bool:
     try:
         return _digest(scan(batch, options, 0)) == digest
     except (TypeError, ValueError):

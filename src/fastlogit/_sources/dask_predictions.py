@@ -4,26 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dask.array
 import numpy as np
 
-from fastlogit._estimators.distributed_inputs import Layout, Split, in_partition, split
+from fastlogit._sources.dask_arguments import Layout, Split, in_partition, split
 from fastlogit._sources.partitions import call_packed, pack
 from fastlogit._sources.predict import Output
-
-if TYPE_CHECKING:
-    from fastlogit._estimators.base import Hits, LinearClassifier
+from fastlogit._sources.predictor import Hits, Predictor
 
 
-def predict_lazily(model: LinearClassifier, X: Any, output: Output, offset: Any) -> Any:
+def predict_lazily(predictor: Predictor, X: Any, output: Output, offset: Any) -> Any:
     """A Dask array with X's partitions. For "classes" it holds labels."""
-    model, data = _for_tasks(model), split({"X": X, "offset": offset})
-    classes = model.classes_
-    function: Callable[..., Any] = partial(model._predict, output=output, offset=None)
+    predictor, data = _for_tasks(predictor), split({"X": X, "offset": offset})
+    classes = predictor.classes
+    function: Callable[..., Any] = partial(predictor.predict, output=output)
     if output == "classes":
-        function, empty = model.predict, classes[:0]
+        function, empty = predictor.predict_labels, classes[:0]
     else:
         empty = np.empty(0 if output == "logits" and len(classes) == 2 else (0, len(classes)))
     parts = _map(function, data, empty)
@@ -35,16 +33,15 @@ def predict_lazily(model: LinearClassifier, X: Any, output: Output, offset: Any)
     )
 
 
-def count_hits(model: LinearClassifier, **arguments: Any) -> list[Hits]:
-    parts = _map(_for_tasks(model)._count_hits, split(arguments), None)
+def count_hits(predictor: Predictor, strict: bool, **arguments: Any) -> list[Hits]:
+    """`Predictor.count_hits` of each partition that has rows."""
+    parts = _map(partial(_for_tasks(predictor).count_hits, strict=strict), split(arguments), None)
     return [hits for hits in dask.compute(*parts) if hits is not None]
 
 
-def _for_tasks(model: LinearClassifier) -> LinearClassifier:
-    """A copy that a later fit leaves alone. Dask already runs a task on each core."""
-    model = model._snapshot()
-    model.n_threads = model.n_threads or 1
-    return model
+def _for_tasks(predictor: Predictor) -> Predictor:
+    """Dask already runs a task on each core."""
+    return predictor._replace(n_threads=predictor.n_threads or 1)
 
 
 def _map(function: Callable[..., Any], data: Split, if_empty: Any) -> list[Any]:

@@ -1,83 +1,57 @@
-"""A `Logit` and its data taken again, with any further attributes to try."""
+"""The rows of a `Logit`, read again with any further attributes to try."""
 
 from __future__ import annotations
 
 from math import isclose
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from fastlogit._data.alignment import check_alignment
 from fastlogit._data.arrays import is_dask
 from fastlogit._data.inputs import TableOptions
 from fastlogit._data.schema import Schema
 from fastlogit._data.tables import Table, open_input, position_of, preview
-from fastlogit._estimators.logit import Logit
-from fastlogit._estimators.logit_data import as_list, narrow, read_observations
-from fastlogit._estimators.parameters import check_threads
 from fastlogit._inference.maximum import likelihood
 from fastlogit._inference.nested import Family, Fitted
+from fastlogit._inference.results import Results
 from fastlogit._inference.sandwich import Sampling
+from fastlogit._inference.settings import LogitSettings
+from fastlogit._sources.arguments import Arguments
+from fastlogit._sources.features import as_list, narrow
+from fastlogit._sources.training import ReadOptions, read_in_memory
 from fastlogit._typing import Indices
 
 
-class Data(NamedTuple):
-    """The arguments of `fit`."""
+class Refit:
+    """One design that holds a model's attributes and the candidates, and the `Family` over it.
 
-    X: Any
-    y: Any
-    sample_weight: Any
-    offset: Any
-    trials: Any
-    groups: Any
+    `results` is None for a model that is not fitted. `candidates` lists columns and pairs of
+    columns; None is every column of X. Without `covariances`, the family's fits ignore `cov_type`,
+    so no groups are needed.
 
+    A "place" is a column's position in X, or a pair of them. An attribute is a position in
+    `places`, and so in `family.attributes`. `own` lists the attributes of the model's schema,
+    `present` those of them that it estimates, and `scope` adds the candidates to these.
+    """
 
-def check_logit(model: Any, user: str, fitted: bool = True) -> None:
-    if not isinstance(model, Logit):
-        raise TypeError(f"{user} needs a Logit, not a {type(model).__name__}.")
-    if not (fitted or model.__sklearn_is_fitted__()):
-        return
-    found = model._fitted()
-    weighted = model.weight_type == "sampling"
-    unchanged = {
-        "firth": model.firth == (found.penalized_loss is not None),
-        "fit_intercept": model.fit_intercept != found.left_out()[0],
-        "weight_type": weighted == found.weighted,
-        "cov_type": found.cov_type
-        == ("hc0" if weighted and model.cov_type == "model" else model.cov_type),
-        "missing": model.missing == model._schema.missing,
-    }
-    for name, same in unchanged.items():
-        if not same:
-            raise ValueError(f"{name} has changed since the fit. Fit again before {user}.")
-
-
-def has_likelihood(model: Logit) -> bool:
-    """Whether the likelihood is that of independent observations, as its tests assume."""
-    return model.weight_type != "sampling" and model.cov_type != "cluster"
-
-
-def check_likelihood(model: Logit, user: str) -> None:
-    if not has_likelihood(model):
-        raise ValueError(
-            f"{user} rests on the likelihood, which sampling weights and clusters make invalid. "
-            "Use Wald's tests and intervals."
-        )
-
-
-class Study:
-    """`candidates` lists columns and pairs of columns; None is every column of X."""
-
-    def __init__(self, model: Logit, data: Data, candidates: Any, refits: bool = True) -> None:
+    def __init__(
+        self,
+        results: Results | None,
+        settings: LogitSettings,
+        data: Arguments,
+        candidates: Any,
+        covariances: bool = True,
+    ) -> None:
         if is_dask(data.X):
             raise TypeError("Refits need X in memory, not Dask's. Use wald_test or compare.")
-        check_alignment(**data._asdict())
-        self.model = model
+        data.check_alignment()
         table = open_input(data.X)
         self.labels = table.labels if isinstance(table, Table) else None
         self.width = table.n_columns if isinstance(table, Table) else table.n_terms
-        is_fitted = model.__sklearn_is_fitted__()
-        own, self.options = self._from_fit(model._schema) if is_fitted else self._from_parameters()
+        if results is None:
+            own, self.options = self._from_parameters(settings.reading)
+        else:
+            own, self.options = self._from_fit(results.schema, settings.reading)
         wanted = range(self.width) if candidates is None else self.locate(candidates, "candidates")
         scope = [*own, *wanted]
         pairs = list(
@@ -87,22 +61,23 @@ class Study:
         columns = sorted({at for each in scope for at in (each if type(each) is tuple else [each])})
         options = self.options._replace(interactions=[self.key(pair) for pair in pairs] or None)
         X, options, _ = narrow(data.X, options, [self.key(at) for at in columns])
-        # An attribute is known by its position in X, or a pair of them.
         columns = list(range(self.width)) if self.labels is None else columns or [0]
         self.places: list[Any] = [*columns, *pairs]
         self._attributes = {_unordered(each): at for at, each in enumerate(self.places)}
         self.own = [self.attribute(each) for each in own]
-        self.present = frozenset(self.own) - (self._excluded() if is_fitted else frozenset())
+        self.present = frozenset(self.own) - (self._excluded(results) if results else frozenset())
         self.scope = self.present | {self.attribute(each) for each in wanted}
 
-        n_threads = check_threads(model.n_threads)
-        training, groups = read_observations(X, *data[1:], options, n_threads)
-        self.training = training
-        firth, goal = model._settings(training)
-        sampling = model._sampling(groups) if refits else Sampling()
-        attributes = training.schema.attributes()
+        reading = ReadOptions(table=options, n_threads=settings.reading.n_threads)
+        self.training = training = read_in_memory(data._replace(X=X), reading)
+        settings.check_size(training.source.outline)
         self.family = Family(
-            training.source, attributes, model.fit_intercept, firth, sampling, goal
+            training.source,
+            training.schema.attributes(),
+            settings.fit_intercept,
+            settings.firth,
+            settings.sampling(training.groups) if covariances else Sampling(),
+            settings.goal,
         )
 
     def position(self, key: Any, option: str) -> int:
@@ -135,16 +110,14 @@ class Study:
             raise ValueError(f"{self.key(place)!r} is neither in the model nor a candidate.")
         return self._attributes[_unordered(place)]
 
-    def _from_parameters(self) -> tuple[list[Any], TableOptions]:
-        model = self.model
-        columns = (
-            range(self.width) if model.features is None else self.locate(model.features, "features")
-        )
-        return [*columns, *self.locate(model.interactions, "interactions")], model._table_options()
+    def _from_parameters(self, reading: ReadOptions) -> tuple[list[Any], TableOptions]:
+        listed, table = reading.features, reading.table
+        columns = range(self.width) if listed is None else self.locate(listed, "features")
+        return [*columns, *self.locate(table.interactions, "interactions")], table
 
-    def _from_fit(self, schema: Schema) -> tuple[list[Any], TableOptions]:
+    def _from_fit(self, schema: Schema, reading: ReadOptions) -> tuple[list[Any], TableOptions]:
         """The model's attributes in its own order, and options that read them as it did."""
-        model, features = self.model, schema.all_features()
+        table, features = reading.table, schema.all_features()
         if schema.feature_names and self.labels:
             names = {str(label): at for at, label in enumerate(self.labels)}
             if lacking := [name for name in schema.feature_names if name not in names]:
@@ -159,62 +132,64 @@ class Study:
         reference = {
             key: each.reference for key, each in fitted.items() if each.reference is not None
         }
-        if model.features is not None:  # then its options may also speak of other columns
+        if reading.features is not None:  # then its options may also speak of other columns
             others = (set(self.labels or ()) | set(range(self.width))).__contains__
-            categorical += [key for key in as_list(model.categorical) if others(key)]
-            reference = {k: v for k, v in (model.reference or {}).items() if others(k)} | reference
+            categorical += [key for key in as_list(table.categorical) if others(key)]
+            reference = {k: v for k, v in (table.reference or {}).items() if others(k)} | reference
         pairs = [(columns[pair.first], columns[pair.second]) for pair in schema.interactions]
-        options = model._table_options()._replace(
+        options = table._replace(
             categorical=list(dict.fromkeys(categorical)) or None, reference=reference or None
         )
         return [*columns, *pairs], options
 
-    def _excluded(self) -> frozenset[int]:
-        excluded = self.model._estimate.excluded
+    def _excluded(self, results: Results) -> frozenset[int]:
+        excluded = results.estimate.excluded
         if excluded is None:
             return frozenset()
-        attributes = zip(self.own, self.model._schema.attributes(), strict=True)
+        attributes = zip(self.own, results.schema.attributes(), strict=True)
         return frozenset(
             at for at, each in attributes if excluded[1 + each.start : 1 + each.stop].any()
         )
 
-    def term_positions(self) -> Indices:
+    def term_positions(self, results: Results) -> Indices:
         """Where the intercept and each of the model's terms are in this design."""
         positions = [0]
-        for at, each in zip(self.own, self.model._schema.attributes(), strict=True):
+        for at, each in zip(self.own, results.schema.attributes(), strict=True):
             here = self.family.attributes[at]
             if here.stop - here.start != each.stop - each.start:
                 raise ValueError(f"{_OTHER_DATA}: {each.name!r} has other levels.")
             positions += range(1 + here.start, 1 + here.stop)
         return np.array(positions)
 
-    def fitted(self) -> Fitted:
+    def fitted(self, results: Results) -> Fitted:
         """The model on this design. Its loss there, at its own θ, is the data's fingerprint."""
-        model, family = self.model, self.family
-        found, outline = model._estimate, family.source.outline
+        family = self.family
+        found, outline = results.estimate, family.source.outline
         if outline.n_rows != found.n_rows:
             raise ValueError(
                 f"{_OTHER_DATA}: it has {outline.n_rows:,} rows, not {found.n_rows:,}."
             )
-        if self.training.classes.tolist() != model.classes_.tolist():
+        if self.training.classes.tolist() != results.classes.tolist():
             raise ValueError(f"{_OTHER_DATA}: y has other classes.")
-        positions = self.term_positions()
+        positions = self.term_positions(results)
         left_out = np.ones(outline.n_terms + 1, bool)
         left_out[positions] = found.left_out()
-        lines = np.zeros((outline.n_outputs, len(left_out)))
-        lines[:, positions] = found.theta.reshape(len(lines), -1)
-        lines[:, 0] += lines[:, positions[1:]] @ (family.center[positions[1:] - 1] - found.center)
+        theta = np.zeros((outline.n_outputs, len(left_out)))
+        theta[:, positions] = found.theta.reshape(len(theta), -1)
+        theta[:, 0] += theta[:, positions[1:]] @ (family.center[positions[1:] - 1] - found.center)
         objective = likelihood(family.source, None, left_out)
-        point = objective.evaluate(lines.ravel(), "full")
+        point = objective.evaluate(theta.ravel(), "full")
         # One changed label among a billion moves the loss by more than this.
         if not (
             isclose(point.value, found.loss, rel_tol=1e-10, abs_tol=1e-10 * found.null_loss)
-            and np.allclose(outline.class_weights, model._class_weights, rtol=1e-10, atol=0)
+            and np.allclose(outline.class_weights, results.class_weights, rtol=1e-10, atol=0)
         ):
             raise ValueError(
                 f"{_OTHER_DATA}. Pass the same X and y, with any sample_weight, offset and trials."
             )
-        return Fitted(objective, point, None, found.flat is not None)
+        return Fitted(
+            objective=objective, point=point, estimate=None, separated=found.flat is not None
+        )
 
 
 _OTHER_DATA = "This is not the data that the model was fitted on"

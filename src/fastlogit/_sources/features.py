@@ -1,4 +1,4 @@
-"""The arguments of `Logit.fit`: which columns are in the model, and what one observation is."""
+"""The parameter `features`: which of X's columns, and so which terms, are in the model."""
 
 from __future__ import annotations
 
@@ -6,14 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fastlogit._data.inputs import TableOptions, learn_design
+from fastlogit._data.inputs import TableOptions
 from fastlogit._data.schema import Schema
 from fastlogit._data.tables import open_frame, position_of
-from fastlogit._data.trials import read_trials
-from fastlogit._data.vectors import encode_groups
-from fastlogit._estimators.training import Training, check_classes, read_offset, read_training
-from fastlogit._sources.source import Block
-from fastlogit._typing import Codes, Mask
+from fastlogit._typing import Mask
 
 
 def as_list(keys: Any) -> list[Any]:
@@ -69,31 +65,3 @@ def excluded_terms(schema: Schema, features: Any, fit_intercept: bool) -> Mask |
         for at, feature in enumerate(schema.all_features()):
             excluded[1 + feature.start : 1 + feature.stop] = at not in chosen
     return excluded if excluded.any() else None
-
-
-def read_observations(
-    X: Any,
-    y: Any,
-    sample_weight: Any,
-    offset: Any,
-    trials: Any,
-    groups: Any,
-    options: TableOptions,
-    n_threads: int | None,
-) -> tuple[Training, Codes | None]:
-    """The rows, and their groups."""
-    if trials is None:
-        training = read_training(X, y, sample_weight, offset, options, n_threads)
-    else:
-        schema, design = learn_design(
-            X, options, lambda n_rows: read_trials(y, trials, sample_weight, n_rows)[1]
-        )
-        n_rows = design.n_rows
-        shares, weights, trials = read_trials(y, trials, sample_weight, n_rows)
-        offset = read_offset(offset, n_rows, 2)
-        block = Block(design, shares, 1, weights, offset, None, n_threads, trials)
-        training = Training(schema, np.array([0, 1]), block)
-        check_classes(training.classes, block.outline.class_weights)
-    if groups is not None:
-        groups = encode_groups(groups, training.source.outline.n_rows)[1]
-    return training, groups

@@ -2,37 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from fastlogit._data.inputs import TableOptions
-from fastlogit._estimators.batch_reading import Batch, Reader, Scan, scan, settle
-from fastlogit._estimators.distributed_inputs import Layout, in_partition, split
-from fastlogit._estimators.scalable import Selection
-from fastlogit._estimators.training import Training
+from fastlogit._sources.arguments import Arguments
 from fastlogit._sources.batches import changed
+from fastlogit._sources.dask_arguments import Layout, in_partition, split
 from fastlogit._sources.partitions import (
     Blocks,
     Numbered,
     Partitions,
     current_scheduler,
 )
+from fastlogit._sources.scan import Reader, Scan, scan, settle
+from fastlogit._sources.training import ReadOptions, Training
 
 
-def read_partitions(
-    arguments: Batch, select: Callable[[Any], Selection], n_threads: int | None
-) -> tuple[Training, Selection]:
-    X = arguments["X"]
-    labels, options, _ = selection = select(getattr(X, "_meta", None))
-    data = split(arguments if labels is None else arguments | {"X": X[labels]})
+def read_partitions(arguments: Arguments, options: ReadOptions) -> Training:
+    if arguments.groups is not None:
+        raise ValueError("groups= needs data in memory, not Dask's.")
+    # A Dask frame keeps an empty pandas frame with its columns as `_meta`.
+    labels, options = options.columns_needed(getattr(arguments.X, "_meta", None))
+    if labels is not None:
+        arguments = arguments._replace(X=arguments.X[labels])
+    data = split(arguments._asdict())
     scheduler = current_scheduler()
     groups = scheduler.group(data.partitions())
     starts = data.first_rows()
     handles = []
     for numbers, inputs, worker in groups:
         places = [(number, starts[number]) for number in numbers]
-        task = partial(scan_partitions, data.layout, options, places)
+        task = partial(scan_partitions, data.layout, options.table, places)
         handles.append(scheduler.submit(task, inputs, worker))
     scans = scheduler.in_turn(handles, groups)
     whole = next(scans)
@@ -41,13 +43,16 @@ def read_partitions(
         whole = whole.followed_by(found)
         bounds.append(whole.survey.n_rows)
     del handles  # see `Cluster.gather`
-    reader, census = settle(whole, options, n_threads or 1)  # Dask runs a task on each core
+    # Dask already runs a task on each core.
+    reader, census = settle(whole, options.table, options.n_threads or 1)
     readers = [
         partial(read_blocks, data.layout, reader, [(at, *bounds[at : at + 2]) for at in numbers])
         for numbers, _, _ in groups
     ]
     source = Partitions(scheduler, groups, readers, census)
-    return Training(reader.schema, reader.classes, source), selection
+    return Training(
+        schema=reader.schema, classes=reader.classes, source=source, features=options.features
+    )
 
 
 def scan_partitions(
@@ -59,7 +64,7 @@ def scan_partitions(
     scans = []
     for (number, start), values in zip(places, inputs, strict=True):
         with in_partition(number, start) as first_row:
-            scans.append((number, scan(layout.batch(values), options, first_row)))
+            scans.append((number, scan(Arguments(**layout.batch(values)), options, first_row)))
     return scans
 
 
@@ -72,5 +77,5 @@ def read_blocks(
             raise changed(f"partition {number} had {stop - start} rows, and now has another number")
         if start < stop:
             with in_partition(number, start):
-                blocks.append((number, reader.block(layout.batch(values), start)))
+                blocks.append((number, reader.block(Arguments(**layout.batch(values)), start)))
     return Blocks(blocks)

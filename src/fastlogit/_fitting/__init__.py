@@ -1,0 +1,1 @@
+"""Runs a fit: from checked settings and rows, through a solver, to fitted attributes."""

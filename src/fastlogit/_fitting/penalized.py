@@ -1,0 +1,95 @@
+"""The fit of `LogisticRegression`, and the attributes that every fit on all rows at once sets."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastlogit._fitting.reporting import fit_record, progress, warn_of_solution
+from fastlogit._kernels.linalg import to_theta
+from fastlogit._objective.objective import Objective
+from fastlogit._parameters import check_choice, check_count, check_flag, check_number
+from fastlogit._serving.fields import FittedState
+from fastlogit._solvers.minimize import SOLVERS, minimize
+from fastlogit._solvers.progress import Goal, Solution
+from fastlogit._sources.class_weights import with_class_weight
+from fastlogit._sources.training import Training
+from fastlogit._typing import Floats
+
+
+class Settings(NamedTuple):
+    """The checked parameters that `LogisticRegression` and `LogisticRegressionCV` share."""
+
+    solver: str
+    fit_intercept: bool
+    goal: Goal
+    class_weight: Any  # checked once the classes are known
+    verbose: bool
+
+
+def check_settings(
+    solver: Any, fit_intercept: Any, tol: Any, max_iter: Any, class_weight: Any, verbose: Any
+) -> Settings:
+    tol = check_number("tol", tol)
+    return Settings(
+        solver=check_choice("solver", solver, SOLVERS),
+        fit_intercept=check_flag("fit_intercept", fit_intercept),
+        # A relative gap of `tol`, and 100 √tol standard errors.
+        goal=Goal(tol, 1e4 * tol, check_count("max_iter", max_iter)),
+        class_weight=class_weight,
+        verbose=verbose,
+    )
+
+
+def fit_penalized(
+    training: Training, settings: Settings, alpha: float, l1_ratio: float, last: FittedState | None
+) -> dict[str, Any]:
+    """Returns the fitted attributes. `last` is an earlier fit to start from, if it suits."""
+    solver, fit_intercept, goal, class_weight, verbose = settings
+    source = with_class_weight(training, class_weight)
+    objective = Objective(source, alpha * (1 - l1_ratio), alpha * l1_ratio, fit_intercept)
+    start = None if last is None else _warm_start(last, training, objective)
+    if verbose:
+        with progress(verbose, "iterations") as report:
+            solution = minimize(objective, goal._replace(report=report), solver, start)
+    else:  # a context manager would cost a small fit a few percent
+        solution = minimize(objective, goal, solver, start)
+    separated = False
+    if not alpha:
+        from fastlogit._inference.diagnosis import check_unpenalized
+
+        solution, separated = check_unpenalized(objective, solution, training.schema)
+    if not (solution.converged or separated):
+        warn_of_solution(objective, solution, training.schema, goal, solver)
+    return fitted_attributes(training, objective, solution)
+
+
+def fitted_attributes(
+    training: Training, objective: Objective, solution: Solution
+) -> dict[str, Any]:
+    """Those of every estimator but SGD."""
+    coef, intercept = objective.coefficients(solution.theta)
+    return {
+        "coef_": coef,
+        "intercept_": intercept,
+        "classes_": training.classes,
+        "_schema": training.schema,
+        "_center": objective.center,
+        # Each term's scale and the evidence behind it, for a stream that goes on from here.
+        "_curvature": objective.moments(solution.curved),
+        "_class_weights": training.source.outline.class_weights,  # before class_weight
+        **fit_record(solution.history, solution.converged),
+    }
+
+
+def _warm_start(last: FittedState, training: Training, objective: Objective) -> Floats | None:
+    if last.schema != training.schema or not np.array_equal(last.classes, training.classes):
+        return None
+    theta = to_theta(last.coef, last.intercept * objective.fit_intercept, objective.center)
+    if objective.symmetric:
+        by_output = theta.reshape(objective.shape)
+        by_output -= by_output.mean(axis=0)
+    # On quite different data, the last fit may be a far worse start than none.
+    worst = objective.evaluate(objective.start()).value
+    return theta if objective.evaluate(theta).value <= worst else None

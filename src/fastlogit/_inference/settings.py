@@ -1,0 +1,59 @@
+"""The checked parameters of a `Logit`: all that it takes to fit it, or to fit it again."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from fastlogit._inference.sandwich import Sampling
+from fastlogit._solvers.preconditioner import LARGEST_MATRIX
+from fastlogit._solvers.progress import Goal
+from fastlogit._sources.source import Outline
+from fastlogit._sources.training import ReadOptions
+from fastlogit._typing import Codes
+
+
+class LogitSettings(NamedTuple):
+    firth: bool
+    cov_type: str  # never "model" with sampling weights
+    weighted: bool  # by sampling weights
+    fit_intercept: bool
+    goal: Goal
+    reading: ReadOptions
+
+    def check_size(self, outline: Outline) -> None:
+        """Refuse rows with too many terms or classes."""
+        size = outline.n_outputs * (outline.n_terms + 1)
+        if size > LARGEST_MATRIX:
+            raise ValueError(
+                f"Logit would need the covariance of {size:,} parameters, and the limit is "
+                f"{LARGEST_MATRIX:,}. Group rare levels, or use LogisticRegression."
+            )
+        if self.firth and outline.n_outputs > 1:
+            raise ValueError(
+                "Only binary classification is supported with firth=True, but y has "
+                f"{outline.n_outputs} classes."
+            )
+
+    def check_sampling(self, has_groups: bool) -> None:
+        """Refuse a covariance that does not suit the groups or the estimator."""
+        if self.cov_type == "cluster" and not has_groups:
+            raise ValueError("cov_type='cluster' needs fit(X, y, groups=...), on data in memory.")
+        if self.cov_type != "cluster" and has_groups:
+            raise ValueError(f"groups= needs cov_type='cluster', not {self.cov_type!r}.")
+        if self.firth and self.weighted:
+            raise ValueError("firth=True needs weights that are counts, not sampling weights.")
+
+    def sampling(self, groups: Codes | None) -> Sampling:
+        self.check_sampling(groups is not None)
+        return Sampling(cov_type=self.cov_type, weighted=self.weighted, groups=groups)
+
+    def has_likelihood(self) -> bool:
+        """Whether the likelihood is that of independent observations, as its tests assume."""
+        return not self.weighted and self.cov_type != "cluster"
+
+    def check_likelihood(self, user: str) -> None:
+        if not self.has_likelihood():
+            raise ValueError(
+                f"{user} rests on the likelihood, which sampling weights and clusters make "
+                "invalid. Use Wald's tests and intervals."
+            )

@@ -1,0 +1,33 @@
+"""The version of the saved state, and the steps that bring older state up to it.
+
+Model files and pickles hold the same state, so one function upgrades both. To change the state,
+raise `VERSION`, add a step to `upgrade`, and describe it in docs/model-file.md.
+"""
+
+from __future__ import annotations
+
+from math import nan
+from typing import Any
+
+VERSION = 2
+
+
+def check_version(version: int) -> None:
+    """The error is a phrase, for the caller to complete."""
+    if not 1 <= version <= VERSION:
+        advice = ". Upgrade fastlogit" if version > VERSION else ""
+        raise ValueError(
+            f"it has format version {version}; this release reads 1 to {VERSION}{advice}"
+        )
+
+
+def upgrade(model: dict[str, Any], version: int) -> dict[str, Any]:
+    """The "model" of docs/model-file.md as the current version has it. The argument is unchanged.
+
+    Parameters and arrays are already decoded, the schema is not, and nothing has been checked. The
+    pickle of an unfitted estimator has only "estimator" and "parameters".
+    """
+    if version < 2 and "state" in model:
+        added = {"covariance_root": None} if model["estimator"] == "Logit" else {}
+        model = model | {"state": model["state"] | {"gap": nan} | added}
+    return model

@@ -1,0 +1,93 @@
+"""A batch or a partition: first scanned for levels and classes, then read as a block."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import NamedTuple
+
+from fastlogit._data.arrays import is_sparse
+from fastlogit._data.inputs import (
+    Survey,
+    TableOptions,
+    make_design,
+    merge_surveys,
+    schema_from_survey,
+    survey,
+)
+from fastlogit._data.label_tally import LabelTally, tally_labels, tally_shares
+from fastlogit._data.schema import Schema
+from fastlogit._sources.arguments import Arguments, check_classes, count_outputs, read_row_values
+from fastlogit._sources.pieces import Census
+from fastlogit._sources.source import Block
+from fastlogit._typing import Array
+
+
+class Scan(NamedTuple):
+    """What the first pass finds in one batch, or in several that follow each other."""
+
+    survey: Survey
+    labels: LabelTally
+    n_bytes: int  # about what the rows take as a design
+    names: frozenset[str]  # of the arguments that were given
+
+    def followed_by(self, later: Scan) -> Scan:
+        n_rows = self.survey.n_rows
+        if n_rows and later.survey.n_rows and self.names != later.names:
+            raise ValueError(
+                f"{min(self.names ^ later.names)} is given for some batches but not for others; "
+                f"that changes at row {n_rows}."
+            )
+        return Scan(
+            survey=merge_surveys([self.survey, later.survey]),
+            labels=self.labels.followed_by(later.labels, n_rows),
+            n_bytes=self.n_bytes + later.n_bytes,
+            names=self.names if n_rows else later.names,
+        )
+
+
+def scan(batch: Arguments, options: TableOptions, first_row: int) -> Scan:
+    batch.check_alignment()
+    found = survey(batch.X, options, first_row, partial(batch.read_weights, first_row=first_row))
+    n_rows = found.n_rows
+    if batch.trials is None:
+        labels = tally_labels(batch.y, n_rows, batch.read_weights(n_rows, first_row), first_row)
+    else:
+        values = read_row_values(batch, n_rows, first_row=first_row)
+        assert values.weights is not None
+        labels = tally_shares(values.target, values.weights)
+    # A value takes 8 bytes, or 16 with its index. A row's label and weight take 12.
+    n_bytes = 16 * batch.X.nnz if is_sparse(batch.X) else 8 * n_rows * found.n_features
+    return Scan(survey=found, labels=labels, n_bytes=n_bytes + 12 * n_rows, names=batch.given())
+
+
+class Reader(NamedTuple):
+    """What all the batches have settled on."""
+
+    schema: Schema
+    classes: Array
+    n_threads: int | None
+
+    def block(self, batch: Arguments, first_row: int) -> Block:
+        # The scans saw every level, so an unseen one must be an error and not a warning.
+        design = make_design(batch.X, self.schema._replace(drop_reference=True), "fit", first_row)
+        values = read_row_values(batch, design.n_rows, self.classes, first_row)
+        return values.block(design, self.n_threads)
+
+
+def settle(whole: Scan, options: TableOptions, n_threads: int | None) -> tuple[Reader, Census]:
+    """Fix the schema and the classes, given the scan of all the batches."""
+    schema = schema_from_survey(whole.survey, options)
+    classes, class_weights = whole.labels.settle()
+    check_classes(classes, class_weights)
+    n_rows = whole.survey.n_rows
+    size = count_outputs(classes) * (schema.n_terms + 1)
+    row_bytes = whole.n_bytes / n_rows + 12 * len(schema.interactions)
+    reader = Reader(schema=schema, classes=classes, n_threads=n_threads)
+    return reader, Census(
+        n_rows=n_rows, size=size, class_weights=class_weights, row_bytes=row_bytes
+    )
+
+
+def located(error: Exception, place: str) -> Exception:
+    """The error, with the batch or partition in which it arose."""
+    return (TypeError if isinstance(error, TypeError) else ValueError)(f"{place}: {error}")

@@ -1,0 +1,61 @@
+"""What reading gives to a fit, and the reader of rows that are in memory."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from fastlogit._data.inputs import TableOptions, learn_design
+from fastlogit._data.schema import Schema
+from fastlogit._data.vectors import encode_groups
+from fastlogit._sources.arguments import Arguments, check_classes, read_row_values
+from fastlogit._sources.features import narrow
+from fastlogit._sources.source import Source
+from fastlogit._typing import Array, Codes
+
+
+class ReadOptions(NamedTuple):
+    """The parameters of an estimator that reading depends on."""
+
+    table: TableOptions
+    n_threads: int | None
+    features: Any = None  # the columns in the model, by name or position; None for all
+
+    def narrowed(self, X: Any) -> tuple[Any, ReadOptions]:
+        """X without the columns that the model does not need, and the options for reading that."""
+        if self.features is None:
+            return X, self
+        X, table, features = narrow(X, self.table, self.features)
+        return X, self._replace(table=table, features=features)
+
+    def columns_needed(self, X: Any) -> tuple[list[Any] | None, ReadOptions]:
+        """Like `narrowed`, but it gives the columns' labels, or None for all of them."""
+        narrowed, options = self.narrowed(X)
+        return None if narrowed is X else list(narrowed), options
+
+
+class Training(NamedTuple):
+    """The rows of a fit, with the meaning of their terms and classes."""
+
+    schema: Schema
+    classes: Array
+    source: Source
+    features: Any = None  # as in `ReadOptions`, but positions count the schema's columns
+    groups: Codes | None = None  # each row's cluster; only for rows in memory
+
+
+def read_in_memory(arguments: Arguments, options: ReadOptions) -> Training:
+    """The source is one `Block`."""
+    arguments.check_alignment()
+    X, options = options.narrowed(arguments.X)
+    schema, design = learn_design(X, options.table, arguments.read_weights)
+    values = read_row_values(arguments, design.n_rows)
+    block = values.block(design, options.n_threads)
+    check_classes(values.classes, block.outline.class_weights)
+    groups = arguments.groups
+    return Training(
+        schema=schema,
+        classes=values.classes,
+        source=block,
+        features=options.features,
+        groups=None if groups is None else encode_groups(groups, design.n_rows)[1],
+    )
