@@ -28,7 +28,8 @@ There are two steps.
 - `_inference/effects.py` differentiates the products.
 
 To add a kind of term, add a kind of variable here and make it in `Schema.encoding`. Each reader
-then needs step 1 for that kind, and keeps its step 2 as it is.
+then needs step 1 for that kind, and keeps its step 2 as it is. The readers rely on a variable
+having a main effect and at most one slot in a row. The catalog takes products of two variables.
 """
 
 from __future__ import annotations
@@ -88,7 +89,7 @@ class Encoding(NamedTuple):
 
     variables: tuple[Variable, ...]
     products: tuple[Product, ...]  # They hold each term once, in rising order.
-    main_effects: dict[int, Product]  # The products of one variable, by its position.
+    main_effects: dict[int, Product]  # Each variable's own product, by the variable's position.
     allows_missing: bool  # If not, a row with a missing value is refused.
     allows_unseen: bool  # If not, a row with an UNSEEN slot is refused.
 

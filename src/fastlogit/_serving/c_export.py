@@ -8,7 +8,7 @@ from math import isfinite
 from string import Template
 from typing import Any
 
-from fastlogit._data.encoding import NO_TERM, UNSEEN, Encoding, Variable
+from fastlogit._data.encoding import NO_TERM, UNSEEN, Encoding, Product, Variable
 from fastlogit._serving.files import Path, write_atomically
 from fastlogit._serving.linear_model import LinearModel, exported_levels
 
@@ -113,16 +113,19 @@ static inline int ${p}_add_terms_(const double *row, double *logits) {
 }
 """
 
-# `_data/encoding.py` defines the variables, the products and the two steps.
+# `_data/encoding.py` defines the variables, the products and the two steps. Main effects are added
+# as their variables are read, and each interaction is a statement of its own. A general loop over
+# the products would make a call about 40% slower.
 _TABLE_TERMS = """
 enum { ${p}_number_kind_, ${p}_level_kind_, ${p}_is_missing_kind_ };
 enum { ${p}_no_term_ = $no_term, ${p}_unseen_ = $unseen };
-enum { ${p}_n_variables_ = $n_variables, ${p}_n_products_ = $n_products };
+enum { ${p}_n_variables_ = $n_variables };
 
 /* A variable reads one column, and gives a slot and a value. Variable i reads column i, and any
- * further ones are derived from a column. Its levels are sorted, from `first` to `last`. */
+ * further ones are derived from a column. The terms of its main effect begin at `start`. Its
+ * levels are sorted, from `first` to `last`. */
 static const struct ${p}_variable_ {
-    int kind, column, missing_slot, first, last;
+    int kind, column, start, missing_slot, first, last;
     double fill;
 } ${p}_variables_[] = $variables;
 static const struct ${p}_level_ {
@@ -130,13 +133,6 @@ static const struct ${p}_level_ {
     double value;
     int slot;
 } ${p}_levels_[] = $levels;
-/* A product multiplies one variable by the operands from `first` to `last`. */
-static const struct ${p}_product_ {
-    int start, variable, first, last;
-} ${p}_products_[] = $products;
-static const struct ${p}_operand_ {
-    int variable, stride;
-} ${p}_operands_[] = $operands;
 static const int ${p}_allows_missing_ = $allows_missing, ${p}_allows_unseen_ = $allows_unseen;
 
 /* What to put in the row for a column of text, given in UTF-8. NULL is a missing value. */
@@ -188,19 +184,8 @@ static inline int ${p}_add_terms_(const double *row, double *logits) {
             slot = missing ? 0 : (int)${p}_no_term_;
         }
         slots[at] = slot;
-    }
-    for (int at = 0; at < ${p}_n_products_; at++) {
-        const struct ${p}_product_ *product = ${p}_products_ + at;
-        int signs = slots[product->variable], term = product->start + signs;
-        double value = values[product->variable];
-        for (int next = product->first; next < product->last; next++) {
-            const struct ${p}_operand_ *operand = ${p}_operands_ + next;
-            signs |= slots[operand->variable];
-            term += slots[operand->variable] * operand->stride;
-            value *= values[operand->variable];
-        }
-        if (signs >= 0) ${p}_add_(logits, term, value);
-    }
+        if (slots[at] >= 0) ${p}_add_(logits, variable->start + slots[at], values[at]);
+    }$interactions
     return 1;
 }
 """
@@ -244,32 +229,41 @@ def _tables(encoding: Encoding, prefix: str) -> dict[str, Any]:
     """The values of the placeholders in `_TABLE_TERMS`."""
     variables: list[str] = []
     levels: list[str] = []
-    for variable in encoding.variables:
+    for at, variable in enumerate(encoding.variables):
         first = len(levels)
         levels += _levels(variable)
         variables.append(
-            f"{{{prefix}_{variable.kind}_kind_, {variable.column}, {variable.missing_slot}, "
+            f"{{{prefix}_{variable.kind}_kind_, {variable.column}, "
+            f"{encoding.main_effects[at].start}, {variable.missing_slot}, "
             f"{first}, {len(levels)}, {_number(variable.fill)}}}"
         )
-    products: list[str] = []
-    operands: list[str] = []
-    for product in encoding.products:
-        first = len(operands)
-        others = zip(product.variables[1:], product.strides[1:], strict=True)
-        operands += [f"{{{at}, {stride}}}" for at, stride in others]
-        products.append(f"{{{product.start}, {product.variables[0]}, {first}, {len(operands)}}}")
+    interactions = [each for each in encoding.products if len(each.variables) > 1]
     return {
         "no_term": NO_TERM,
         "unseen": UNSEEN,
         "n_variables": len(variables),
-        "n_products": len(products),
         "variables": _braces(variables, 1),
         "levels": _braces(levels or ["{NULL, 0, 0}"], 1),
-        "products": _braces(products),
-        "operands": _braces(operands or ["{0, 0}"]),
+        "interactions": "".join(_interaction(each, encoding, prefix) for each in interactions),
         "allows_missing": int(encoding.allows_missing),
         "allows_unseen": int(encoding.allows_unseen),
     }
+
+
+def _interaction(product: Product, encoding: Encoding, prefix: str) -> str:
+    """The statement that adds a product to the logits.
+
+    A number's slot and a level's value are constants, so they are left out.
+    """
+    tests, term, values = [], [str(product.start)], []
+    for at, stride in zip(product.variables, product.strides, strict=True):
+        if encoding.variables[at].kind == "number":
+            values.append(f"values[{at}]")
+        else:
+            tests.append(f"slots[{at}] >= 0")
+            term.append(f"slots[{at}] * {stride}")
+    condition = f"if ({' && '.join(tests)}) " if tests else ""
+    return f"\n    {condition}{prefix}_add_(logits, {' + '.join(term)}, {' * '.join(values) or 1});"
 
 
 def _levels(variable: Variable) -> list[str]:
