@@ -88,10 +88,11 @@ class PandasFrame:
         return series.values if isinstance(series.dtype, np.dtype) else series.array
 
     def _select(self, positions: list[int]) -> Array | None:
-        """Some columns of one type as a matrix, if that is a view or a small copy."""
+        """All the columns of one type as a matrix, if that is a view or a small copy."""
         if is_small((self.shape[0], len(positions))):
-            matrix: Array = self.frame.take(positions, axis=1).to_numpy()
-            return matrix
+            # `take` would fail on big-endian columns. This also selects a type's nullable variants.
+            selected = self.frame.select_dtypes(self.dtypes[positions[0]].type)
+            return selected.to_numpy() if selected.shape[1] == len(positions) else None
         start, stop = positions[0], positions[-1] + 1
         return self._view(start, stop) if stop - start == len(positions) else None
 
