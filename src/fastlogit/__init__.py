@@ -58,6 +58,9 @@ _HOMES = {
     "logit": "_functions",
     "sigmoid": "_functions",
     "sigmoid_derivative": "_functions",
+    # Pickles name these two, so they must stay. Users have no need of them.
+    "restore_catalog": "_serving.ranking",
+    "restore_scorer": "_serving.scorer",
 }
 
 __all__ = [

@@ -1,4 +1,6 @@
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import problems
@@ -94,3 +96,15 @@ def test_predicting_checks_its_input():
 def test_verbose_shows_a_bar(capsys):
     fl.LogisticRegression(verbose=True).fit(X, Y)
     assert "objective" in capsys.readouterr().err
+
+
+def test_verbose_leaves_no_thread_running():
+    script = """
+import threading, fastlogit as fl
+for estimator in (fl.LogisticRegression, fl.LogisticRegressionCV, fl.SGDLogisticRegression):
+    estimator(verbose=True).fit([[0.0], [1], [1]] * 10, [0, 1] * 15)
+print(threading.active_count())
+"""
+    ran = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
+    assert int(ran.stdout) == 1
+    assert all(unit in ran.stderr for unit in (b"iterations", b"fits", b"epochs"))

@@ -35,7 +35,8 @@ class CrossTerms(NamedTuple):
     center: float
 
 
-Link = CrossTerms  # Catalogs that version 0.1 pickled have this name for it.
+# The names that catalogs pickled by release 0.1.0 have for these.
+Link, rebuild = CrossTerms, Catalog
 
 
 def make_catalog(scorer: Scorer, model: LinearModel, items: Any, ids: Any, label: Any) -> Catalog:
@@ -165,8 +166,3 @@ def _ids(ids: Any, table: Table) -> tuple[Any, ...] | None:
     if len(set(found)) < len(found):
         raise ValueError(f"ids has {Counter(found).most_common(1)[0][0]!r} more than once.")
     return tuple(found)
-
-
-def rebuild(*arguments: Any) -> Catalog:
-    """Unpickle a catalog, with the build of `ranking` that suits this CPU."""
-    return Catalog(*arguments)

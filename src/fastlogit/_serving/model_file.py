@@ -120,7 +120,7 @@ def decode_schema(value: Any, trusted: bool = False) -> Schema:
             type(at) is int and 0 <= at < count for at in pair
         ):
             raise ValueError("an interaction must hold the positions of two columns")
-    if columns is None and not pairs and missing == "error":
+    if columns is None and not pairs and (missing == "error" or not count):
         return Schema(count, names, count)
     if len(expect(columns, "columns", list)) != count:
         raise ValueError(f"columns must hold {count} entries")

@@ -1,7 +1,7 @@
-"""An estimator's pickle: the state of a model file, in dicts, lists and arrays.
+"""What pickles hold: the state of a model file, in dicts, lists and arrays.
 
-The pickled state is a dict of the user's own attributes, with one more entry, `KEY`. That holds the
-version and the fields of a model file's "model". So a pickle names no private class, and
+An estimator's state is a dict of the user's own attributes, with one more entry, `KEY`. That holds
+the version and the fields of a model file's "model". So a pickle names no private class, and
 `versions.upgrade` serves it as it serves a file. Unlike a file, it keeps parameters that are not
 data, and it is not checked: a pickle can run any code anyway.
 """
@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 from fastlogit._serving.fields import FittedState
 from fastlogit._serving.json_values import Omitted
-from fastlogit._serving.model_file import encode_schema
+from fastlogit._serving.linear_model import LinearModel
+from fastlogit._serving.model_file import decode_schema, encode_schema
 from fastlogit._serving.saving import fitted_state_of
 from fastlogit._serving.versions import VERSION, check_version, upgrade
 
@@ -48,7 +49,7 @@ def decode_pickle(state: dict[str, Any], estimator: str) -> Contents:
         model = attributes.pop(KEY)
     else:
         model, attributes = _from_first_release(attributes, estimator)
-    check_pickle_version(model["version"])
+    _check_pickle_version(model["version"])
     omitted = {name: Omitted(kind) for name, kind in model["omitted"].items()}
     model = upgrade(model | {"parameters": model["parameters"] | omitted}, model["version"])
     return Contents(
@@ -59,7 +60,24 @@ def decode_pickle(state: dict[str, Any], estimator: str) -> Contents:
     )
 
 
-def check_pickle_version(version: int) -> None:
+def encode_linear_model(model: LinearModel) -> dict[str, Any]:
+    """What a scorer's pickle holds: the fields that every model file has for predicting."""
+    return model._asdict() | {"version": VERSION, "schema": encode_schema(model.schema)}
+
+
+def decode_linear_model(state: dict[str, Any]) -> LinearModel:
+    _check_pickle_version(state["version"])
+    state = upgrade(state, state["version"])
+    return LinearModel(
+        schema=decode_schema(state["schema"], trusted=True),
+        classes=state["classes"],
+        center=state["center"],
+        intercept=state["intercept"],
+        coef=state["coef"],
+    )
+
+
+def _check_pickle_version(version: int) -> None:
     try:
         check_version(version)
     except ValueError as error:

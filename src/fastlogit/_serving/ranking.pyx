@@ -13,13 +13,17 @@ from fastlogit._kernels.shared.simd cimport (
 from fastlogit._serving.scorer cimport Scorer, sigmoid
 
 from operator import index
+from types import SimpleNamespace
 
 import numpy as np
+
+from fastlogit._public import public
 
 cnp.import_array()
 
 cdef object BOOLEAN = np.bool
 cdef tuple NUMBERS = (int, float, np.number)
+cdef tuple CROSS_FIELDS = ("column", "has_levels", "items", "table", "center")
 
 cdef enum:
     BLOCK = 256  # The logits of so many items take 2 KB, and stay in L1 while terms are added.
@@ -136,10 +140,16 @@ cdef class Catalog:
         return cnp.PyArray_DATA(buffer)
 
     def __reduce__(self):
-        # A pickle must not name this module, which is built for one instruction set.
-        from fastlogit._serving.catalog import rebuild
-
-        return rebuild, self.arguments
+        scorer, player, item_logits, crosses, ids, label = self.arguments
+        state = {
+            "scorer": scorer,  # Its own pickle has the version.
+            "player": player,
+            "item_logits": item_logits,
+            "crosses": [{name: getattr(each, name) for name in CROSS_FIELDS} for each in crosses],
+            "ids": ids,
+            "label": label,
+        }
+        return restore_catalog, (state,)
 
     def __len__(self):
         return self.n_items
@@ -311,3 +321,13 @@ cdef class Catalog:
             else:
                 for at in range(count):
                     out[at] += number * table[cross.codes[start + at]]
+
+
+@public
+def restore_catalog(state):
+    """Only pickles call this. They must not name this module, which suits one instruction set."""
+    crosses = tuple([SimpleNamespace(**each) for each in state["crosses"]])
+    return Catalog(
+        state["scorer"], state["player"], state["item_logits"], crosses, state["ids"],
+        state["label"],
+    )

@@ -13,6 +13,7 @@ from fastlogit._kernels.shared.simd cimport (
 import numpy as np
 
 from fastlogit._data.columns import as_level
+from fastlogit._public import public
 
 cnp.import_array()
 
@@ -112,7 +113,9 @@ cdef class Scorer:
         self.vectorcall = call_scorer
 
     def __reduce__(self):
-        return Scorer, (self.model,)
+        from fastlogit._serving.pickles import encode_linear_model
+
+        return restore_scorer, (encode_linear_model(self.model),)
 
     def __repr__(self):
         return f"<Scorer of {self.reader.n_features} columns and {len(self.classes)} classes>"
@@ -271,6 +274,14 @@ cdef class Scorer:
                 with cython.critical_section(self):
                     self.unseen_counts[name] = self.unseen_counts.get(name, 0) + 1
         return 0
+
+
+@public
+def restore_scorer(state):
+    """Only pickles call this. A compiled class cannot itself go by a public name."""
+    from fastlogit._serving.pickles import decode_linear_model
+
+    return Scorer(decode_linear_model(state))
 
 
 cdef void enable_vectorcall() noexcept:

@@ -25,7 +25,8 @@ def upgrade(model: dict[str, Any], version: int) -> dict[str, Any]:
     """The "model" of docs/model-file.md as the current version has it. The argument is unchanged.
 
     Parameters and arrays are already decoded, the schema is not, and nothing has been checked. The
-    pickle of an unfitted estimator has only "estimator" and "parameters".
+    pickle of an unfitted estimator has only "estimator" and "parameters", and that of a scorer
+    only the schema, the classes and the coefficients.
     """
     if version < 2 and "state" in model:
         added = {"covariance_root": None} if model["estimator"] == "Logit" else {}
