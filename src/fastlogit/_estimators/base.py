@@ -50,7 +50,8 @@ class LinearClassifier(Persistent):
         table = TableOptions(
             self.categorical, self.interactions, self.missing, drop_reference, reference
         )
-        return ReadOptions(table=table, n_threads=check_threads(self.n_threads), features=features)
+        n_threads = check_threads(self.n_threads)
+        return ReadOptions(table, n_threads, features)
 
     def _coefficients(self) -> Coefficients:
         """What predictions, scorers and exports read. A model that learns gives one instant's."""
@@ -83,13 +84,13 @@ class LinearClassifier(Persistent):
         return ["intercept"] * bool(self.fit_intercept) + self._schema.term_names()
 
     def _predictor(self, coefficients: Coefficients) -> Predictor:
-        n_threads = check_threads(self.n_threads)
-        return Predictor(*coefficients, n_threads=n_threads, owner=type(self).__name__)
+        n_threads, owner = check_threads(self.n_threads), type(self).__name__
+        return Predictor(*coefficients, n_threads, owner)
 
     def _predict(self, X: Any, output: Output, offset: Any) -> Array:
         schema, _, center, theta = coefficients = self._coefficients()
         if type(X) is np.ndarray:
-            if offset is None and not schema.features:
+            if offset is None and not schema.features:  # `Predictor`'s shortcut, without a record
                 found = predict_few(X, center, theta, output)
                 if found is not None:
                     return found

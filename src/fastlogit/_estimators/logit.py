@@ -226,14 +226,12 @@ class Logit(LinearClassifier):
         cov_type = check_choice("cov_type", self.cov_type, COV_TYPES)
         weight_type = check_choice("weight_type", self.weight_type, ("frequency", "sampling"))
         weighted, max_iter = weight_type == "sampling", check_count("max_iter", self.max_iter)
-        return LogitSettings(
-            firth=check_flag("firth", self.firth),
-            cov_type="hc0" if weighted and cov_type == "model" else cov_type,
-            weighted=weighted,
-            fit_intercept=fit_intercept,
-            goal=PRECISE if max_iter == PRECISE.max_iter else PRECISE._replace(max_iter=max_iter),
-            reading=self._read_options(fit_intercept, reference, self.features),
-        )
+        if weighted and cov_type == "model":
+            cov_type = "hc0"
+        firth = check_flag("firth", self.firth)
+        goal = PRECISE if max_iter == PRECISE.max_iter else PRECISE._replace(max_iter=max_iter)
+        reading = self._read_options(fit_intercept, reference, self.features)
+        return LogitSettings(firth, cov_type, weighted, fit_intercept, goal, reading)
 
     def _fitted(self) -> Estimate:
         self._check_fitted()

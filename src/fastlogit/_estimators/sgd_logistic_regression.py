@@ -319,13 +319,10 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
         if plain and alpha and l1_ratio:
             raise ValueError("update='plain' cannot fit an L1 penalty; use update='ftrl'.")
         rate = check_number("learning_rate", self.learning_rate, positive=True) if plain else 0.0
-        return Rule(
-            name="plain" if plain else "ftrl",
-            l1=alpha * l1_ratio,
-            l2=alpha * (1 - l1_ratio),
-            learning_rate=check_number("learning_rate", rate, 0, MAX_LEARNING_RATE),
-            fit_intercept=check_flag("fit_intercept", self.fit_intercept),
-        )
+        name, l1, l2 = "plain" if plain else "ftrl", alpha * l1_ratio, alpha * (1 - l1_ratio)
+        learning_rate = check_number("learning_rate", rate, 0, MAX_LEARNING_RATE)
+        fit_intercept = check_flag("fit_intercept", self.fit_intercept)
+        return Rule(name, l1, l2, learning_rate, fit_intercept)
 
     def _seed(self) -> int | None:
         if not check_flag("shuffle", self.shuffle):
@@ -336,13 +333,8 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
         return check_count("random_state", source, 0)
 
     def _stream_settings(self) -> StreamSettings:
-        return StreamSettings(
-            rule=self._rule(),
-            class_weight=self.class_weight,
-            max_new_levels=self.max_new_levels,
-            draw_seed=self._seed,
-            owner=type(self).__name__,
-        )
+        rule, draw_seed, owner = self._rule(), self._seed, type(self).__name__
+        return StreamSettings(rule, self.class_weight, self.max_new_levels, draw_seed, owner)
 
     def _adopt(self, learning: Learning, record: dict[str, Any]) -> None:
         """Make this the model. The caller holds the lock, or no other thread has the model yet."""

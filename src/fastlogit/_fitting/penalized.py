@@ -32,14 +32,11 @@ def check_settings(
     solver: Any, fit_intercept: Any, tol: Any, max_iter: Any, class_weight: Any, verbose: Any
 ) -> Settings:
     tol = check_number("tol", tol)
-    return Settings(
-        solver=check_choice("solver", solver, SOLVERS),
-        fit_intercept=check_flag("fit_intercept", fit_intercept),
-        # A relative gap of `tol`, and 100 √tol standard errors.
-        goal=Goal(tol, 1e4 * tol, check_count("max_iter", max_iter)),
-        class_weight=class_weight,
-        verbose=verbose,
-    )
+    solver = check_choice("solver", solver, SOLVERS)
+    fit_intercept = check_flag("fit_intercept", fit_intercept)
+    # A relative gap of `tol`, and 100 √tol standard errors.
+    goal = Goal(tol, 1e4 * tol, check_count("max_iter", max_iter))
+    return Settings(solver, fit_intercept, goal, class_weight, verbose)
 
 
 def fit_penalized(

@@ -45,7 +45,7 @@ class LogitSettings(NamedTuple):
 
     def sampling(self, groups: Codes | None) -> Sampling:
         self.check_sampling(groups is not None)
-        return Sampling(cov_type=self.cov_type, weighted=self.weighted, groups=groups)
+        return Sampling(self.cov_type, self.weighted, groups)
 
     def has_likelihood(self) -> bool:
         """Whether the likelihood is that of independent observations, as its tests assume."""

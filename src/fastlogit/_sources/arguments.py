@@ -39,6 +39,8 @@ class Arguments(NamedTuple):
 
     def check_alignment(self) -> None:
         X, y, sample_weight, offset, trials, groups = self
+        if type(y) is np.ndarray and sample_weight is offset is trials is groups is None:
+            return  # only X can have an index
         alignment.check_alignment(
             X=X, y=y, sample_weight=sample_weight, offset=offset, trials=trials, groups=groups
         )
@@ -87,7 +89,7 @@ def read_row_values(
             weights = as_weights(sample_weight, n_rows, first_row)
     if offset is not None:
         offset = read_offset(offset, n_rows, len(classes), first_row)
-    return RowValues(classes=classes, target=target, weights=weights, offset=offset, trials=trials)
+    return RowValues(classes, target, weights, offset, trials)
 
 
 def read_offset(offset: Any, n_rows: int, n_classes: int, first_row: int = 0) -> Floats | None:

@@ -12,6 +12,7 @@ from fastlogit._data.inputs import make_design
 from fastlogit._data.labels import encode_known, encode_labels
 from fastlogit._data.schema import Schema
 from fastlogit._data.vectors import as_weights
+from fastlogit._kernels.passes import predict_few
 from fastlogit._sources.arguments import read_offset
 from fastlogit._sources.predict import Output, predict
 from fastlogit._typing import Array, Floats
@@ -37,6 +38,10 @@ class Predictor(NamedTuple):
 
     def predict(self, X: Any, output: Output, offset: Any = None) -> Array:
         """For "classes", the result holds positions in `classes`."""
+        if type(X) is np.ndarray and offset is None and not self.schema.features:
+            found = predict_few(X, self.center, self.theta, output)  # None if X is not that simple
+            if found is not None:
+                return found
         design = make_design(X, self.schema, self.owner)
         if offset is not None:
             check_alignment(X=X, offset=offset)

@@ -21,15 +21,13 @@ class ReadOptions(NamedTuple):
     features: Any = None  # the columns in the model, by name or position; None for all
 
     def narrowed(self, X: Any) -> tuple[Any, ReadOptions]:
-        """X without the columns that the model does not need, and the options for reading that."""
-        if self.features is None:
-            return X, self
+        """X without the columns that `features` does not need, and the options for reading it."""
         X, table, features = narrow(X, self.table, self.features)
         return X, self._replace(table=table, features=features)
 
     def columns_needed(self, X: Any) -> tuple[list[Any] | None, ReadOptions]:
         """Like `narrowed`, but it gives the columns' labels, or None for all of them."""
-        narrowed, options = self.narrowed(X)
+        narrowed, options = (X, self) if self.features is None else self.narrowed(X)
         return None if narrowed is X else list(narrowed), options
 
 
@@ -46,16 +44,14 @@ class Training(NamedTuple):
 def read_in_memory(arguments: Arguments, options: ReadOptions) -> Training:
     """The source is one `Block`."""
     arguments.check_alignment()
-    X, options = options.narrowed(arguments.X)
-    schema, design = learn_design(X, options.table, arguments.read_weights)
+    X, groups = arguments.X, arguments.groups
+    if options.features is not None:
+        X, options = options.narrowed(X)
+    table, n_threads, features = options
+    schema, design = learn_design(X, table, arguments.read_weights)
     values = read_row_values(arguments, design.n_rows)
-    block = values.block(design, options.n_threads)
-    check_classes(values.classes, block.outline.class_weights)
-    groups = arguments.groups
-    return Training(
-        schema=schema,
-        classes=values.classes,
-        source=block,
-        features=options.features,
-        groups=None if groups is None else encode_groups(groups, design.n_rows)[1],
-    )
+    classes, source = values.classes, values.block(design, n_threads)
+    check_classes(classes, source.outline.class_weights)
+    if groups is not None:
+        groups = encode_groups(groups, design.n_rows)[1]
+    return Training(schema, classes, source, features, groups)
