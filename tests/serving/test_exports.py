@@ -86,6 +86,11 @@ def run_fast_math_cpp(model, X, folder):
     return run_c(model, X, folder, ("c++", "-x", "c++", "-std=c++11", "-O1", "-ffinite-math-only"))
 
 
+def run_fast_math_clang(model, X, folder):
+    """Clang infers more from the flag than GCC does, and most of it at -O2."""
+    return run_c(model, X, folder, ("clang", "-std=c99", "-O2", "-ffinite-math-only"))
+
+
 @pytest.mark.parametrize("run", [run_c, run_onnx])
 def test_it_equals_the_model(case, run, tmp_path):
     probabilities, labels = run(case.model, case.X, tmp_path)
@@ -93,7 +98,7 @@ def test_it_equals_the_model(case, run, tmp_path):
     assert labels.tolist() == case.model.predict(case.X).astype(str).tolist()
 
 
-@pytest.mark.parametrize("run", [run_c, run_fast_math_cpp, run_onnx])
+@pytest.mark.parametrize("run", [run_c, run_fast_math_cpp, run_fast_math_clang, run_onnx])
 @pytest.mark.parametrize("kind", ["table", "gaps"])
 @pytest.mark.parametrize("estimator", ["LogisticRegression", "Logit"])
 def test_odd_rows_score_as_in_the_scorer_and_refused_ones_are_nan(
@@ -111,6 +116,19 @@ def test_odd_rows_score_as_in_the_scorer_and_refused_ones_are_nan(
             expected.append(np.nan)
     probabilities, _ = run(model, pd.DataFrame(rows, dtype=object), tmp_path)
     assert_allclose(probabilities[:, 1], expected, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("others", [{}, {"kind": np.resize(["a", "b"], 300)}])
+@pytest.mark.parametrize("constant", ["centre near 0", "coefficient near 1"])
+def test_onnx_keeps_constants_that_float32_would_round(constant, others, tmp_path):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(5, size=300), **others})
+    y = rng.random(300) < 1 / (1 + np.exp(5 - X["x"]))
+    X["x"] *= (
+        1e-50 if constant == "centre near 0" else fl.Logit().fit(X, y).coef_[0, 0] / (1 + 2e-8)
+    )
+    model = fl.Logit().fit(X, y)
+    assert_allclose(run_onnx(model, X, tmp_path)[0], model.predict_proba(X), rtol=0, atol=1e-12)
 
 
 @pytest.mark.parametrize("run", [run_c, run_onnx])

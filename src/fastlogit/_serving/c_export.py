@@ -40,11 +40,28 @@ static inline const char *${p}_class_name(int position) {
     return position >= 0 && position < ${P}_N_CLASSES ? names[position] : NULL;
 }
 
-/* From the bits, as fast-math builds assume that isnan is false. */
+/* A fast-math build assumes that every double is finite, and drops code that says otherwise. So
+ * NaN and infinity are made and tested as bits, which pass through a volatile to stay unknown. */
+static inline uint64_t ${p}_opaque_(uint64_t bits) {
+#if defined(__FINITE_MATH_ONLY__) && !__FINITE_MATH_ONLY__
+    return bits;
+#else
+    volatile uint64_t stored = bits;
+    return stored;
+#endif
+}
+static inline double ${p}_from_top_bits_(uint64_t top) {
+    uint64_t bits = ${p}_opaque_(top << 48);
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+static inline double ${p}_nan_(void) { return ${p}_from_top_bits_(0x7ff8); }
+static inline double ${p}_infinity_(void) { return ${p}_from_top_bits_(0x7ff0); }
 static inline uint64_t ${p}_magnitude_(double value) {
     uint64_t bits;
     memcpy(&bits, &value, sizeof bits);
-    return bits << 1 >> 1;
+    return ${p}_opaque_(bits) << 1 >> 1;
 }
 static inline int ${p}_is_nan_(double value) {
     return ${p}_magnitude_(value) > (uint64_t)0x7ff << 52;
@@ -63,7 +80,8 @@ static inline int ${p}_logits(const double *row, double *out) {
     double sums[${P}_N_LOGITS] = {0};
     int valid = ${p}_add_terms_(row, sums);
     for (int k = 0; k < ${P}_N_LOGITS; k++) valid &= ${p}_is_finite_(sums[k]);
-    for (int k = 0; k < ${P}_N_LOGITS; k++) out[k] = valid ? ${p}_intercept_[k] + sums[k] : NAN;
+    for (int k = 0; k < ${P}_N_LOGITS; k++)
+        out[k] = valid ? ${p}_intercept_[k] + sums[k] : ${p}_nan_();
     return valid;
 }
 
@@ -87,7 +105,7 @@ static inline int ${p}_probabilities(const double *row, double *out) {
     double logits[${P}_N_CLASSES], total = 0;
     int best = ${p}_likeliest_(row, logits);
     for (int k = 0; k < ${P}_N_CLASSES; k++) {
-        out[k] = best < 0 ? NAN : exp(logits[k] - logits[best]);
+        out[k] = best < 0 ? ${p}_nan_() : exp(logits[k] - logits[best]);
         total += out[k];
     }
     for (int k = 0; k < ${P}_N_CLASSES; k++) out[k] /= total;
@@ -137,12 +155,12 @@ static const int ${p}_allows_missing_ = $allows_missing, ${p}_allows_unseen_ = $
 
 /* What to put in the row for a column of text, given in UTF-8. NULL is a missing value. */
 static inline double ${p}_level(int column, const char *text) {
-    if (column < 0 || column >= ${P}_N_COLUMNS) return HUGE_VAL;
-    if (!text) return NAN;
+    if (column < 0 || column >= ${P}_N_COLUMNS) return ${p}_infinity_();
+    if (!text) return ${p}_nan_();
     int low = ${p}_variables_[column].first, high = ${p}_variables_[column].last;
     if (${p}_variables_[column].kind == ${p}_number_kind_
         || (low < high && !${p}_levels_[low].text))
-        return HUGE_VAL; /* this column takes a number, so the row will be refused */
+        return ${p}_infinity_(); /* this column takes a number, so the row will be refused */
     while (low < high) {
         int middle = low + (high - low) / 2, order = strcmp(${p}_levels_[middle].text, text);
         if (order == 0) return ${p}_levels_[middle].value;

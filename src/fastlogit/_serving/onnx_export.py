@@ -68,8 +68,7 @@ def to_onnx(model: LinearModel, path: Path | None) -> ModelProto:
     schema, n_classes = model.schema, len(model.classes)
     graph = Graph([feature.name for feature in schema.features] or ["X"])
     if schema.is_plain:
-        centred = graph.node("Sub", graph.input("X", DOUBLE, schema.n_terms), model.center)
-        logits = graph.node("MatMul", centred, model.coef.T)
+        logits = _linear(graph, graph.input("X", DOUBLE, schema.n_terms), model, slice(None))
     else:
         nodes = _variable_nodes(graph, schema.encoding)
         logits, *parts = (_product(graph, model, each, nodes) for each in schema.encoding.products)
@@ -127,7 +126,7 @@ def _product(graph: Graph, model: LinearModel, product: Product, nodes: list[str
     # The slowest slot comes first, as the axes of an array do.
     coded = [at for at in reversed(product.variables) if variables[at].kind != "number"]
     if not coded:
-        return graph.node("Mul", graph.node("Sub", value, model.center[product.start]), coef[0])
+        return _linear(graph, value, model, slice(product.start, product.stop))
     # Each axis gains a zero for the code of no term, and then a NaN for that of a refused row.
     table = coef.reshape(*(variables[at].width for at in coded), len(model.coef))
     padding = [(0, 1)] * len(coded) + [(0, 0)]
@@ -137,6 +136,16 @@ def _product(graph: Graph, model: LinearModel, product: Product, nodes: list[str
         code = graph.node("Add", graph.node("Mul", code, size), nodes[at])
     chosen = graph.node("Gather", table.reshape(-1, len(model.coef)), code)
     return chosen if value is None else graph.node("Mul", chosen, value)
+
+
+def _linear(graph: Graph, values: Any, model: LinearModel, terms: slice) -> str:
+    """What numeric terms add to the logits, from their values, shaped (rows, terms).
+
+    ONNX Runtime deletes a Sub of one number that is 0 as a float32, such as 1e-50, and a Mul by
+    one that is 1 as a float32. It leaves Sum and MatMul alone.
+    """
+    centred = graph.node("Sum", values, -model.center[terms])
+    return graph.node("MatMul", centred, model.coef.T[terms])
 
 
 def _number(graph: Graph, variable: Variable, encoding: Encoding) -> str:
