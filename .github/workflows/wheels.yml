@@ -22,7 +22,7 @@ jobs:
       - name: Check that the tag names this version
         if: github.ref_type == 'tag'
         run: test -f "dist/fastlogit-${GITHUB_REF_NAME#v}.tar.gz"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: dist-source
           path: dist/*.tar.gz
@@ -43,7 +43,7 @@ jobs:
           - { target: macosx_x86_64, os: macos-15-intel }
           - { target: win_amd64, os: windows-latest }
     steps:
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           name: dist-source
           path: dist
@@ -53,7 +53,7 @@ jobs:
       - uses: pypa/cibuildwheel@v4.4.0
         env:
           CIBW_BUILD: cp3*-${{ matrix.target }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: dist-${{ matrix.target }}
           path: wheelhouse/*.whl
@@ -66,7 +66,7 @@ jobs:
     permissions:
       id-token: write
     steps:
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           pattern: dist-*
           path: dist

@@ -11,6 +11,31 @@ import problems
 import pytest
 
 import fastlogit as fl
+from fastlogit._kernels.cores import _quota
+
+V1_QUOTA = {"cpu.cfs_quota_us": "250000", "cpu.cfs_period_us": "100000"}
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "cores"),
+    [
+        ("0::/", {"cpu.max": "150000 100000"}, 2),
+        ("0::/a.slice/b:c.service", {"a.slice/b:c.service/cpu.max": "300000 100000"}, 3),
+        ("0::/a/b", {"a/cpu.max": "50000 100000", "a/b/cpu.max": "400000 100000"}, 1),
+        ("0::/a", {"a/cpu.max": "max 100000", "other/cpu.max": "100000 100000"}, None),
+        ("4:cpu,cpuacct:/a\n0::/", {f"cpu/a/{k}": v for k, v in V1_QUOTA.items()}, 3),
+        ("4:cpu,cpuacct:/docker/1f", {f"cpu/{k}": v for k, v in V1_QUOTA.items()}, 3),
+        ("5:cpuset:/a\n4:cpu:/", {f"cpu/a/{k}": v for k, v in V1_QUOTA.items()}, None),
+        ("4:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
+    ],
+)
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has cgroups")
+def test_the_quota_is_the_least_from_the_own_cgroup_upward(groups, files, cores, tmp_path):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (files | {"proc/self/cgroup": groups}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert _quota(str(tmp_path)) == cores
 
 
 @pytest.mark.parametrize("classes", [2, 3])

@@ -6,21 +6,39 @@ import os
 from functools import cache
 
 
+def _words(path: str) -> list[str]:
+    """The words of a file, or none if this system lacks it."""
+    try:
+        with open(path, errors="surrogateescape") as file:
+            return file.read().split()
+    except OSError:
+        return []
+
+
 @cache
-def _quota() -> int | None:
-    """The cores that a container's CPU limit allows, under cgroups v2 or v1."""
-    for paths in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            words = []
-            for path in paths:
-                with open(f"/sys/fs/cgroup/{path}") as file:
-                    words += file.read().split()
-            quota, period = map(int, words)
-        except (OSError, ValueError):
+def _quota(root: str = "") -> int | None:
+    """The cores that this process's CPU quota allows, under cgroups v2 or v1.
+
+    The quota may be on the process's own group, as systemd sets it, or on any group above. A
+    container may see its own group as the top one, whatever path /proc gives.
+    """
+    mount = f"{root}/sys/fs/cgroup"
+    limits = []
+    for line in _words(f"{root}/proc/self/cgroup"):
+        controllers, _, group = line.partition(":")[2].partition(":")
+        if not controllers:  # Version 2 has one hierarchy, with no name.
+            folder, files = mount, ["cpu.max"]
+        elif "cpu" in controllers.split(","):
+            folder, files = f"{mount}/cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
             continue
-        if quota > 0:
-            return -(-quota // period)
-    return None
+        for name in group.split("/"):  # The first name is empty, and stands for the top group.
+            folder += f"/{name}"
+            words = [word for file in files for word in _words(f"{folder}/{file}")]
+            if len(words) == 2 and words[0].isdigit():  # No quota is "max" or "-1".
+                quota, period = map(int, words)
+                limits.append(-(-quota // period))
+    return min(limits, default=None)
 
 
 def count_threads(n_threads: int | None) -> int:

@@ -23,6 +23,24 @@ static unsigned cpu_saved_state(void) {
 
 #define CPU_HAS(bits, wanted) (((bits) & (wanted)) == (wanted))
 
+#ifdef __APPLE__
+#include <stdio.h>
+#include <sys/sysctl.h>
+/* macOS starts to save a thread's AVX-512 registers only when the thread first uses them, so XCR0
+ * says nothing. Before Darwin 21.3 (macOS 12.2), a signal could corrupt the mask registers. */
+static int cpu_saves_avx512(unsigned state) {
+    char release[64] = {0};
+    int enabled = 0, major = 0, minor = 0;
+    size_t size = sizeof enabled, length = sizeof release - 1;
+    (void)state;
+    if (sysctlbyname("hw.optional.avx512f", &enabled, &size, NULL, 0) || !enabled) return 0;
+    if (sysctlbyname("kern.osrelease", release, &length, NULL, 0)) return 0;
+    return sscanf(release, "%d.%d", &major, &minor) == 2 && 100 * major + minor >= 2103;
+}
+#else
+static int cpu_saves_avx512(unsigned state) { return CPU_HAS(state, 0xe6u); }
+#endif
+
 /* 0: SSE2, 1: AVX2 and FMA, 2: AVX-512. */
 static int cpu_level(void) {
     const unsigned fma_osxsave_avx = 1u << 12 | 1u << 27 | 1u << 28;
@@ -37,7 +55,7 @@ static int cpu_level(void) {
     state = cpu_saved_state();
     cpu_query(7, registers);
     if (!CPU_HAS(state, 0x06u) || !CPU_HAS(registers[1], bmi_avx2)) return 0;
-    return CPU_HAS(state, 0xe6u) && CPU_HAS(registers[1], avx512_f_dq_cd_bw_vl) ? 2 : 1;
+    return CPU_HAS(registers[1], avx512_f_dq_cd_bw_vl) && cpu_saves_avx512(state) ? 2 : 1;
 }
 
 #else
