@@ -143,6 +143,31 @@ def test_what_needs_rows_in_memory_refuses_without_computing(name):
     assert not graphs
 
 
+def test_labels_that_move_without_their_rows_are_refused():
+    X, y = numbers()
+    moving = as_dask(y).map_blocks(np.random.default_rng(0).permutation, meta=y[:0])
+    with pytest.raises(ValueError, match="changed between passes"):
+        fl.LogisticRegression().fit(as_dask(X), moving)
+
+
+def test_frames_whose_rows_come_in_another_order_each_time():
+    X, y = numbers()
+    rows = pd.DataFrame({"gold": X[:, 0], "key": np.arange(N) % 5, "y": y})
+    keys = pd.DataFrame({"key": range(5), "region": list("abcab")})
+    expected = rows.merge(keys)
+    model = fl.LogisticRegression().fit(expected[["gold", "region"]], expected["y"])
+    merged = dd.from_pandas(rows, 8).merge(dd.from_pandas(keys, 3), broadcast=False)
+    reordered = merged.map_partitions(lambda part: part.sample(frac=1))
+    for frame in (merged, merged.shuffle("gold"), reordered):
+        fitted = fl.LogisticRegression().fit(frame[["gold", "region"]], frame["y"])
+        assert_same_fit(fitted, model, expected)
+        scored = frame.map_partitions(
+            lambda part: part.assign(chance=model.predict_proba(part)[:, 1]),
+            meta=frame.dtypes.to_dict() | {"chance": float},
+        ).compute()
+        np.testing.assert_allclose(scored["chance"], model.predict_proba(scored)[:, 1])
+
+
 def test_the_bits_do_not_depend_on_the_scheduler():
     X, y = (da.from_array(values, (20, *values.shape[1:])) for values in numbers())
     with dask.config.set(scheduler="synchronous"):

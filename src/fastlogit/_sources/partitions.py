@@ -15,11 +15,14 @@ from functools import partial, reduce
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 from uuid import uuid4
+from zlib import crc32
 
 import cloudpickle
 import dask
+import numpy as np
 
-from fastlogit._sources.batches import BYTE_COST, changed, fingerprint
+from fastlogit._data.excerpts import arrays_of
+from fastlogit._sources.batches import BYTE_COST, changed
 from fastlogit._sources.pieces import (
     Census,
     Pieces,
@@ -30,7 +33,7 @@ from fastlogit._sources.pieces import (
     row_arrays,
 )
 from fastlogit._sources.source import Block, Source, Totals
-from fastlogit._typing import Floats
+from fastlogit._typing import Array, Floats
 
 T = TypeVar("T")
 Numbered: TypeAlias = list[tuple[int, T]]
@@ -38,6 +41,7 @@ Handle: TypeAlias = Any  # of a task's result: a future, or a delayed value
 
 FAN_IN = 32  # the most results that one task, or the client, adds up
 MOST_TASK_BYTES = 2**28
+MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio, the usual multiplier of a hash
 ROUND_COST, PARTITION_COST = 3e8, 2e6  # in the units of `row_cost`
 
 
@@ -283,4 +287,34 @@ def change_blocks(change: Callable[[Block], Block], blocks: Blocks) -> Blocks:
 
 
 def _with_fingerprint(task: Callable[[Block], Totals], block: Block) -> tuple[int, Totals]:
-    return fingerprint(block, whole=True), task(block)
+    return fingerprint_in_any_order(block), task(block)
+
+
+def fingerprint_in_any_order(block: Block) -> int:
+    """A checksum of the rows as a set, since Dask's shuffle on disk orders them anew each time.
+
+    Each row's label, weight and offset make an odd key, and each column's bits are summed times
+    those keys. So the checksum also changes if X's rows move and y's do not.
+    """
+    keys = np.zeros(len(block.target), np.uint64)
+    for vector in (block.target, block.weights, block.offset, block.trials):
+        if vector is not None:
+            keys += _bits(vector)
+            keys *= MIXER
+            keys ^= keys >> np.uint64(32)
+    keys |= np.uint64(1)
+    found, design = crc32(keys.sum().tobytes()), block.design
+    arrays = arrays_of(design)
+    if design.sparse is not None:
+        values, indices, indptr = design.sparse
+        keys = np.repeat(keys, np.diff(indptr))
+        arrays = [values[: indptr[-1]], indices[: indptr[-1]]]
+    keys_by_size: dict[int, Array] = {8: keys, 4: keys.astype(np.uint32)}
+    for array in arrays:
+        sums = np.einsum("i,i...->...", keys_by_size[array.itemsize], _bits(array))
+        found = crc32(sums.tobytes(), found)
+    return found
+
+
+def _bits(array: Array) -> Array:
+    return array.view(f"u{array.itemsize}")
