@@ -45,6 +45,13 @@ def check_flag(name: str, value: Any) -> bool:
     raise ValueError(f"{name} must be True or False, not {value!r}.")
 
 
+def as_seed(random_state: Any) -> int:
+    """A whole number as it is, or else one drawn from a generator of NumPy's or from the system."""
+    if random_state is None or hasattr(random_state, "bytes"):
+        return int.from_bytes((random_state or np.random.default_rng()).bytes(8))
+    return check_count("random_state", random_state, 0)
+
+
 def check_threads(value: Any) -> int | None:
     """None, like scikit-learn's -1, means every core that this process may use."""
     return None if value is None or value == -1 else check_count("n_threads", value)

@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import problems
 import pytest
 import sklearn
@@ -89,3 +90,34 @@ added = {name.split(".")[0] for name in set(sys.modules) - before}
 print(*sorted(name for name in added - sys.stdlib_module_names if "cython" not in name))
 """
     assert subprocess.check_output([sys.executable, "-c", script]).split() == [b"fastlogit"]
+
+
+def test_an_unchanged_request_stays_as_it_was():
+    from sklearn.utils.metadata_routing import UNCHANGED
+
+    model = fl.LogisticRegression().set_fit_request(sample_weight=True)
+    model.set_fit_request(sample_weight=UNCHANGED, offset=False)
+    requests = model.get_metadata_routing().fit.requests
+    assert requests["sample_weight"] is True and requests["offset"] is False
+
+
+@pytest.mark.parametrize("options", [{}, {"missing": "indicator"}])
+def test_only_text_labels_are_feature_names(options, tmp_path):
+    rng = np.random.default_rng(0)
+    X, y = pd.DataFrame(rng.normal(size=(50, 3))), rng.random(50) < 0.5
+    model = fl.LogisticRegression(**options).fit(X, y)
+    model.save(tmp_path / "model.json")
+    for each in (model, fl.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(model))):
+        assert not hasattr(each, "feature_names_in_")
+        np.testing.assert_allclose(each.predict_proba(X[[2, 0, 1]]), model.predict_proba(X))
+    assert model.fit(X.rename(columns=str), y).feature_names_in_.tolist() == ["0", "1", "2"]
+
+
+def test_a_legacy_random_state_deals_the_folds():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(60, 2)), rng.random(60) < 0.5
+    first, again, other = (
+        fl.LogisticRegressionCV(random_state=np.random.RandomState(seed)).fit(X, y).scores_
+        for seed in (1, 1, 2)
+    )
+    assert np.array_equal(first, again) and not np.array_equal(first, other)

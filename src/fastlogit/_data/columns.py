@@ -117,7 +117,7 @@ def as_level(value: Any) -> Level | None:
         value = value.item()
     if type(value) in (str, int, bool):
         return value  # type: ignore[no-any-return]
-    if _is_missing(value):
+    if is_missing(value):
         return None
     if isinstance(value, bytes):
         return value.decode()
@@ -145,7 +145,7 @@ def _read_array(values: Array, place: str, as_levels: bool) -> Numbers | Categor
         if not any(issubclass(each, str | bytes) for each in types):
             if not types <= {float, int, bool, np.float64, type(None)}:
                 _check_objects(values, place)
-                values = np.array([None if _is_missing(value) else value for value in values])
+                values = np.array([None if is_missing(value) else value for value in values])
             return Numbers(values.astype(np.float64), nullable=True)
     try:
         codes, first_rows = factorize(values)
@@ -242,11 +242,9 @@ def plain_levels(values: list[Any]) -> list[Level | None]:
 def _check_objects(values: Array, place: str) -> None:
     """Raise for the first object that is neither text, a real number nor missing."""
     for row, value in enumerate(values):
-        if isinstance(value, str | bytes) or _is_missing(value):
+        if isinstance(value, str | bytes) or is_missing(value):
             continue
-        if isinstance(value, np.datetime64 | np.timedelta64) or any(
-            each.__module__ == "datetime" for each in type(value).__mro__
-        ):
+        if is_time(value):
             raise _time_error(place)
         if isinstance(value, complex | np.ndarray) or not hasattr(value, "__float__"):
             raise TypeError(
@@ -255,7 +253,14 @@ def _check_objects(values: Array, place: str) -> None:
             )
 
 
-def _is_missing(value: Any) -> bool:
+def is_time(value: Any) -> bool:
+    """Whether it is a date, a time, a duration or one of pandas' periods."""
+    return isinstance(value, np.datetime64 | np.timedelta64) or any(
+        each.__module__ == "datetime" or each.__name__ == "Period" for each in type(value).__mro__
+    )
+
+
+def is_missing(value: Any) -> bool:
     if value is None or type(value).__name__ in ("NAType", "NaTType"):
         return True
     return hasattr(value, "__float__") and not isinstance(value, np.ndarray) and value != value

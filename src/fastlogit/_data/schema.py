@@ -77,6 +77,7 @@ class _SchemaFields(NamedTuple):
     interactions: tuple[Interaction, ...] = ()
     missing: str = "error"
     drop_reference: bool = False  # With a reference level, an unseen level is an error.
+    text_labels: bool = True  # False if `feature_names` spell out other labels, such as 0, 1, 2.
 
 
 class Schema(_SchemaFields):
@@ -180,7 +181,7 @@ class Schema(_SchemaFields):
         kept = np.zeros(self.n_terms, bool)
         for *_, start, stop in (*features, *pairs):
             kept[start:stop] = True
-        return smaller, kept
+        return smaller._replace(text_labels=self.text_labels), kept
 
     def extended(self, new: Mapping[int, Sequence[Level | None]]) -> tuple[Schema, Indices]:
         """Add unseen levels, by feature position; None adds the term for missing values.
@@ -208,7 +209,7 @@ class Schema(_SchemaFields):
         for first, second, start, _ in larger.interactions:
             left, right = (moves[at][: self.features[at].width] for at in (first, second))
             mapping.append((start + left + right[:, None] * larger.features[first].width).ravel())
-        return larger, np.concatenate(mapping)
+        return larger._replace(text_labels=self.text_labels), np.concatenate(mapping)
 
 
 def _variable(column: int, feature: Feature) -> Variable:

@@ -126,6 +126,12 @@ def _merge(first: Survey, second: Survey) -> Survey:
 
 
 def schema_from_survey(survey: Survey, options: TableOptions) -> Schema:
+    schema = _lay_out_survey(survey, options)
+    is_text = all(issubclass(each, str) for each in set(map(type, survey.labels or ())))
+    return schema if is_text else schema._replace(text_labels=False)
+
+
+def _lay_out_survey(survey: Survey, options: TableOptions) -> Schema:
     if not survey.n_rows:
         raise ValueError(
             f"X has 0 sample(s) (shape={(0, survey.n_features)}) while a minimum of 1 is required."

@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
 
 from fastlogit._data.arrays import contiguous, is_sparse
-from fastlogit._data.columns import Categories, read_levels, read_numbers, unwrap
+from fastlogit._data.columns import (
+    Categories,
+    is_missing,
+    is_time,
+    read_levels,
+    read_numbers,
+    unwrap,
+)
 from fastlogit._data.tables import open_frame
+from fastlogit._kernels.encode import factorize
 from fastlogit._typing import Codes, Floats
 
 
@@ -68,12 +77,25 @@ def complete_levels(vector: Any, name: str, first_row: int = 0) -> Categories:
 
 
 def encode_groups(groups: Any, n_rows: int) -> tuple[int, Codes]:
-    """The number of groups, and each row's. Dates may be groups too."""
-    vector = as_vector(groups, n_rows, "groups")
-    if isinstance(vector, np.ndarray) and vector.dtype.kind in "mM":
-        absent = np.isnat(vector)
-        vector = np.where(absent, np.nan, 0.0) if absent.any() else vector.astype(np.int64)
-    column = complete_levels(vector, "groups")
+    """The number of groups, and each row's. Dates and times of any type may be groups too."""
+    column = complete_levels(_number_times(as_vector(groups, n_rows, "groups")), "groups")
     numbering: dict[Any, int] = {}
     targets = [numbering.setdefault(level, len(numbering)) for level in column.levels]
     return len(numbering), column.mapped(targets)
+
+
+def _number_times(vector: Any) -> Any:
+    """Times as numbers that are equal where the times are, with NaN for a missing one."""
+    if hasattr(vector, "factorize"):  # It has one of pandas' own types, such as a period.
+        codes = vector.factorize()[0]
+        absent = codes < 0
+    elif not isinstance(vector, np.ndarray):
+        return vector
+    elif vector.dtype.kind in "mM":
+        codes, absent = vector.astype(np.int64), np.isnat(vector)
+    elif vector.dtype == object and is_time(next(filterfalse(is_missing, vector), None)):
+        codes, first_rows = factorize(vector)
+        absent = np.array([is_missing(each) for each in vector[first_rows]])[codes]
+    else:
+        return vector
+    return np.where(absent, np.nan, 0.0) if absent.any() else codes

@@ -71,10 +71,10 @@ class LinearClassifier(Persistent):
 
     @property
     def feature_names_in_(self) -> Array:
-        """The names of those columns. It exists only after a fit on named columns."""
+        """The names of those columns. It exists only if all their labels were text."""
         self._check_fitted()
-        if self._schema.feature_names is None:
-            raise AttributeError("feature_names_in_ exists only after a fit on named columns.")
+        if self._schema.feature_names is None or not self._schema.text_labels:
+            raise AttributeError("feature_names_in_ exists only after a fit on text labels.")
         return np.array(self._schema.feature_names, dtype=object)
 
     @property

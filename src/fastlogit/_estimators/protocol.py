@@ -124,11 +124,14 @@ class Estimator:
         return request
 
     def _request(self, method: str, aliases: dict[str, bool | str | None]) -> Self:
+        from sklearn.utils.metadata_routing import UNCHANGED
+
         request = self.get_metadata_routing()
         for name, alias in aliases.items():
             if name not in getattr(request, method).requests:
                 raise TypeError(f"{type(self).__name__}.{method} takes no {name!r}.")
-            getattr(request, method).add_request(param=name, alias=alias)
+            if alias != UNCHANGED:
+                getattr(request, method).add_request(param=name, alias=alias)
         self._metadata_request: Any = request
         return self
 

@@ -21,7 +21,7 @@ from fastlogit._fitting.streaming import (
 )
 from fastlogit._kernels.linalg import to_theta
 from fastlogit._kernels.sgd import OnlineBase
-from fastlogit._parameters import check_choice, check_count, check_flag, check_number
+from fastlogit._parameters import as_seed, check_choice, check_count, check_flag, check_number
 from fastlogit._public import public
 from fastlogit._serving.fields import FittedState
 from fastlogit._solvers.stochastic import Plan
@@ -325,12 +325,7 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
         return Rule(name, l1, l2, learning_rate, fit_intercept)
 
     def _seed(self) -> int | None:
-        if not check_flag("shuffle", self.shuffle):
-            return None
-        source = self.random_state
-        if source is None or hasattr(source, "bytes"):  # one of NumPy's generators
-            return int.from_bytes((source or np.random.default_rng()).bytes(8))
-        return check_count("random_state", source, 0)
+        return as_seed(self.random_state) if check_flag("shuffle", self.shuffle) else None
 
     def _stream_settings(self) -> StreamSettings:
         rule, draw_seed, owner = self._rule(), self._seed, type(self).__name__

@@ -84,6 +84,7 @@ def encode_schema(schema: Schema) -> dict[str, Any]:
         "interactions": [[int(pair.first), int(pair.second)] for pair in schema.interactions],
         "missing": schema.missing,
         "unseen": "error" if schema.drop_reference else "zero",
+        "text_labels": schema.text_labels,
     }
 
 
@@ -102,6 +103,13 @@ def _encode_feature(feature: Feature) -> dict[str, Any] | None:
 
 def decode_schema(value: Any, trusted: bool = False) -> Schema:
     """`trusted` is for a pickle: it skips the checks that visit every name and level."""
+    rest = dict(expect(value, "schema", dict))
+    is_text = expect(rest.pop("text_labels", True), "text_labels", bool)  # Version 1 lacks it.
+    schema = _decode_layout(rest, trusted)
+    return schema if is_text else schema._replace(text_labels=False)
+
+
+def _decode_layout(value: Any, trusted: bool) -> Schema:
     count, names, columns, pairs, missing, unseen = members(
         value, "schema", "n_columns", "names", "columns", "interactions", "missing", "unseen"
     )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlogit._parameters import check_count
+from fastlogit._parameters import as_seed, check_count
 from fastlogit._sources.arguments import check_classes
 from fastlogit._sources.source import Block
 from fastlogit._typing import Array, Indices
@@ -19,7 +19,7 @@ def stratified_folds(block: Block, n_folds: int, seed: Any) -> Iterator[tuple[In
     dealt = rows[np.bincount(block.target[rows])[block.target[rows]] > 1]
     if len(dealt) < n_folds:
         raise ValueError(f"cv={n_folds} is more than the {len(dealt)} rows that can be held out.")
-    dealt = np.random.default_rng(seed).permutation(dealt)
+    dealt = np.random.default_rng(as_seed(seed)).permutation(dealt)
     dealt = dealt[np.argsort(block.target[dealt].astype(np.int16), kind="stable")]
     folds = np.full(len(block.target), -1)
     folds[dealt] = np.arange(len(dealt)) % n_folds
