@@ -61,7 +61,7 @@ def test_label_containers(pair, make):
         (["0", "1", "NA"], "'NA' at row 2.*missing"),
         (["yes", "", "no"], "'' at row 1.*missing"),
         (["yes", "Yes", "no"], "'Yes' at row 1"),
-        (["0", "#DIV/0!", "1"], "stray '#DIV/0!' at row 1"),
+        (["0", "total", "1"], "stray 'total' at row 1"),
         (["0", "1", "０"], "spelt two ways"),
         ([0, 1, 1j], "Complex data"),
     ],

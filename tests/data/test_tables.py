@@ -145,7 +145,14 @@ def test_unseen_levels_and_changed_types(make):
         (["12", "n/a"], "numbers as text .'n/a'"),
         (["$1,200.50", "15 %", "−3"], "numbers as text"),
         ([f"{size} kg" for size in range(30)] * 2, "numbers as text"),
+        (["1", "2", "a"], "numbers as text .'a'"),  # The header has come again.
+        (["0", "1", "#DIV/0!"], "numbers as text"),
+        (["<0.5", "0.75", "1.5", "2.25", "trace"], "numbers as text"),
+        (["1,23,456", "1 234,5", "(12)", "1e5"], "numbers as text"),
+        ([*map(str, range(30)), "30+", "refused"] * 2, "numbers as text"),
         (["2024-01-02", "2024-01-03 10:00"], "dates"),
+        (["1/2/24", "3.4.2024", "05.06.24"], "dates"),
+        (["m", "M", "f"], "spelt two ways"),
         ([f"player-{number}" for number in range(40)], "identifier"),
         (["east", "East "], "spelt two ways"),
         (["caf\u00e9", "cafe\u0301"], "spelt two ways"),
@@ -159,9 +166,17 @@ def test_text_that_is_no_category(values, cause):
     assert learn_design({"a": values}, TableOptions("a"))[0].n_terms == len(set(values))
 
 
-@pytest.mark.parametrize("values", [["1st", "2nd"], ["4", "f", "r"], ["18-24", "25-34", "65+"]])
-def test_levels_with_digits(values):
-    assert learn_design({"a": values}, PLAIN)[0].features[0].levels == tuple(values)
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("1st 2nd", "4 f r", "18-24 25-34 65+", "0 1 2 3+", "<25 25-35 >35", "<7.25 >=7.25"),
+        *("24- 25+", "K 1 2 3", "3 4 6 rotary", "1.3.1 1.4.0 2.10.0", "AA Aa aa", "x7Kq2 X7kq2"),
+        " ".join(f"{rank}{suit}" for rank in [*range(2, 11), *"JQKA"] for suit in "CDHS"),
+    ],
+)
+def test_ordinary_levels(text):
+    levels = text.split()
+    assert learn_design({"a": levels * 3}, PLAIN)[0].features[0].levels == tuple(sorted(levels))
 
 
 @pytest.mark.parametrize("value", [datetime.datetime(2024, 1, 2), datetime.timedelta(1)])

@@ -76,7 +76,7 @@ def test_classes_keep_their_type(labels, path):
 def test_a_wide_model_and_odd_levels(path):
     model = fl.LogisticRegression().fit(np.random.default_rng(0).normal(size=(40, 1500)), Y)
     assert_equal(reloaded(model, path).coef_, model.coef_)
-    table = {"a": [0.5, 2, np.inf, 2] * 10, "b": X[:, 0] > 0, "c": ["\ud800", "\0x"] * 20}
+    table = {"a": [0.5, 2, np.inf, 2] * 10, "b": X[:, 0] > 0, "c": ["\ud800"] * 20 + ["\0x"] * 20}
     model = fl.LogisticRegression(categorical=["a", "b", "c"]).fit(table, Y)
     assert reloaded(model, path).terms_ == model.terms_
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,13 +20,34 @@ def as_array(values: Any) -> Array:
     if type(values) is np.ndarray:
         return values
     refuse_dask(values)
-    masked = sys.modules.get("numpy.ma")
-    if masked is not None and masked.is_masked(values):
-        return np.where(values.mask, None, np.asarray(values))  # type: ignore[call-overload,no-any-return]
+    is_list = isinstance(values, list | tuple) and len(values) > 0
+    if (masked := sys.modules.get("numpy.ma")) is not None:
+        if is_list and isinstance(values[0], masked.MaskedArray) and values[0].ndim:
+            values, is_list = masked.stack(values), False
+        # A structured array's fields keep their own masks, and are read one by one.
+        if isinstance(values, masked.MaskedArray) and not values.dtype.names and values.mask.any():
+            return np.where(values.mask, None, np.asarray(values))  # type: ignore[call-overload,no-any-return]
+    if is_list and _starts_with_text(values):
+        # NumPy's own type for text would pad every value to the length of the longest.
+        objects = np.array(values, dtype=object)
+        if objects.ndim > 1 or not isinstance(values[0], list | tuple):  # Else the rows are ragged.
+            return objects
     array = np.asarray(values)
-    if array.dtype.kind in "US" and isinstance(values, list | tuple):
-        return np.array(values, dtype=object)
-    return array
+    return np.array(values, dtype=object) if is_list and array.dtype.kind in "US" else array
+
+
+def _starts_with_text(values: Sequence[Any]) -> bool:
+    """Whether a list of values or of rows has text, up to its first row without a NaN."""
+    for row in values:
+        has_nan = False
+        for cell in row if isinstance(row, list | tuple) else (row,):
+            if type(cell) is float:
+                has_nan |= cell != cell
+            elif isinstance(cell, str | bytes):
+                return True
+        if not has_nan:
+            break
+    return False
 
 
 def is_dask(values: Any) -> bool:
@@ -42,12 +64,12 @@ def refuse_dask(values: Any) -> None:
 
 
 def as_reals(array: Array) -> Reals:
-    """Numbers as native float32 if they are float32, and otherwise as float64."""
+    """Numbers as native float32 if they are float32 or float16, and otherwise as float64."""
     if array.dtype in REAL_TYPES:
         return array
     if array.dtype.kind == "c":
         raise ValueError("Complex data not supported.")
-    return array.astype(np.float32 if array.dtype.char == "f" else np.float64)
+    return array.astype(np.float32 if array.dtype.char in "fe" else np.float64)
 
 
 def check_shape(shape: tuple[int, ...]) -> None:

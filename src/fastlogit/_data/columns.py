@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastlogit._data.arrays import as_array, as_reals
 from fastlogit._data.schema import Level
-from fastlogit._kernels.encode import factorize, recode, used_codes
+from fastlogit._kernels.encode import factorize, objects_as_floats, recode, used_codes
 from fastlogit._typing import Array, Codes, Indices, Reals
 
 POLARS_PLAIN = frozenset(
@@ -65,6 +66,8 @@ def unwrap(values: Any) -> Any:
     if library == "pyarrow":
         if not hasattr(values, "num_chunks"):
             values = sys.modules["pyarrow"].chunked_array([values])
+        if getattr(values.type, "extension_name", None) == "arrow.bool8":
+            values = values.cast("int8").cast("bool")
         kind = arrow_kind(values.type)
         as_numpy = kind == "time" or (kind == "plain" and not values.null_count)
         return values.to_numpy() if as_numpy else values
@@ -83,7 +86,7 @@ def read_column(values: Any, place: str, as_levels: bool = False) -> Numbers | C
     polars = library == "polars"
     dtype = values.dtype if polars else values.type
     kind = _polars_kind(dtype) if polars else arrow_kind(dtype)
-    if kind in ("plain", "decimal") and not as_levels:
+    if kind in ("plain", "wide") and not as_levels:
         floats = values.cast(float) if polars else values.cast("float64", safe=False)
         return Numbers(floats.to_numpy(), nullable=True)
     if kind == "nested":
@@ -141,11 +144,12 @@ def _read_array(values: Array, place: str, as_levels: bool) -> Numbers | Categor
     if kind in "TV":
         values, kind = values.astype(object), "O"
     if kind == "O" and not as_levels and not (len(values) and isinstance(values[0], str)):
+        if (floats := objects_as_floats(values, allow_none=True)) is not None:
+            return Numbers(floats, nullable=True)
         types = set(map(type, values))
         if not any(issubclass(each, str | bytes) for each in types):
-            if not types <= {float, int, bool, np.float64, type(None)}:
-                _check_objects(values, place)
-                values = np.array([None if is_missing(value) else value for value in values])
+            _check_objects(values, place)
+            values = np.array([None if is_missing(value) else value for value in values])
             return Numbers(values.astype(np.float64), nullable=True)
     try:
         codes, first_rows = factorize(values)
@@ -184,8 +188,10 @@ def _read_polars(values: Any, place: str) -> Categories:
     typed = isinstance(dtype, polars.Categorical)
     if len(values) < FEWEST_CODED_BY_POLARS or not (typed or dtype == polars.String):
         return Categories(*_read_objects(values.to_list(), place)[:4], typed=typed)
-    # Polars shares its codes among columns, so they are numbered afresh.
-    shared = (values if typed else values.cast(polars.Categorical)).to_physical()
+    # Polars shares its codes among columns, so they are numbered afresh. Since 1.32 its default
+    # categories are global, and text cast to them would show in the user's own columns.
+    private = [polars.Categories.random()] if hasattr(polars, "Categories") else []
+    shared = (values if typed else values.cast(polars.Categorical(*private))).to_physical()
     if shared.null_count():
         shared = shared.cast(polars.Int64).fill_null(-1)
     codes, first_rows = factorize(shared.to_numpy())
@@ -200,9 +206,15 @@ def _read_objects(values: list[Any], place: str) -> Categories:
 def _read_arrow(values: Any, place: str) -> Categories:
     pyarrow = sys.modules["pyarrow"]
     typed = pyarrow.types.is_dictionary(values.type)
-    if (len(values) < FEWEST_CODED_BY_ARROW and not typed) or values.null_count == len(values):
+    is_short = len(values) < FEWEST_CODED_BY_ARROW and not typed
+    is_extension = isinstance(values.type, pyarrow.BaseExtensionType)  # Arrow cannot code these.
+    if is_short or is_extension or values.null_count == len(values):
         return _read_objects(values.to_pylist(), place)
     coded = values if typed else values.dictionary_encode()
+    if coded.num_chunks > 1 and coded.type.index_type.bit_width < 32:
+        # The chunks' dictionaries may together have more levels than their own indices can count.
+        wider = pyarrow.dictionary(pyarrow.int32(), coded.type.value_type, coded.type.ordered)
+        coded = coded.cast(wider)
     coded = coded.chunk(0) if coded.num_chunks == 1 else coded.combine_chunks()
     categories, indices = coded.dictionary, coded.indices
     if not pyarrow.types.is_signed_integer(indices.type):
@@ -274,18 +286,27 @@ def _parses(text: str) -> bool:
     return True
 
 
-def _library(values: Any) -> str:
-    return type(values).__module__.partition(".")[0]
+def _library(values: Any) -> str | None:
+    kind: Any = type(values)
+    return _library_of(kind)
+
+
+@lru_cache(maxsize=256)
+def _library_of(kind: type) -> str | None:
+    """The library that a column's class comes from, or else one of its bases."""
+    modules = (str(each.__module__).partition(".")[0] for each in kind.__mro__)
+    return next((each for each in modules if each in ("pandas", "polars", "pyarrow")), None)
 
 
 def _polars_kind(dtype: Any) -> str:
+    """NumPy has a type for "plain" numbers, and none for "wide" decimals and 128-bit integers."""
     name = type(dtype).__name__
     if name in POLARS_PLAIN:
         return "plain"
     if name in ("String", "Categorical", "Enum"):
         return "other"
     if dtype.is_numeric():
-        return "decimal" if dtype.is_decimal() else "plain"
+        return "wide" if dtype.is_decimal() or dtype.is_integer() else "plain"
     return "time" if dtype.is_temporal() else "nested" if dtype.is_nested() else "other"
 
 
@@ -294,7 +315,7 @@ def arrow_kind(dtype: Any) -> str:
     if types.is_floating(dtype) or types.is_integer(dtype) or types.is_boolean(dtype):
         return "plain"
     if types.is_decimal(dtype):
-        return "decimal"
+        return "wide"
     return "time" if types.is_temporal(dtype) else "nested" if types.is_nested(dtype) else "other"
 
 

@@ -12,6 +12,7 @@ from fastlogit._typing import Floats, Indices, Reals, Terms
 # Its square is 1e280, so a weighted sum of squares has 28 digits of room below float64's 1.8e308.
 LARGEST_VALUE = 1e140
 VALUES_PER_SCAN = 2**20  # This keeps the temporary arrays of `check_finite` to about 8 MB.
+MISSING_ADVICE = "Fill it, drop the row, or fit with missing='indicator'."
 
 
 class Sparse(NamedTuple):
@@ -91,7 +92,10 @@ class Design(NamedTuple):
         place = f"row {self.first_row + row}, {self.describe(term)} (counting from 0)"
         if np.isfinite(value):
             raise ValueError(f"X holds {value:g} at {place}; the limit is {LARGEST_VALUE:g}.")
-        raise ValueError(f"X contains {'NaN' if np.isnan(value) else 'infinity'} at {place}.")
+        if np.isinf(value):
+            raise ValueError(f"X contains infinity at {place}.")
+        remedy = MISSING_ADVICE if self.sparse is None else "Fill it, or drop the row."
+        raise ValueError(f"X contains NaN at {place}. {remedy}")
 
     def _bad_values(self) -> list[tuple[int, int, float]]:
         found = []

@@ -34,8 +34,11 @@ having a main effect and at most one slot in a row. The catalog takes products o
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
 
 Level: TypeAlias = str | int | float | bool
 
@@ -44,12 +47,34 @@ NO_TERM = -1  # The row has the reference level, or a number that is not missing
 UNSEEN = -2  # The model was not fitted on this level, or on a missing value in this column.
 
 
+def float32_twins(levels: Sequence[Any]) -> dict[float, float]:
+    """For each fraction that a float32 can stand for, its other float64 spelling, if it has one.
+
+    The float32 written as 0.3 widens to 0.30000001192092896. Both values mean the same level.
+    """
+    if not levels or isinstance(levels[0], str):
+        return {}
+    fractions = [level for level in levels if type(level) is float]
+    with np.errstate(over="ignore", under="ignore"):
+        narrow = np.array(fractions, np.float32)
+    pairs = zip(fractions, narrow.tolist(), map(float, narrow.astype(str)), strict=True)
+    return {
+        level: written if level == widened else widened
+        for level, widened, written in pairs
+        if (level == widened) != (level == written)
+    }
+
+
 class Levels(tuple[Level, ...]):
     """A tuple that finds a level's position in constant time."""
 
     @cached_property
     def positions(self) -> dict[Level, int]:
-        return {level: position for position, level in enumerate(self)}
+        """A fraction is also found by its twin of the other precision."""
+        positions = {level: position for position, level in enumerate(self)}
+        for level, twin in float32_twins(self).items():
+            positions.setdefault(twin, positions[level])
+        return positions
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The positions stay out of a pickle, since they would double its size."""
@@ -69,6 +94,13 @@ class Variable(NamedTuple):
     # The slot of a missing value, or UNSEEN if the model has no term for one. For a number, it is
     # the slot of the same column's "is_missing" variable.
     missing_slot: int = UNSEEN
+
+    def is_reference(self, level: Level) -> bool:
+        """Whether a level that is not among `levels` is the reference."""
+        reference = self.reference
+        return level == reference or (
+            type(reference) is float and level in float32_twins([reference]).values()
+        )
 
 
 class Product(NamedTuple):

@@ -127,7 +127,7 @@ def _survey(
             raise ValueError("categorical=, interactions= and missing= do not apply to a sparse X.")
         return Survey(source.n_rows, source.n_terms), None
     found = Survey(source.n_rows, source.n_columns, source.labels)
-    if as_given and source.block is not None:
+    if as_given and (source.block is not None or _as_sparse(source)):
         return found, None
     listed = {position_of(key, source.labels, source.n_columns, "categorical") for key in keys}
     ready = source.numbers() if options.missing == "error" else {}
@@ -187,6 +187,7 @@ def _select(table: Table, names: tuple[str, ...], positions: list[int]) -> Table
     def column(at: int) -> Any:
         return table.column(positions[at])
 
+    sparse = table.sparse
     return Table(
         n_rows=table.n_rows,
         n_columns=len(names),
@@ -194,10 +195,19 @@ def _select(table: Table, names: tuple[str, ...], positions: list[int]) -> Table
         labels=names,
         names=names,
         numbers=numbers,
+        sparse=sparse and (lambda wanted: sparse(tuple(positions[at] for at in wanted))),
     )
 
 
+def _as_sparse(table: Table) -> Design | None:
+    """A table whose columns are mostly stored as sparse, as the design of a plain schema."""
+    sparse = table.sparse and table.sparse(range(table.n_columns))
+    return Design(table.n_rows, table.n_columns, sparse=sparse) if sparse else None
+
+
 def _encode(source: Table | Design, schema: Schema, first_row: int) -> Design:
+    if isinstance(source, Table) and source.sparse and schema.is_plain:
+        source = _as_sparse(source) or source
     if isinstance(source, Design):
         if not schema.is_plain:
             raise ValueError("X is sparse, but the model was fitted on a table. Pass a table.")

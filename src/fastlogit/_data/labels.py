@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from fastlogit._data.design import Design
 from fastlogit._data.survey import check_one_type
 from fastlogit._data.tables import preview
 from fastlogit._data.text import (
@@ -18,10 +19,13 @@ from fastlogit._data.text import (
     tidy,
 )
 from fastlogit._data.vectors import as_vector, complete_levels
-from fastlogit._kernels.encode import whole_labels
+from fastlogit._kernels.encode import columns_following, whole_labels
 from fastlogit._typing import Array, Codes
+from fastlogit._warnings import SeparationWarning, warn
 
 MAX_CLASSES = 1000  # It is a chosen limit: a target with more values is most likely continuous.
+# With fewer rows than this outside the commonest class, a column may well match y by chance.
+FEWEST_MATCHED_ROWS = 10
 
 
 class Labels(Protocol):
@@ -73,6 +77,21 @@ def encode_known(y: Any, classes: Array, n_rows: int, first_row: int = 0) -> Cod
     return column.mapped([positions[label] for label in column.levels])
 
 
+def warn_of_target_in_x(design: Design, codes: Array, n_classes: int) -> None:
+    """Name a column of X that is y, perhaps under other labels, as 0 and 1 for "no" and "yes"."""
+    for term, values in columns_following(design, codes, n_classes):
+        _, first_rows, counts = np.unique(codes, return_index=True, return_counts=True)
+        if len(codes) - counts.max() < FEWEST_MATCHED_ROWS:
+            return
+        if len(set(values[first_rows].tolist())) == n_classes:
+            warn(
+                f"X's {design.describe(term)} equals y, or is y under other labels, so the model "
+                "will only read the answer from it. Drop it from X.",
+                SeparationWarning,
+            )
+            return
+
+
 def as_target(y: Any, n_rows: int) -> Any:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
@@ -106,7 +125,7 @@ def _check_spelling(column: Labels, labels: list[str], first_row: int) -> None:
         ):
             raise ValueError(
                 f"y has {_locate(column, label, first_row)}, which looks like a missing value. "
-                "Drop such rows, or rename the class."
+                "Drop such rows or, if it is a class, give y a categorical type."
             )
     few = words and 2 * len(words) < len(labels)
     if few and column.count_rows(words) <= 1 + column.count_rows(labels) // 100:
@@ -121,7 +140,7 @@ def _check_spelling(column: Labels, labels: list[str], first_row: int) -> None:
     ):
         raise ValueError(
             f"y has {spellings[0]!r} and {_locate(column, spellings[1], first_row)}, which "
-            f"{RESPELLING_ADVICE}."
+            f"{RESPELLING_ADVICE} or, if they are two classes, give y a categorical type."
         )
 
 

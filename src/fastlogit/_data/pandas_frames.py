@@ -9,12 +9,15 @@ from __future__ import annotations
 
 import sys
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cached_property
+from numbers import Number
 from typing import Any
 
 import numpy as np
 
 from fastlogit._data.arrays import as_reals, contiguous
+from fastlogit._data.design import Sparse
 from fastlogit._data.frames import is_small
 from fastlogit._typing import Array, Reals
 
@@ -86,6 +89,36 @@ class PandasFrame:
         label = self.labels[position]
         series = self.frame[label] if type(label) is str else self.frame.iloc[:, position]
         return series.values if isinstance(series.dtype, np.dtype) else series.array
+
+    def has_sparse_columns(self) -> bool:
+        return sys.modules["pandas"].SparseDtype in map(type, self.dtypes)
+
+    def sparse(self, positions: Sequence[int]) -> Sparse | None:
+        """Some columns as CSR, if all are numbers and at least half are stored without zeros."""
+        sparse_type = sys.modules["pandas"].SparseDtype
+        dtypes = [self.dtypes[at] for at in positions]
+        omits_zeros = [
+            isinstance(each, sparse_type)
+            and _is_numeric(each.subtype)
+            and isinstance(each.fill_value, Number | np.bool)  # It may be pd.NA.
+            and each.fill_value == 0
+            for each in dtypes
+        ]
+        if 2 * sum(omits_zeros) < len(dtypes) or not all(
+            omits or _is_numeric(each) for omits, each in zip(omits_zeros, dtypes, strict=True)
+        ):
+            return None
+        rows, values = [], []
+        for at, omits in zip(positions, omits_zeros, strict=True):
+            column = self.column(at)
+            rows.append(column.sp_index.indices if omits else np.flatnonzero(column))
+            values.append(column.sp_values if omits else column[rows[-1]])
+        terms = np.repeat(np.arange(len(rows)), list(map(len, rows)))
+        all_rows = np.concatenate(rows)
+        order = np.argsort(all_rows, kind="stable")
+        indptr = np.zeros(self.shape[0] + 1, terms.dtype)
+        np.cumsum(np.bincount(all_rows, minlength=self.shape[0]), out=indptr[1:])
+        return Sparse(np.concatenate(values, dtype=np.float64)[order], terms[order], indptr)
 
     def _select(self, positions: list[int]) -> Array | None:
         """All the columns of one type as a matrix, if that is a view or a small copy."""

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastlogit._data import frames
 from fastlogit._data.arrays import as_array, check_shape, is_sparse, refuse_dask, sparse_design
-from fastlogit._data.design import Design
+from fastlogit._data.design import Design, Sparse
 from fastlogit._data.pandas_frames import PandasFrame
+from fastlogit._kernels.encode import objects_as_floats
 from fastlogit._typing import Array, Reals
 
 # Longer columns are read one by one. The calls that this takes are lost in the time of a pass, and
@@ -33,6 +35,8 @@ class Table(NamedTuple):
     all_text: bool = False  # True for an array of text, in which even numbers have to be text.
     # Gives, by position, some numeric columns that are ready for the kernels. `column` gives any.
     numbers: Callable[[], dict[int, Reals]] = dict
+    # Gives the columns at some positions as a sparse matrix, if most of them are stored as sparse.
+    sparse: Callable[[Sequence[int]], Sparse | None] | None = None
 
 
 def open_input(X: Any, expect_numbers: bool = False) -> Table | Design:
@@ -45,19 +49,26 @@ def open_input(X: Any, expect_numbers: bool = False) -> Table | Design:
             return sparse_design(X)
         if (table := open_frame(X, expect_numbers)) is not None:
             return table
+    elif not isinstance(X, np.ndarray) and len(X) and _as_record(X[0]) is not None:
+        return _open_records(X)
     try:
         array = as_array(X)
     except ValueError as error:
         raise ValueError(f"The rows of X must all have the same length: {error}") from None
     if array.dtype.names and array.ndim == 1:
-        return _open_mapping({name: X[name] for name in array.dtype.names})
+        fields = X if isinstance(X, np.ndarray) else array  # X may have masks.
+        return _open_mapping({name: fields[name] for name in array.dtype.names})
     check_shape(array.shape)
     kind = array.dtype.kind
+    block = array if kind in "fiub" else None
+    # The first row spares the conversion of most arrays that also hold text.
+    if kind == "O" and objects_as_floats(array[:1], allow_none=False) is not None:
+        block = objects_as_floats(array, allow_none=False)
     return Table(
         n_rows=len(array),
         n_columns=array.shape[1],
         column=lambda position: array[:, position],
-        block=array if kind in "fiub" else None,
+        block=block,
         all_text=kind in "UST",
     )
 
@@ -68,7 +79,8 @@ def open_frame(X: Any, expect_numbers: bool = False) -> Table | None:
     if pandas is not None and isinstance(X, pandas.DataFrame):
         opened = PandasFrame(X)
         block = opened.block(expect_numbers)
-        return _named(opened.shape[0], opened.labels, opened.column, block, opened.numbers)
+        sparse = cache(opened.sparse) if block is None and opened.has_sparse_columns() else None
+        return _named(opened.shape[0], opened.labels, opened.column, block, opened.numbers, sparse)
     if polars is not None and isinstance(X, polars.DataFrame):
         block, numbers = frames.polars_block(X), partial(frames.polars_numbers, X)
         return _named(len(X), X.columns, X.to_series, block, numbers)
@@ -89,6 +101,36 @@ def open_frame(X: Any, expect_numbers: bool = False) -> Table | None:
         raise TypeError("X is a lazy frame. Collect it first.")
     names = frame.columns
     return _named(len(frame), names, lambda at: frame.get_column(names[at]).to_native())
+
+
+def _as_record(row: Any) -> Mapping[Any, Any] | None:
+    """A row's values by name, or None if it has no names."""
+    if type(row) is dict:
+        return row
+    if type(row) in (list, tuple, np.ndarray):
+        return None
+    if isinstance(row, Mapping):
+        return row
+    if hasattr(row, "_asdict"):
+        return dict(row._asdict())
+    pandas = sys.modules.get("pandas")
+    if pandas is not None and isinstance(row, pandas.Series):
+        labels = row.index.tolist()
+        if labels != list(range(len(row))):  # These are pandas' default, and only positions.
+            return dict(zip(labels, row.tolist(), strict=True))
+    return None
+
+
+def _open_records(rows: Sequence[Any]) -> Table:
+    """A list of dicts, named tuples or pandas Series. A name that a row lacks is missing there."""
+    records: list[Any] = list(map(_as_record, rows))
+    if None in records:
+        raise TypeError(
+            f"Row 0 of X has names, but row {records.index(None)} has none (counting from 0). Give "
+            "all rows in one form."
+        )
+    labels = list(dict.fromkeys(chain.from_iterable(records)))
+    return _named(len(records), labels, lambda at: [each.get(labels[at]) for each in records])
 
 
 def _open_mapping(X: Mapping[Any, Any]) -> Table:
@@ -113,6 +155,7 @@ def _named(
     column: Callable[[int], Any],
     block: Array | None = None,
     numbers: Callable[[], dict[int, Reals]] = dict,
+    sparse: Callable[[Sequence[int]], Sparse | None] | None = None,
 ) -> Table:
     check_shape((n_rows, len(labels)))
     names = tuple(map(str, labels))
@@ -128,6 +171,7 @@ def _named(
         names=names,
         block=block,
         numbers=numbers if n_rows <= MOST_ROWS_READ_TOGETHER else dict,
+        sparse=sparse,
     )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastlogit._data.arrays import as_matrix, contiguous
 from fastlogit._data.columns import Categories, Numbers
-from fastlogit._data.design import Column, Design, Factor
+from fastlogit._data.design import MISSING_ADVICE, Column, Design, Factor
 from fastlogit._data.encoding import UNSEEN, Encoding, Level, Product, Variable
 from fastlogit._data.schema import Schema, describe_column
 from fastlogit._data.tables import Table, preview
@@ -145,8 +145,7 @@ def refuse_missing(column: Numbers | Categories, place: str, first_row: int) -> 
     if found:
         raise ValueError(
             f"X contains a missing value (NaN, None or null) at row "
-            f"{first_row + _first_row(column, None)}, {place} (counting from 0). Fill it, drop the "
-            "row, or fit with missing='indicator'."
+            f"{first_row + _first_row(column, None)}, {place} (counting from 0). " + MISSING_ADVICE
         )
 
 
@@ -187,7 +186,7 @@ def _lacking(variable: Variable, levels: list[Level | None]) -> list[Level | Non
     return [
         level
         for level in others
-        if (variable.missing_slot == UNSEEN if level is None else level != variable.reference)
+        if (variable.missing_slot == UNSEEN if level is None else not variable.is_reference(level))
     ]
 
 

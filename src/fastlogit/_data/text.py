@@ -3,33 +3,33 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from fastlogit._data.tables import preview
 
 MISSING_WORDS = frozenset(("", "n/a", "#n/a", "nan", "null", "<na>"))
 # These may be real levels, unless they stand among numbers.
-DOUBTFUL_WORDS = MISSING_WORDS | {
-    "na",
-    "none",
-    "nil",
-    "missing",
-    "unknown",
-    "-",
-    "–",
-    "—",
-    "?",
-    ".",
-}
+DOUBTFUL_WORDS = MISSING_WORDS.union(
+    ("na", "n.a.", "none", "nil", "missing", "unknown", "-", "--", "–", "—", "?", ".", "..", "\\n"),
+    ("inf", "-inf", "infinity", "-infinity", "#value!", "#div/0!", "#ref!", "#num!", "#name?"),
+)
 
-_SIGN = r"[-+−–(<>~'$€£¥\s]*"
-_DIGITS = r"[.,]?\d[\d.,'’_\s]*(?:[eE][-+]?\d+)?"
-NUMBER = rf"{_SIGN}{_DIGITS}[-%)$€£¥\s]*"
-_QUANTITY = rf"(?:[A-Z]{{3}}\s)?{_SIGN}{_DIGITS}[^\d]{{0,8}}"
+_SIGN = r"[-+−–('$€£¥\s]*"
+# Digits may be grouped in threes, or in twos as in India, so a version such as 1.3.1 is no number.
+_GROUPED = r"\d{1,3}(?:[.,'’_\s]\d\d)*(?:[.,'’_\s]\d{3})+"
+_DIGITS = rf"(?:(?:{_GROUPED}|\d+)(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?"
+# A bound, such as "<25", "3+" or "24-", names a range and is no number.
+NUMBER = rf"{_SIGN}{_DIGITS}[%)$€£¥\s]*"
+_FRACTION = r".*[.,]\d.*"
+_QUANTITY = rf"(?:[A-Z]{{3}}\s|[<>~≤≥]=?)?{_SIGN}{_DIGITS}[-%)$€£¥\s]*(?P<unit>\D{{0,8}})"
 _DATE = (
-    r"\s*(?:\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}:\d\d"
+    r"\s*(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?[-/]\d\d?[-/]\d\d"
+    r"|\d\d\.\d\d\.\d\d|\d\d?:[0-5]\d"
     r"|\d{1,2}[- ][A-Za-z]{3,9}[- ,]+\d{2,4}|[A-Za-z]{3,9} \d{1,2}, \d{4})(?:[T :].*)?"
 )
+_GENOTYPE = r"(?i)(?:([a-z])\1)+"  # In "Aa" or "AaBB", case tells the alleles apart.
+_CODE = r"(?=.*\d)(?=.*[A-Za-z].*[A-Za-z])[\w-]{5,}"  # So it does in an id such as "x7Kq2".
 # This matches terminal colours, invisible characters, HTML tags and Markdown emphasis.
 _DECORATION = r"\x1b\[[\d;]{0,12}m|[\x00\u00ad\u200b\ufeff]|</?[a-z]{1,6}>|&nbsp;|^\*\*\b|\b\*\*$"
 RESPELLING_ADVICE = (
@@ -37,31 +37,32 @@ RESPELLING_ADVICE = (
 )
 # These limits are judgements, not derived figures.
 _SAMPLE = 200  # So many levels are enough to tell what a column holds.
-_MOST_LEVELS_WITH_UNITS = 20  # A few values such as "4wd" are levels, but many are measurements.
+_FEW_LEVELS = 20  # So few values, such as "3+" or "4wd", are levels, but more are measurements.
+_FEWEST_FRACTIONS = 3  # So many numbers with decimals are measurements, however few the levels.
+_MOST_UNITS = 2  # Measurements share a unit or two, while codes such as "10C" end in many ways.
 _IDENTIFIER_SHARE = 0.95  # A column with this many distinct texts per row is like an identifier,
 _IDENTIFIER_ROWS = 10  # unless it has fewer rows than this.
 
 
 def check_text(levels: Sequence[str], n_present: int, place: str, key: str | int) -> None:
     """Refuse a text column that was most likely not meant as a categorical."""
-    cause = _cause(levels, n_present)
+    cause = _cause(levels, n_present, key)
     if cause is not None:
         raise ValueError(
             f"X's {place} {cause}. If each value really is a level, pass categorical=[{key!r}]."
         )
 
 
-def _cause(levels: Sequence[str], n_present: int) -> str | None:
-    sample = levels[:: len(levels) // _SAMPLE + 1]
-    sample = [level for level in sample if level.strip().lower() not in DOUBTFUL_WORDS]
-
-    def mostly(pattern: str) -> list[str]:
-        matches = list(filter(re.compile(pattern).fullmatch, (level[:64] for level in sample)))
-        return matches if 2 * len(matches) >= len(sample) else []
-
-    if dates := mostly(_DATE):
+def _cause(levels: Sequence[str], n_present: int, key: str | int) -> str | None:
+    # The column's own name among its values is a header that was repeated, as in joined files.
+    sample = [
+        tidy(level[:64])
+        for level in levels[:: len(levels) // _SAMPLE + 1]
+        if level.strip().lower() not in DOUBTFUL_WORDS and level != key
+    ]
+    if (dates := _matching(_DATE, sample)) and 2 * len(dates) >= len(sample):
         return f"holds dates or times as text ({preview(dates, 2)}). Convert them to numbers"
-    if numbers := mostly(_QUANTITY if len(levels) > _MOST_LEVELS_WITH_UNITS else NUMBER):
+    if numbers := _numbers(sample):
         plain = re.compile(r"-?\d+(?:\.\d+)?").fullmatch
         odd = [level for level in levels if not plain(level[:64])]
         return f"holds numbers as text ({preview(odd or numbers, 3)}). Convert them to numbers"
@@ -71,8 +72,34 @@ def _cause(levels: Sequence[str], n_present: int) -> str | None:
             "cannot predict new rows. Drop it"
         )
     if spellings := find_respelling(levels, lambda level: tidy(level).casefold()):
+        spellings = find_respelling(levels, _fold)  # This is slower, and seldom needed.
+    if spellings:
         return f"has {spellings[0]!a} and {spellings[1]!a}, which {RESPELLING_ADVICE}"
     return None
+
+
+def _matching(pattern: str, texts: list[str]) -> list[str]:
+    return list(filter(re.compile(pattern).fullmatch, texts))
+
+
+def _numbers(sample: list[str]) -> list[str]:
+    """The numbers among some levels, if they show that the column is one of numbers."""
+    if len(sample) > _FEW_LEVELS:
+        found = list(filter(None, map(re.compile(_QUANTITY).fullmatch, sample)))
+        counts = Counter(match["unit"] for match in found if match["unit"])
+        units = {"", *dict(counts.most_common(_MOST_UNITS))}
+        numbers = [match[0] for match in found if match["unit"] in units]
+    else:
+        numbers = _matching(NUMBER, sample)
+        if len(numbers) < len(sample) and len(_matching(_FRACTION, numbers)) < _FEWEST_FRACTIONS:
+            return []
+    return numbers if 2 * len(numbers) >= len(sample) else []
+
+
+def _fold(level: str) -> str:
+    """The level, tidied, and without its case unless that carries meaning."""
+    text = tidy(level)
+    return text if re.fullmatch(_GENOTYPE, text) or re.fullmatch(_CODE, text) else text.casefold()
 
 
 def tidy(text: str) -> str:

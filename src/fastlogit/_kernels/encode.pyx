@@ -10,7 +10,10 @@ describe. So this module reads the dtype through NumPy's C API and then picks a 
 
 cimport numpy as cnp
 from cpython.dict cimport PyDict_GetItemWithError
+from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_AsDouble, PyFloat_CheckExact
+from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_CheckExact
 from cpython.object cimport PyObject
+from libc.math cimport NAN
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
 
@@ -354,3 +357,121 @@ def is_ready_csr(
     if kind == cnp.NPY_INT32:
         return _is_valid_csr(<int32_t*>columns, <int32_t*>starts, n_rows, n_columns, n_stored)
     return _is_valid_csr(<int64_t*>columns, <int64_t*>starts, n_rows, n_columns, n_stored)
+
+
+# Their `float()` is their value. Text has a `float()` too, and so has NumPy's `timedelta64`.
+cdef frozenset NUMBER_TYPES = frozenset(
+    [bool, *(np.dtype(code).type for code in "?efd" + np.typecodes["AllInteger"])]
+)
+
+
+cdef inline int _read_object(PyObject* cell, bint allow_none, double* out) except -1:
+    """1 if the object is a plain number, which is then in `out`, and otherwise 0."""
+    cdef int overflow
+    if cell == NULL:
+        return 0
+    if PyFloat_CheckExact(<object>cell):
+        out[0] = PyFloat_AS_DOUBLE(<object>cell)
+        return 1
+    if PyLong_CheckExact(<object>cell):
+        out[0] = <double>PyLong_AsLongLongAndOverflow(<object>cell, &overflow)
+        return not overflow
+    if <object>cell is None:
+        out[0] = NAN
+        return allow_none
+    if type(<object>cell) not in NUMBER_TYPES:
+        return 0
+    out[0] = PyFloat_AsDouble(<object>cell)
+    return 1
+
+
+def objects_as_floats(cnp.ndarray objects not None, bint allow_none):
+    """A vector or matrix of objects as float64, or None unless all are plain numbers.
+
+    `astype` would also parse text. With `allow_none`, None becomes NaN.
+    """
+    cdef int last = cnp.PyArray_NDIM(objects) - 1
+    if cnp.PyArray_TYPE(objects) != cnp.NPY_OBJECT or not 0 <= last <= 1:
+        raise ValueError("Expected a vector or a matrix of objects.")
+    if not cnp.PyArray_ISALIGNED(objects):  # as a field of a structured array may be
+        objects = objects.copy()
+    cdef Py_ssize_t outer_stride = cnp.PyArray_STRIDE(objects, 0)
+    cdef Py_ssize_t stride = cnp.PyArray_STRIDE(objects, last)
+    if abs(outer_stride) < abs(stride):
+        transposed = objects_as_floats(objects.T, allow_none)
+        return None if transposed is None else transposed.T
+    cdef cnp.ndarray floats = cnp.PyArray_EMPTY(
+        last + 1, cnp.PyArray_DIMS(objects), cnp.NPY_FLOAT64, 0
+    )
+    cdef double* out = <double*>cnp.PyArray_DATA(floats)
+    cdef Py_ssize_t outer, inner, length = cnp.PyArray_DIM(objects, last)
+    cdef char* start
+    for outer in range(cnp.PyArray_DIM(objects, 0) if last else 1):
+        start = cnp.PyArray_BYTES(objects) + outer * outer_stride
+        for inner in range(length):
+            if not _read_object((<PyObject**>(start + inner * stride))[0], allow_none, out):
+                return None
+            out += 1
+    return floats
+
+
+cdef inline uint64_t _bits_at(const char* cell, Py_ssize_t size) noexcept nogil:
+    return (<const uint64_t*>cell)[0] if size == 8 else (<const uint32_t*>cell)[0]
+
+
+cdef bint _follows_classes(
+    cnp.ndarray array, Py_ssize_t column, const int32_t* codes, const Py_ssize_t* first_rows
+) noexcept:
+    """Whether a column has one value for each class, and not the same for the first two."""
+    cdef Py_ssize_t row, size = cnp.PyArray_ITEMSIZE(array), stride = cnp.PyArray_STRIDE(array, 0)
+    cdef const char* cells = cnp.PyArray_BYTES(array)
+    if column:
+        cells += column * cnp.PyArray_STRIDE(array, 1)
+    cdef uint64_t wanted = _bits_at(cells + first_rows[0] * stride, size)
+    if wanted == _bits_at(cells + first_rows[1] * stride, size):
+        return False
+    for row in range(cnp.PyArray_DIM(array, 0)):
+        wanted = _bits_at(cells + first_rows[codes[row]] * stride, size)
+        if wanted != _bits_at(cells + row * stride, size):
+            return False
+    return True
+
+
+def columns_following(design, cnp.ndarray target not None, Py_ssize_t n_classes):
+    """The columns of a `Design` that are constant within each class, as (term, values).
+
+    `target` holds each row's class. An ordinary column is ruled out within a few rows, so this
+    costs next to nothing. A sparse design is not searched.
+    """
+    cdef Py_ssize_t row, column, n_seen = 0, n_rows = cnp.PyArray_SIZE(target)
+    cdef Py_ssize_t[MOST_CLASSES] first_rows
+    cdef list found = []
+    if not (
+        cnp.PyArray_TYPE(target) == cnp.NPY_INT32
+        and cnp.PyArray_ISCARRAY_RO(target)
+        and n_rows == design.n_rows
+        and 2 <= n_classes <= MOST_CLASSES
+    ):
+        raise ValueError("Expected a contiguous int32 code for each row, and two classes or more.")
+    cdef const int32_t* codes = <const int32_t*>cnp.PyArray_DATA(target)
+    memset(first_rows, -1, n_classes * sizeof(Py_ssize_t))
+    for row in range(n_rows):
+        if first_rows[codes[row]] < 0:
+            first_rows[codes[row]] = row
+            n_seen += 1
+            if n_seen == n_classes:
+                break
+    else:
+        return found
+    cdef cnp.ndarray array = design.matrix
+    if array is not None:
+        for column in range(cnp.PyArray_DIM(array, 1)):
+            if _follows_classes(array, column, codes, first_rows):
+                found.append((column, array[:, column]))
+    for each in design.columns:
+        if _follows_classes(<cnp.ndarray?>each.values, 0, codes, first_rows):
+            found.append(each)
+    for each in design.factors:
+        if each.values is None and _follows_classes(<cnp.ndarray?>each.terms, 0, codes, first_rows):
+            found.append((each.start, each.terms))
+    return found

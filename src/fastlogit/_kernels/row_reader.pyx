@@ -407,7 +407,7 @@ cdef class RowReader:
         else:
             variable = self.variables[at]
             example = variable.levels[0] if variable.levels else variable.reference
-            if level == variable.reference:
+            if level == variable.reference or variable.is_reference(level):
                 row.slots[at] = NO_TERM
             elif example is not None and isinstance(level, str) != isinstance(example, str):
                 kinds = ("numbers", "text") if isinstance(level, str) else ("text", "numbers")

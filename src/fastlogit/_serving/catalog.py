@@ -8,7 +8,6 @@ between the two sides, whose coefficients are arranged here for `ranking.pyx` to
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,9 +40,6 @@ Link, rebuild = CrossTerms, Catalog
 
 def make_catalog(scorer: Scorer, model: LinearModel, items: Any, ids: Any, label: Any) -> Catalog:
     """`Scorer.catalog` documents the arguments."""
-    if isinstance(items, list | tuple) and items and all(isinstance(e, Mapping) for e in items):
-        keys = dict.fromkeys(name for record in items for name in record)
-        items = {name: [record.get(name) for record in items] for name in keys}
     check_alignment(items=items, ids=ids)
     table = open_input(items)
     features = model.schema.all_features()

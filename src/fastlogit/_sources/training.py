@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from fastlogit._data.inputs import TableOptions, learn_design
+from fastlogit._data.labels import warn_of_target_in_x
 from fastlogit._data.schema import Schema
 from fastlogit._data.vectors import encode_groups
 from fastlogit._sources.arguments import Arguments, check_classes, read_row_values
@@ -52,6 +53,8 @@ def read_in_memory(arguments: Arguments, options: ReadOptions) -> Training:
     values = read_row_values(arguments, design.n_rows)
     classes, source = values.classes, values.block(design, n_threads)
     check_classes(classes, source.outline.class_weights)
+    if values.trials is None:
+        warn_of_target_in_x(design, values.target, len(classes))
     if groups is not None:
         groups = encode_groups(groups, design.n_rows)[1]
     return Training(schema, classes, source, features, groups)
