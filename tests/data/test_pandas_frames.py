@@ -65,3 +65,35 @@ def test_many_columns_of_one_type_beside_another(dtype, other):
     frame = pd.DataFrame(values.astype(dtype)).add_prefix("c")
     frame["c4"] = pd.Series(values[:, 4]).astype(other)
     np.testing.assert_array_equal(learn_design(frame, PLAIN)[1].dense(0, 20), values)
+
+
+@pytest.mark.parametrize("missing", ["error", "indicator"])
+@pytest.mark.parametrize("n_rows", [1, 6])
+def test_a_few_new_rows_are_read_as_in_the_fit(n_rows, missing):
+    numbers = np.array([3, 1, 4, 1, 5, 9])
+    frame = pd.DataFrame(
+        {
+            "single": (numbers / 10).astype("float32"),
+            "flag": numbers > 2,
+            "id": numbers + 2**60,
+            "nullable": pd.array(numbers, "Int64"),
+            "text": list("abcabc"),
+            "category": pd.Categorical(list("uvuvuv"), list("vu")),
+            "coded": pd.Categorical(numbers),
+            "bin": pd.cut(numbers, [0, 2, 9]),
+            "day": pd.Categorical(pd.to_datetime(numbers, unit="D").date),
+        }
+    )
+    if missing == "indicator":
+        frame.loc[0, ["single", "nullable", "text", "category", "coded", "bin"]] = None
+    schema, design = learn_design(frame, TableOptions(categorical=["id"], missing=missing))
+    new = frame[:n_rows].assign(unused=[[1]] * n_rows)
+    np.testing.assert_array_equal(make_design(new, schema).dense(0, 6), design.dense(0, n_rows))
+    with pytest.raises(TypeError, match="'single' holds dates"):
+        make_design(new.assign(single=pd.Timestamp(5)), schema)
+
+
+def test_a_wide_frame_of_separate_arrays_becomes_one_matrix():
+    values = np.random.default_rng(0).normal(size=(1500, 120))
+    design = learn_design(stored(values, "by column"), PLAIN)[1]
+    np.testing.assert_array_equal(design.matrix, values)

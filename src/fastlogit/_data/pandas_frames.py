@@ -2,7 +2,9 @@
 
 The calls are slow beside a small prediction. With pandas 3.1, listing the types takes about 25 µs,
 one column 15 µs, and a selection of columns 130 µs, while one cell or a view of a frame that is
-stored as one array takes 2 µs. The constants below follow from those times.
+stored as one array takes 2 µs. Converting a whole frame takes about 1 µs for each array that it is
+stored in, plus 1 ns for each number, or 20 ns for each cell that becomes an object. The constants
+below follow from those times.
 """
 
 from __future__ import annotations
@@ -11,6 +13,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import repeat
 from numbers import Number
 from typing import Any
 
@@ -19,12 +22,39 @@ import numpy as np
 from fastlogit._data.arrays import as_reals, contiguous
 from fastlogit._data.design import Sparse
 from fastlogit._data.frames import is_small
+from fastlogit._kernels.encode import objects_as_floats
 from fastlogit._typing import Array, Reals
 
 FEWEST_SELECTED = 8  # Fewer columns are read sooner one by one than as a selection.
 FEWEST_SELECTED_CELLS = 24  # The same for a frame of one row, whose columns are single cells.
 MOST_TRIED_VALUES = 2048  # Converting more in vain, to objects, costs more than listing the types.
-WIDE_TYPES = {np.dtypes.Float64DType, np.dtypes.Int64DType}  # Both are read as float64.
+# Within these limits, a frame of several types is read sooner as one matrix of objects.
+MOST_OBJECT_ROWS, MOST_OBJECT_VALUES = 250, 10_000
+# Within these, a frame stored in many separate arrays is read sooner as a copy, of up to 32 MB.
+FEWEST_JOINED_COLUMNS, MOST_JOINED_ROWS, MOST_JOINED_VALUES = 100, 8000, 2**22
+# All of these are read as float64.
+WIDENED_TYPES = {type(np.dtype(code)) for code in "?d" + np.typecodes["AllInteger"]}
+PLAIN_CELLS = frozenset((str, int, float, bool, type(None)))
+
+
+class PandasCells:
+    """Gives a `Table` its `numbers` and `column`, from one conversion of a small frame to objects.
+
+    That loses the columns' types, so it serves only a fitted model, which knows what each holds.
+    """
+
+    def __init__(self, opened: PandasFrame) -> None:
+        self.opened = opened
+        self.cells: Array = opened.frame.to_numpy(object).T
+
+    def numbers(self) -> dict[int, Reals]:
+        found = enumerate(map(objects_as_floats, self.cells, repeat(False)))
+        return {position: floats for position, floats in found if floats is not None}
+
+    def column(self, position: int) -> Any:
+        cells = self.cells[position]
+        is_plain = PLAIN_CELLS.issuperset(map(type, cells.tolist()))
+        return cells if is_plain else self.opened.column(position)
 
 
 class PandasFrame:
@@ -48,14 +78,30 @@ class PandasFrame:
         """
         if expect_numbers and self.shape[0] * self.shape[1] <= MOST_TRIED_VALUES:
             with np.errstate(invalid="ignore"):  # pandas may cast a null to an integer.
-                matrix: Array = self.frame.to_numpy()
+                cells = self.frame.to_numpy()
+            # Booleans beside numbers make objects.
+            matrix = objects_as_floats(cells, False) if cells.dtype.kind == "O" else cells
             # A NaN may have been a null, which reading by columns reports as such.
-            if matrix.dtype.kind == "f" and not np.isnan(matrix).any():
+            if matrix is not None and matrix.dtype.kind == "f" and not np.isnan(matrix).any():
                 return matrix
         types = set(map(type, self.dtypes))
         if len(types) == 1 and _is_numeric(self.dtypes[0]):
-            return self.frame.to_numpy() if is_small(self.shape) else self._view(0, self.shape[1])
-        return self.frame.to_numpy() if types == WIDE_TYPES and is_small(self.shape) else None
+            is_copied = is_small(self.shape) or self._is_worth_joining()
+            return self.frame.to_numpy() if is_copied else self._view(0, self.shape[1])
+        is_copied = types <= WIDENED_TYPES and (is_small(self.shape) or self._is_worth_joining())
+        return self.frame.to_numpy(np.float64) if is_copied else None
+
+    def suits_cells(self) -> bool:
+        n_rows, n_columns = self.shape
+        return 0 < n_rows <= MOST_OBJECT_ROWS and n_rows * n_columns <= MOST_OBJECT_VALUES
+
+    def _is_worth_joining(self) -> bool:
+        n_rows, n_columns = self.shape
+        return (
+            n_columns >= FEWEST_JOINED_COLUMNS
+            and n_rows <= MOST_JOINED_ROWS
+            and n_rows * n_columns <= MOST_JOINED_VALUES
+        )
 
     def numbers(self) -> dict[int, Reals]:
         """By position, the columns of NumPy's numeric types, as the kernels read them."""

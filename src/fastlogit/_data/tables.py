@@ -14,7 +14,7 @@ import numpy as np
 from fastlogit._data import frames
 from fastlogit._data.arrays import as_array, check_shape, is_sparse, refuse_dask, sparse_design
 from fastlogit._data.design import Design, Sparse
-from fastlogit._data.pandas_frames import PandasFrame
+from fastlogit._data.pandas_frames import PandasCells, PandasFrame
 from fastlogit._kernels.encode import objects_as_floats
 from fastlogit._typing import Array, Reals
 
@@ -39,10 +39,11 @@ class Table(NamedTuple):
     sparse: Callable[[Sequence[int]], Sparse | None] | None = None
 
 
-def open_input(X: Any, expect_numbers: bool = False) -> Table | Design:
+def open_input(X: Any, expect_numbers: bool | None = None) -> Table | Design:
     """A sparse matrix is a design already; all else is a table.
 
-    `expect_numbers` says that every column will be read as numbers, whatever its type.
+    A fitted model, which needs no column's type, gives `expect_numbers`: whether it will read every
+    column as numbers.
     """
     if not isinstance(X, np.ndarray | list | tuple):
         if is_sparse(X):
@@ -73,12 +74,15 @@ def open_input(X: Any, expect_numbers: bool = False) -> Table | Design:
     )
 
 
-def open_frame(X: Any, expect_numbers: bool = False) -> Table | None:
+def open_frame(X: Any, expect_numbers: bool | None = None) -> Table | None:
     """A data frame or a dict of columns as a table, or None for anything else."""
     pandas, polars, pyarrow = map(sys.modules.get, ("pandas", "polars", "pyarrow"))
     if pandas is not None and isinstance(X, pandas.DataFrame):
         opened = PandasFrame(X)
-        block = opened.block(expect_numbers)
+        if expect_numbers is False and opened.suits_cells():
+            cells = PandasCells(opened)
+            return _named(opened.shape[0], opened.labels, cells.column, None, cells.numbers)
+        block = opened.block(bool(expect_numbers))
         sparse = cache(opened.sparse) if block is None and opened.has_sparse_columns() else None
         return _named(opened.shape[0], opened.labels, opened.column, block, opened.numbers, sparse)
     if polars is not None and isinstance(X, polars.DataFrame):
