@@ -106,6 +106,15 @@ def numbers_a_row(problem, convert=np.asarray):
     return observe(peers.fastlogit(problem))[2] / 8 / len(problem.y)
 
 
+def objects():
+    problem = problems.dense(200_000, 20)
+    return replace(problem, X=np.asfortranarray(problem.X).astype(object))
+
+
+def convert_and_fit(problem):
+    return lambda: peers.fastlogit(replace(problem, X=problem.X.astype(float)))()
+
+
 def narrow_text():
     rng = np.random.default_rng(0)
     X = problems.counts(rng, 500_000, 200, 20)
@@ -217,6 +226,14 @@ RACES = [
         [Entry("statsmodels", statsmodels_drop1, "statsmodels")],
         {"statsmodels": 10},
     ),
+    Race(
+        "objects",
+        "200k × 20 Python floats, as from `frame.values`",
+        objects,
+        peers.fastlogit,
+        [Entry("astype, then fastlogit", convert_and_fit, "numpy")],
+        {"astype, then fastlogit": 1},
+    ),
     Check("memory", "numbers a row that a fit adds, 1M × 32", problems.tall, numbers_a_row, 4),
     Check(
         "memory-fortran32",
@@ -224,6 +241,13 @@ RACES = [
         problems.tall,
         partial(numbers_a_row, convert=partial(np.asfortranarray, dtype=np.float32)),
         4,
+    ),
+    Check(
+        "memory-float16",
+        "the same for float16, whose float32 copy takes 16",
+        problems.tall,
+        partial(numbers_a_row, convert=np.float16),
+        20,
     ),
     Check(
         "memory-sparse",

@@ -61,7 +61,7 @@ def test_label_containers(pair, make):
         (["0", "1", "NA"], "'NA' at row 2.*missing"),
         (["yes", "", "no"], "'' at row 1.*missing"),
         (["yes", "Yes", "no"], "'Yes' at row 1"),
-        (["0", "total", "1"], "stray 'total' at row 1"),
+        (["0", "oops", "1"], "stray 'oops' at row 1"),
         (["0", "1", "０"], "spelt two ways"),
         ([0, 1, 1j], "Complex data"),
     ],
@@ -130,3 +130,13 @@ def test_a_late_code_out_of_range_is_a_null(dtype, last):
     np.testing.assert_array_equal(used_codes(codes, 4), np.unique(expected))
     table = np.array([5, 6, 7, 8, -1])
     np.testing.assert_array_equal(recode(codes, table), table[expected])
+
+
+@pytest.mark.parametrize(
+    "y", [["no", "yes", "yes", "Total"], [0, 1, 1, 1, 3], [0] + [1] * 1200 + [1200]]
+)
+def test_a_row_of_totals_is_no_class(y):
+    with pytest.raises(ValueError, match=f"row {len(y) - 1} .* row of totals"):
+        encode_labels(y, len(y))
+    assert len(encode_labels(pd.Categorical(y), len(y))[0]) == 3
+    assert len(encode_labels([*y, y[-1]], len(y) + 1)[0]) == 3

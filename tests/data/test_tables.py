@@ -146,6 +146,7 @@ def test_unseen_levels_and_changed_types(make):
         (["$1,200.50", "15 %", "−3"], "numbers as text"),
         ([f"{size} kg" for size in range(30)] * 2, "numbers as text"),
         (["1", "2", "a"], "numbers as text .'a'"),  # The header has come again.
+        (["0", "1", "2"] * 40 + ["about 2"], "numbers as text .'about 2'"),
         (["0", "1", "#DIV/0!"], "numbers as text"),
         (["<0.5", "0.75", "1.5", "2.25", "trace"], "numbers as text"),
         (["1,23,456", "1 234,5", "(12)", "1e5"], "numbers as text"),
@@ -347,3 +348,13 @@ def test_a_null_among_floats_is_named(library):
     with pytest.raises(ValueError, match=r"missing value .* row 1, column 'b'"):
         learn_design(table := library(wide), PLAIN)
     assert table.shape == (2, 7)
+
+
+def test_a_word_among_numbers_is_judged_by_all_the_batches():
+    def schema(*batches):
+        return schema_from_survey(merge_surveys(survey({"a": b}, PLAIN) for b in batches), PLAIN)
+
+    numbers = ["0", "1", "2"] * 50
+    assert schema([*numbers, "K"], ["K"] * 20).n_terms == schema(numbers, ["3+"]).n_terms == 4
+    with pytest.raises(ValueError, match=r"numbers as text .'total'"):
+        schema(numbers, ["total"])

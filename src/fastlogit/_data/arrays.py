@@ -12,6 +12,7 @@ from fastlogit._data.design import Design, Sparse
 from fastlogit._kernels.encode import is_ready_csr
 from fastlogit._typing import Array, Reals
 
+LISTS = (list, tuple)
 REAL_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
 
 
@@ -20,7 +21,7 @@ def as_array(values: Any) -> Array:
     if type(values) is np.ndarray:
         return values
     refuse_dask(values)
-    is_list = isinstance(values, list | tuple) and len(values) > 0
+    is_list = isinstance(values, LISTS) and len(values) > 0
     if (masked := sys.modules.get("numpy.ma")) is not None:
         if is_list and isinstance(values[0], masked.MaskedArray) and values[0].ndim:
             values, is_list = masked.stack(values), False
@@ -30,7 +31,7 @@ def as_array(values: Any) -> Array:
     if is_list and _starts_with_text(values):
         # NumPy's own type for text would pad every value to the length of the longest.
         objects = np.array(values, dtype=object)
-        if objects.ndim > 1 or not isinstance(values[0], list | tuple):  # Else the rows are ragged.
+        if objects.ndim > 1 or not isinstance(values[0], LISTS):  # Else the rows are ragged.
             return objects
     array = np.asarray(values)
     return np.array(values, dtype=object) if is_list and array.dtype.kind in "US" else array
@@ -40,10 +41,10 @@ def _starts_with_text(values: Sequence[Any]) -> bool:
     """Whether a list of values or of rows has text, up to its first row without a NaN."""
     for row in values:
         has_nan = False
-        for cell in row if isinstance(row, list | tuple) else (row,):
+        for cell in row if isinstance(row, LISTS) else (row,):
             if type(cell) is float:
                 has_nan |= cell != cell
-            elif isinstance(cell, str | bytes):
+            elif type(cell) is not int and isinstance(cell, str | bytes):
                 return True
         if not has_nan:
             break

@@ -26,6 +26,7 @@ from fastlogit._warnings import SeparationWarning, warn
 MAX_CLASSES = 1000  # It is a chosen limit: a target with more values is most likely continuous.
 # With fewer rows than this outside the commonest class, a column may well match y by chance.
 FEWEST_MATCHED_ROWS = 10
+TOTAL_WORDS = frozenset(("total", "totals", "grand total", "subtotal", "sum"))
 
 
 class Labels(Protocol):
@@ -47,6 +48,8 @@ def encode_labels(
         y = as_target(y, n_rows)
     is_array = isinstance(y, np.ndarray)
     if is_array and (found := whole_labels(y)):
+        if len(found[0]) == 3 and spelling:
+            _check_total(*found, first_row)
         return found
     # The first rows are enough to refuse a continuous target, which is slow to code in full.
     if is_array and n_rows > 100 * MAX_CLASSES:
@@ -56,6 +59,8 @@ def encode_labels(
     classes: list[Any] = sorted(set(column.levels))
     positions = {label: position for position, label in enumerate(classes)}
     codes = column.mapped([positions[label] for label in column.levels])
+    if len(classes) == 3 and spelling and not column.typed:
+        _check_total(np.array(classes), codes, first_row)
     keeps_type = is_array and y.dtype.kind not in "OT"
     return np.array(classes, dtype=y.dtype.newbyteorder("=") if keeps_type else None), codes
 
@@ -127,6 +132,8 @@ def _check_spelling(column: Labels, labels: list[str], first_row: int) -> None:
                 f"y has {_locate(column, label, first_row)}, which looks like a missing value. "
                 "Drop such rows or, if it is a class, give y a categorical type."
             )
+        if word.rstrip(":") in TOTAL_WORDS and column.count_rows([label]) == 1:
+            raise _total_error(_locate(column, label, first_row))
     few = words and 2 * len(words) < len(labels)
     if few and column.count_rows(words) <= 1 + column.count_rows(labels) // 100:
         raise ValueError(
@@ -142,6 +149,21 @@ def _check_spelling(column: Labels, labels: list[str], first_row: int) -> None:
             f"y has {spellings[0]!r} and {_locate(column, spellings[1], first_row)}, which "
             f"{RESPELLING_ADVICE} or, if they are two classes, give y a categorical type."
         )
+
+
+def _check_total(classes: Array, codes: Codes, first_row: int) -> None:
+    """A spreadsheet's row of totals would add a third class to a target of 0 and 1."""
+    zero, one, total = classes.tolist()
+    may_be_total = (zero, one, codes[-1]) == (0, 1, 2) and total > 2  # 0, 1, 2 are usual classes.
+    if may_be_total and np.bincount(codes).tolist()[1:] == [total, 1]:
+        raise _total_error(f"{total!r} at row {first_row + len(codes) - 1} (counting from 0)")
+
+
+def _total_error(place: str) -> ValueError:
+    return ValueError(
+        f"y has {place}, which looks like a row of totals. Drop that row or, if it is a class, "
+        "give y a categorical type."
+    )
 
 
 def _locate(column: Labels, label: Any, first_row: int) -> str:

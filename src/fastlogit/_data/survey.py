@@ -18,7 +18,7 @@ from fastlogit._data.schema import (
     numbered_names,
 )
 from fastlogit._data.tables import position_of, preview
-from fastlogit._data.text import check_text
+from fastlogit._data.text import check_text, count_words
 from fastlogit._typing import Floats
 
 
@@ -37,6 +37,7 @@ class ColumnSurvey(NamedTuple):
     order: tuple[Level | None, ...] | None = None  # The order that the column's type declares.
     declared: bool = False  # Whether its type or the option makes it categorical, not a guess.
     weight: float = 0.0  # The weight of the rows in `total`.
+    n_words: int = 0  # What `count_words` gives, for levels.
 
 
 class Survey(NamedTuple):
@@ -71,7 +72,9 @@ def survey_column(
         n_present -= int(column.mapped([level is None for level in column.levels]).sum())
     levels = frozenset[Any](column.levels) - {None}
     order = None if column.order is None else tuple(plain_levels(column.order()))
-    return ColumnSurvey(n_present, levels=levels, order=order, declared=listed or column.typed)
+    declared = listed or column.typed
+    n_words = n_present if declared else count_words(column, n_present)
+    return ColumnSurvey(n_present, levels=levels, order=order, declared=declared, n_words=n_words)
 
 
 def merge_surveys(surveys: Iterable[Survey]) -> Survey:
@@ -120,6 +123,7 @@ def _merge(first: Survey, second: Survey) -> Survey:
                 order=old.order if old.order == new.order else None,
                 declared=old.declared or new.declared,
                 weight=old.weight + new.weight,
+                n_words=old.n_words + new.n_words,
             )
         )
     return merged._replace(columns=tuple(columns))
@@ -190,7 +194,7 @@ def _ordered_levels(column: ColumnSurvey, place: str, key: str | int) -> list[An
         return [level for level in dict.fromkeys(column.order) if level in levels]
     ordered: list[Any] = sorted(levels)
     if ordered and not column.declared:
-        check_text(ordered, column.n_present, place, key)
+        check_text(ordered, column.n_present, column.n_words, place, key)
     return ordered
 
 

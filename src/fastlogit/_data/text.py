@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from fastlogit._data.columns import Categories
 from fastlogit._data.tables import preview
 
 MISSING_WORDS = frozenset(("", "n/a", "#n/a", "nan", "null", "<na>"))
@@ -21,6 +22,7 @@ _GROUPED = r"\d{1,3}(?:[.,'’_\s]\d\d)*(?:[.,'’_\s]\d{3})+"
 _DIGITS = rf"(?:(?:{_GROUPED}|\d+)(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?"
 # A bound, such as "<25", "3+" or "24-", names a range and is no number.
 NUMBER = rf"{_SIGN}{_DIGITS}[%)$€£¥\s]*"
+_NUMBER_OR_RANGE = rf"[<>≤≥]?=?{NUMBER}(?:[-+–]|[-–]{NUMBER})?"
 _FRACTION = r".*[.,]\d.*"
 _QUANTITY = rf"(?:[A-Z]{{3}}\s|[<>~≤≥]=?)?{_SIGN}{_DIGITS}[-%)$€£¥\s]*(?P<unit>\D{{0,8}})"
 _DATE = (
@@ -39,21 +41,34 @@ RESPELLING_ADVICE = (
 _SAMPLE = 200  # So many levels are enough to tell what a column holds.
 _FEW_LEVELS = 20  # So few values, such as "3+" or "4wd", are levels, but more are measurements.
 _FEWEST_FRACTIONS = 3  # So many numbers with decimals are measurements, however few the levels.
+_STRAY_SHARE = 0.01  # Among numbers, words in so few rows are slips rather than levels.
 _MOST_UNITS = 2  # Measurements share a unit or two, while codes such as "10C" end in many ways.
 _IDENTIFIER_SHARE = 0.95  # A column with this many distinct texts per row is like an identifier,
 _IDENTIFIER_ROWS = 10  # unless it has fewer rows than this.
 
 
-def check_text(levels: Sequence[str], n_present: int, place: str, key: str | int) -> None:
+def count_words(column: Categories, n_present: int) -> int:
+    """The rows whose text is neither a number nor a range. Among many levels, all count."""
+    if len(column.levels) > _FEW_LEVELS:
+        return n_present
+    numbers = _matching(
+        _NUMBER_OR_RANGE, [each[:64] for each in column.levels if type(each) is str]
+    )
+    return n_present - column.count_rows(list(numbers)) if numbers else n_present
+
+
+def check_text(
+    levels: Sequence[str], n_present: int, n_words: int, place: str, key: str | int
+) -> None:
     """Refuse a text column that was most likely not meant as a categorical."""
-    cause = _cause(levels, n_present, key)
+    cause = _cause(levels, n_present, n_words, key)
     if cause is not None:
         raise ValueError(
             f"X's {place} {cause}. If each value really is a level, pass categorical=[{key!r}]."
         )
 
 
-def _cause(levels: Sequence[str], n_present: int, key: str | int) -> str | None:
+def _cause(levels: Sequence[str], n_present: int, n_words: int, key: str | int) -> str | None:
     # The column's own name among its values is a header that was repeated, as in joined files.
     sample = [
         tidy(level[:64])
@@ -62,7 +77,7 @@ def _cause(levels: Sequence[str], n_present: int, key: str | int) -> str | None:
     ]
     if (dates := _matching(_DATE, sample)) and 2 * len(dates) >= len(sample):
         return f"holds dates or times as text ({preview(dates, 2)}). Convert them to numbers"
-    if numbers := _numbers(sample):
+    if numbers := _numbers(sample, has_stray=0 < n_words <= _STRAY_SHARE * n_present):
         plain = re.compile(r"-?\d+(?:\.\d+)?").fullmatch
         odd = [level for level in levels if not plain(level[:64])]
         return f"holds numbers as text ({preview(odd or numbers, 3)}). Convert them to numbers"
@@ -82,7 +97,7 @@ def _matching(pattern: str, texts: list[str]) -> list[str]:
     return list(filter(re.compile(pattern).fullmatch, texts))
 
 
-def _numbers(sample: list[str]) -> list[str]:
+def _numbers(sample: list[str], has_stray: bool) -> list[str]:
     """The numbers among some levels, if they show that the column is one of numbers."""
     if len(sample) > _FEW_LEVELS:
         found = list(filter(None, map(re.compile(_QUANTITY).fullmatch, sample)))
@@ -91,7 +106,8 @@ def _numbers(sample: list[str]) -> list[str]:
         numbers = [match[0] for match in found if match["unit"] in units]
     else:
         numbers = _matching(NUMBER, sample)
-        if len(numbers) < len(sample) and len(_matching(_FRACTION, numbers)) < _FEWEST_FRACTIONS:
+        is_sure = has_stray or len(numbers) == len(sample)
+        if not (is_sure or len(_matching(_FRACTION, numbers)) >= _FEWEST_FRACTIONS):
             return []
     return numbers if 2 * len(numbers) >= len(sample) else []
 
