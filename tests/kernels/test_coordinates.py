@@ -39,7 +39,7 @@ def test_the_diagonal_is_exact_for_one_balanced_categorical(linalg, n_levels):
     assert_allclose(diagonal.solve((hessian + np.diag(ridge)) @ shift), shift)
     gradient = np.random.default_rng(0).normal(size=n_levels + 1)
     exact = gradient @ np.linalg.solve(hessian + np.diag(ridge), gradient)
-    assert diagonal.decrement(gradient, 1e-6) >= 0.99 * exact
+    assert diagonal.decrement(gradient, np.r_[1, np.full(n_levels, 1e-6)]) >= 0.99 * exact
 
 
 def test_the_ridge_and_the_two_loops(linalg):

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from fastlogit._data.design import Design
 from fastlogit._kernels import AVAILABLE, load
 from fastlogit._kernels.rows import Rows
-from fastlogit._solvers.stream import PRECISION, Rule, Stream, begin
+from fastlogit._solvers.sgd.stream import PRECISION, Rule, Stream, begin
 
 pytestmark = [
     pytest.mark.parametrize("build", AVAILABLE),

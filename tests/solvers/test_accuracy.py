@@ -100,11 +100,7 @@ KINDS = [
 def test_hard_problems(kind, solver):
     X, y, weights = hard_problem(kind, 3000, 0)
     model = fl.LogisticRegression(alpha=1e-3, solver=solver)
-    if solver == "gd" and kind == "year squared":
-        with pytest.warns(fl.ConvergenceWarning, match="use solver='auto'"):
-            assert not model.set_params(max_iter=50).fit(X, y).converged_
-    else:
-        assert_promise(model.fit(X, y, weights), X, y, weights)
+    assert_promise(model.fit(X, y, weights), X, y, weights)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -24,8 +24,8 @@ from fastlogit._kernels.sgd import OnlineBase
 from fastlogit._parameters import as_seed, check_choice, check_count, check_flag, check_number
 from fastlogit._public import public
 from fastlogit._serving.fields import FittedState
-from fastlogit._solvers.stochastic import Plan
-from fastlogit._solvers.stream import Rule, check_loaded
+from fastlogit._solvers.sgd.epochs import Plan
+from fastlogit._solvers.sgd.stream import Rule, check_loaded
 from fastlogit._sources.arguments import MAX_WEIGHT, Arguments
 from fastlogit._sources.class_weights import class_factors
 from fastlogit._sources.training import read_in_memory

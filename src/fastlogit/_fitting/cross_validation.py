@@ -9,9 +9,8 @@ import numpy as np
 
 from fastlogit._fitting.penalized import Settings, fitted_attributes
 from fastlogit._fitting.reporting import progress, warn_of_solution
-from fastlogit._objective.objective import Objective
+from fastlogit._solvers.goal import Solution
 from fastlogit._solvers.path import choose_alphas, follow_path
-from fastlogit._solvers.progress import Solution
 from fastlogit._sources.class_weights import with_class_weight
 from fastlogit._sources.folds import fold_blocks
 from fastlogit._sources.source import Block
@@ -37,7 +36,7 @@ def cross_validate(
         grid = np.array([sorted(alphas, reverse=True)] * len(l1_ratios))
     else:
         grid = choose_alphas(block, l1_ratios, settings.fit_intercept, alphas)
-    unconverged = None  # the last such fit
+    worst = None  # the fit with the largest gap
     with progress(settings.verbose, "fits") as report:
         losses: list[list[float]] = []
         for fold, rows in enumerate(split(block)):
@@ -45,25 +44,29 @@ def cross_validate(
             kept, held_out = fold_blocks(block, training.classes, fold, rows)
             weight = held_out.outline.class_weights.sum()
             losses.append([])
-            for objective, solution in _fit_grid(kept, settings, grid, l1_ratios, report):
-                losses[-1].append(held_out.sums(objective.center, solution.theta)[0] / weight)
-                unconverged = unconverged if solution.converged else (objective, solution)
+            for solution in _fit_grid(kept, settings, grid, l1_ratios, report):
+                losses[-1].append(
+                    held_out.sums(solution.objective.center, solution.theta)[0] / weight
+                )
+                worst = solution if worst is None or solution.gap > worst.gap else worst
         if not losses:
             raise ValueError("cv gave no folds. A generator is used up by one fit: pass a list.")
         scores = np.transpose(losses)
         best = int(scores.mean(axis=1).argmin())
         path = []
         fits = _fit_grid(block, settings, grid, l1_ratios, report)
-        for at, (objective, solution) in enumerate(fits):
-            path.append(objective.coefficients(solution.theta))
-            unconverged = unconverged if solution.converged else (objective, solution)
+        for at, solution in enumerate(fits):
+            path.append(solution.objective.coefficients(solution.theta))
+            worst = solution if worst is None or solution.gap > worst.gap else worst
             if at == best:
-                attributes = fitted_attributes(training, objective, solution)
-    if unconverged is not None:
-        warn_of_solution(*unconverged, training.schema, settings.goal, settings.solver)
+                attributes = fitted_attributes(training, solution)
+    assert worst is not None
+    if not worst.converged:
+        warn_of_solution(worst, training.schema, settings.goal, settings.solver)
     coefs, intercepts = (np.array(each) for each in zip(*path, strict=True))
     return attributes | {
-        "converged_": unconverged is None,
+        "converged_": worst.converged,
+        "gap_": worst.gap,
         "alpha_": float(grid.flat[best]),
         "l1_ratio_": l1_ratios[best // grid.shape[1]],
         "l1_ratios_": np.array(l1_ratios),
@@ -80,12 +83,12 @@ def _fit_grid(
     grid: Floats,
     l1_ratios: list[float],
     report: Callable[[float], None] | None,
-) -> Iterator[tuple[Objective, Solution]]:
+) -> Iterator[Solution]:
     """A fit for each entry of `grid`, which has a row of falling alphas for each ratio."""
     for ratio, alphas in zip(l1_ratios, grid, strict=True):
-        for objective, solution in follow_path(
+        for solution in follow_path(
             block, alphas, ratio, settings.fit_intercept, settings.goal, settings.solver
         ):
             if report is not None:
                 report(solution.history[-1])
-            yield objective, solution
+            yield solution

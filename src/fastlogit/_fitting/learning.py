@@ -9,8 +9,8 @@ from fastlogit._kernels.linalg import to_theta
 from fastlogit._kernels.sgd import Learner
 from fastlogit._parameters import check_count
 from fastlogit._serving.fields import Field, FittedState
-from fastlogit._solvers import stream as streams
-from fastlogit._solvers.stream import Rule, Stream
+from fastlogit._solvers.sgd import stream as streams
+from fastlogit._solvers.sgd.stream import Rule, Stream
 from fastlogit._typing import Array, Floats, Indices
 
 # What a model file holds of a `Learning`, beside its schema and classes.

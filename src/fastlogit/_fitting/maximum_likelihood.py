@@ -6,7 +6,7 @@ from typing import Any
 
 from fastlogit._fitting.penalized import fitted_attributes
 from fastlogit._fitting.reporting import warn_of_solution
-from fastlogit._inference.diagnosis import warn_of_degeneracy
+from fastlogit._inference.diagnosis import diagnose
 from fastlogit._inference.estimate import estimate
 from fastlogit._inference.settings import LogitSettings
 from fastlogit._sources.features import excluded_terms
@@ -19,12 +19,10 @@ def fit_maximum_likelihood(training: Training, settings: LogitSettings) -> dict[
     settings.check_size(source.outline)
     sampling = settings.sampling(training.groups)
     excluded = excluded_terms(schema, training.features, settings.fit_intercept)
-    found, maximum = estimate(source, excluded, settings.firth, sampling, settings.goal)
-    attributes = fitted_attributes(training, maximum.objective, maximum.solution)
-    warn_of_degeneracy(maximum, schema)
-    if maximum.separation is not None:
-        attributes["converged_"] = False
-    elif not maximum.solution.converged:
-        warn_of_solution(maximum.objective, maximum.solution, schema, settings.goal, None)
+    found, solution = estimate(source, excluded, settings.firth, sampling, settings.goal)
+    _, separated = diagnose(solution, schema)
+    if not (solution.converged or separated):
+        warn_of_solution(solution, schema, settings.goal, None)
+    attributes = fitted_attributes(training, solution)
     attributes.update(_estimate=found, _selection=None)
     return attributes

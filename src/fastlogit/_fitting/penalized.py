@@ -9,10 +9,11 @@ import numpy as np
 from fastlogit._fitting.reporting import fit_record, progress, warn_of_solution
 from fastlogit._kernels.linalg import to_theta
 from fastlogit._objective.objective import Objective
+from fastlogit._objective.penalty import elastic_net
 from fastlogit._parameters import check_choice, check_count, check_flag, check_number
 from fastlogit._serving.fields import FittedState
+from fastlogit._solvers.goal import Goal, Solution
 from fastlogit._solvers.minimize import SOLVERS, minimize
-from fastlogit._solvers.progress import Goal, Solution
 from fastlogit._sources.class_weights import with_class_weight
 from fastlogit._sources.training import Training
 from fastlogit._typing import Floats
@@ -34,8 +35,8 @@ def check_settings(
     tol = check_number("tol", tol)
     solver = check_choice("solver", solver, SOLVERS)
     fit_intercept = check_flag("fit_intercept", fit_intercept)
-    # A relative gap of `tol`, and 100 √tol standard errors.
-    goal = Goal(tol, 1e4 * tol, check_count("max_iter", max_iter))
+    # A gap of 5,000 tol is a distance of 100 √tol standard errors.
+    goal = Goal(tol, tol, 5e3 * tol, check_count("max_iter", max_iter))
     return Settings(solver, fit_intercept, goal, class_weight, verbose)
 
 
@@ -45,7 +46,8 @@ def fit_penalized(
     """Returns the fitted attributes. `last` is an earlier fit to start from, if it suits."""
     solver, fit_intercept, goal, class_weight, verbose = settings
     source = with_class_weight(training, class_weight)
-    objective = Objective(source, alpha * (1 - l1_ratio), alpha * l1_ratio, fit_intercept)
+    penalty = elastic_net(source.outline.shape, alpha, l1_ratio)
+    objective = Objective(source, penalty, fit_intercept)
     start = None if last is None else _warm_start(last, training, objective)
     if verbose:
         with progress(verbose, "iterations") as report:
@@ -53,19 +55,18 @@ def fit_penalized(
     else:  # a context manager would cost a small fit a few percent
         solution = minimize(objective, goal, solver, start)
     separated = False
-    if not alpha:
-        from fastlogit._inference.diagnosis import check_unpenalized
+    if not penalty.covers_all_terms:
+        from fastlogit._inference.diagnosis import diagnose
 
-        solution, separated = check_unpenalized(objective, solution, training.schema)
+        solution, separated = diagnose(solution, training.schema)
     if not (solution.converged or separated):
-        warn_of_solution(objective, solution, training.schema, goal, solver)
-    return fitted_attributes(training, objective, solution)
+        warn_of_solution(solution, training.schema, goal, solver)
+    return fitted_attributes(training, solution)
 
 
-def fitted_attributes(
-    training: Training, objective: Objective, solution: Solution
-) -> dict[str, Any]:
+def fitted_attributes(training: Training, solution: Solution) -> dict[str, Any]:
     """Those of every estimator but SGD."""
+    objective = solution.objective
     coef, intercept = objective.coefficients(solution.theta)
     return {
         "coef_": coef,
@@ -74,9 +75,9 @@ def fitted_attributes(
         "_schema": training.schema,
         "_center": objective.center,
         # Each term's scale and the evidence behind it, for a stream that goes on from here.
-        "_curvature": objective.moments(solution.curved),
+        "_curvature": solution.curvature.moments(),
         "_class_weights": training.source.outline.class_weights,  # before class_weight
-        **fit_record(solution.history, solution.converged),
+        **fit_record(solution.history, solution.converged, solution.gap),
     }
 
 
@@ -84,9 +85,7 @@ def _warm_start(last: FittedState, training: Training, objective: Objective) -> 
     if last.schema != training.schema or not np.array_equal(last.classes, training.classes):
         return None
     theta = to_theta(last.coef, last.intercept * objective.fit_intercept, objective.center)
-    if objective.symmetric:
-        by_output = theta.reshape(objective.shape)
-        by_output -= by_output.mean(axis=0)
+    objective.remove_shift(theta)
     # On quite different data, the last fit may be a far worse start than none.
     worst = objective.evaluate(objective.start()).value
     return theta if objective.evaluate(theta).value <= worst else None

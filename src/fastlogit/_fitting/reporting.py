@@ -11,9 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastlogit._data.schema import Schema
-from fastlogit._objective.objective import Objective
-from fastlogit._solvers.outliers import blame_outliers
-from fastlogit._solvers.progress import Goal, Solution
+from fastlogit._solvers.goal import Goal, Solution
 from fastlogit._typing import Floats
 from fastlogit._warnings import ConvergenceWarning, warn
 
@@ -59,23 +57,29 @@ def _bar_class() -> Any:
     return Bar
 
 
-def warn_unconverged(finding: str, remedy: str, objective: Objective, schema: Schema) -> None:
-    """If the values of some column are the likely cause, that replaces the general `remedy`."""
-    warn(f"{finding} {blame_outliers(objective, schema) or remedy}", ConvergenceWarning)
-
-
-def warn_of_solution(
-    objective: Objective, solution: Solution, schema: Schema, goal: Goal, solver: str | None
-) -> None:
-    """For a solution that has not converged. `solver` is None for `Logit`, which has no choice."""
-    n_iter, is_chosen = len(solution.history) - 1, solver not in (None, "auto")
+def warn_of_solution(solution: Solution, schema: Schema, goal: Goal, solver: str | None) -> None:
+    """For a solution that has not converged. `solver` is None where there is no choice."""
+    n_iter = len(solution.history) - 1
+    who = f"solver={solver!r}" if solver else "The fit"
+    proven = f"a relative gap of {solution.gap:.1g}" if solution.gap < 1 else "no bound on its gap"
+    finding = f"{who} stopped after {n_iter} iterations, having proven {proven}."
     if n_iter >= goal.max_iter:
-        remedy = "Raise max_iter, or use solver='auto'." if is_chosen else "Raise max_iter."
-    elif is_chosen:
-        remedy = "It made no more progress; use solver='auto'."
+        remedy = "Raise max_iter" + ("." if solver in (None, "auto") else ", or use solver='auto'.")
     else:
-        remedy = "Rounding stopped it: look for columns that nearly repeat others"
-        remedy += ", or raise alpha." if solver else "."
-    who = f"solver={solver!r}" if solver else "Logit"
-    finding = f"{who} stopped after {n_iter} iterations, and may be short of the optimum."
-    warn_unconverged(finding, remedy, objective, schema)
+        remedy = _rounding_cause(solution, schema)
+    warn(f"{finding} {remedy}", ConvergenceWarning)
+
+
+def _rounding_cause(solution: Solution, schema: Schema) -> str:
+    """Names the column whose products are the largest, since it is their rounding that shows."""
+    objective = solution.objective
+    coef = np.abs(solution.theta.reshape(objective.shape)[:, 1:])
+    norms = np.sqrt(np.abs(solution.curvature.moments()[1]))
+    sizes = (coef * (norms[:, 1:] + norms[:, :1] * np.abs(objective.center))).max(axis=0)
+    if not len(sizes):
+        return "Rounding stopped it."
+    return (
+        f"X's {schema.describe(int(sizes.argmax()))} adds huge parts to the logits, which cancel "
+        'beyond the 16 digits of float64. If its large values stand for "unknown", make them '
+        "missing values; else centre it, or drop a column that it nearly repeats."
+    )

@@ -20,9 +20,9 @@ from fastlogit._fitting.learning import Learning
 from fastlogit._kernels.row_reader import RowReader
 from fastlogit._kernels.rows import Rows
 from fastlogit._kernels.sgd import EventLearner, Learner
-from fastlogit._solvers import stream as streams
-from fastlogit._solvers.stochastic import refuse_row, shuffling_seed
-from fastlogit._solvers.stream import Rule
+from fastlogit._solvers.sgd import stream as streams
+from fastlogit._solvers.sgd.epochs import refuse_row, shuffling_seed
+from fastlogit._solvers.sgd.stream import Rule
 from fastlogit._sources.arguments import (
     MAX_WEIGHT,
     Arguments,
@@ -55,7 +55,7 @@ def learn_first_batch(
         schema = schema._replace(features=features)
     known = _guess_classes(batch.y, design.n_rows) if classes is None else _read_classes(classes)
     rule, rows = settings.rule, Rows(design)
-    dense = streams.dense_terms(rule, schema, rows.bulk()[0], design.sparse is not None)
+    dense = streams.dense_terms(rule, schema, rows.center(), design.sparse is not None)
     learner = Learner(rule, streams.begin(rule, count_outputs(known), dense))
     learning = Learning(schema=schema, classes=known, learner=learner)
     return learning, _step_through(learning, batch, design, rows, settings)

@@ -10,9 +10,10 @@ import numpy as np
 
 from fastlogit._data.schema import Schema
 from fastlogit._data.tables import preview
-from fastlogit._inference.aliasing import factorize
 from fastlogit._inference.diagnosis import check_unambiguous
 from fastlogit._inference.estimate import ChiSquare, Estimate
+from fastlogit._kernels.linalg import Cholesky
+from fastlogit._objective.curvature import TRUSTED_PIVOT
 from fastlogit._typing import Floats
 
 
@@ -33,7 +34,7 @@ def wald_test(
     # Constraints that repeat others add nothing, unless they contradict them.
     units = raw / np.maximum(np.abs(raw).max(axis=0), 1e-300)
     gram = units @ units.T
-    factor = factorize(gram, None)
+    factor = Cholesky(gram, TRUSTED_PIVOT, True)
     if not np.allclose(gram @ factor.solve(values.copy()), values, atol=1e-9 * abs(values).max()):
         raise ValueError("The contrasts repeat each other with values that contradict.")
     kept = factor.pivots() > 0

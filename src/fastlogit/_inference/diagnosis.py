@@ -1,4 +1,4 @@
-"""The warnings for aliased and diverging terms, for any fit without a penalty."""
+"""The warnings for aliased and diverging terms, for any fit with terms that have no penalty."""
 
 from __future__ import annotations
 
@@ -9,40 +9,41 @@ import numpy as np
 from fastlogit._data.design import Design
 from fastlogit._data.schema import Schema
 from fastlogit._data.tables import preview
-from fastlogit._inference.maximum import (
-    PRECISE,
-    Maximum,
-    diverging,
-    drop_aliased,
-    likelihood,
-    maximize,
-    regular_factor,
-)
-from fastlogit._inference.rows import moments, observed, outputs, row_weights
+from fastlogit._inference.maximum import diverging
+from fastlogit._objective.likelihood import likelihood_of
 from fastlogit._objective.objective import Objective
-from fastlogit._solvers.outliers import blame_outliers
-from fastlogit._solvers.preconditioner import LARGEST_MATRIX
-from fastlogit._solvers.progress import Solution
+from fastlogit._solvers.goal import Solution
+from fastlogit._sources.products import outputs, row_weights, sums_and_squares, transposed_product
 from fastlogit._sources.source import Block
 from fastlogit._typing import Floats, Mask
 from fastlogit._warnings import CollinearityWarning, SeparationWarning, warn
 
-# A Hessian is affordable if it costs this many passes, or under a second.
-MOST_PASSES = 100
-MOST_COST = 5e9
 
+def diagnose(
+    solution: Solution, schema: Schema, keeps_all_levels: bool = False
+) -> tuple[Solution, bool]:
+    """Warn of what the solver found.
 
-def warn_of_degeneracy(maximum: Maximum, schema: Schema, aliasing: bool = True) -> None:
-    objective, separation = maximum.objective, maximum.separation
-    if aliasing and (maximum.aliased is not None or schema.features):
-        caveat = "" if maximum.aliased is None else _caveat(objective, schema)
-        _warn_aliased(maximum.aliased, schema, caveat)
+    Returns the solution, and whether separation is all that kept it from converging.
+
+    A fit that `keeps_all_levels` is aliased by design, so only separation is news.
+    """
+    objective, separation = solution.objective, solution.separation
+    is_unproven = solution.gap != solution.gap and solution.factor is None
+    # Term by term comes first, as it names the level at fault even if that is the aliased one.
+    if is_unproven or (keeps_all_levels and separation is not None):
+        checked, separated = _check_each_term(solution, schema, not keeps_all_levels)
+        if separated or is_unproven:
+            return checked, separated
+    if not keeps_all_levels and (solution.aliased is not None or schema.features):
+        _warn_aliased(solution.aliased, schema)
     if separation is not None:
         parameters = diverging(separation.flat, objective.center).reshape(objective.shape)
         terms = np.asarray(parameters.any(axis=0))
         _warn_separated(
             terms, schema, objective, None if separation.complete else separation.n_rows
         )
+    return solution, separation is not None and separation.is_reached
 
 
 def names_of(terms: Mask, schema: Schema) -> list[str]:
@@ -61,16 +62,11 @@ def aliased_names(terms: Mask | None, schema: Schema) -> list[str]:
     return constant if terms is None else names_of(terms, schema) + constant
 
 
-def _caveat(objective: Objective, schema: Schema) -> str:
-    blame = blame_outliers(objective, schema)
-    return blame and f" But rounding may be the cause: {blame}"
-
-
-def _warn_aliased(terms: Mask | None, schema: Schema, caveat: str = "") -> None:
+def _warn_aliased(terms: Mask | None, schema: Schema) -> None:
     if names := aliased_names(terms, schema):
         warn(
             "Left out of the fit, as constant or a linear combination of earlier terms: "
-            f"{preview(names, 20)}.{caveat}",
+            f"{preview(names, 20)}.",
             CollinearityWarning,
         )
 
@@ -85,60 +81,14 @@ def _warn_separated(terms: Mask, schema: Schema, objective: Objective, n_rows: i
     warn(
         f"{finding}, so no finite estimate exists for {names}. Use "
         f"{'Logit(firth=True) or ' * binary}a penalty (LogisticRegression with alpha > 0), or drop "
-        f"or merge the columns or levels at fault.{_caveat(objective, schema)}",
+        "or merge the columns or levels at fault.",
         SeparationWarning,
     )
 
 
-def check_separation(objective: Objective, theta: Floats, schema: Schema) -> bool:
-    """Warn of separation alone, for a fit that keeps every level and so is aliased by design."""
-    point = objective.evaluate(theta)
-    solution = Solution(theta, point, True, [], point)
-    # Term by term comes first: it names the level at fault even if that is the aliased one.
-    checks = _check_each_term, check_unpenalized
-    return any(check(objective, solution, schema, aliasing=False)[1] for check in checks)
-
-
-def check_unpenalized(
-    objective: Objective, solution: Solution, schema: Schema, aliasing: bool = True
-) -> tuple[Solution, bool]:
-    """Warn of what is wrong with any solver's fit.
-
-    Returns the solution with its aliased terms at zero, and whether the rows are separated.
-    """
-    source = objective.source
-    passes = objective.cost("full") if objective.size <= LARGEST_MATRIX else np.inf
-    if passes > max(MOST_PASSES, MOST_COST / source.cost()):
-        return _check_each_term(objective, solution, schema, aliasing)
-    left_out = None if objective.fit_intercept else np.arange(objective.shape[1]) == 0
-    plain = likelihood(source, objective.center, left_out)
-    lines = solution.point.theta.reshape(objective.shape)
-    theta = (lines - lines[0] * (len(lines) > 1)).ravel()
-    point = solution.point._replace(theta=theta)
-    if point.kind != "full":
-        point = plain.evaluate(theta, "full")
-    if regular_factor(plain, point):
-        if aliasing:
-            _warn_aliased(None, schema)
-        return solution, False
-    plain, moved, aliased = drop_aliased(plain, solution.theta)
-    if aliased is not None:
-        solution = solution._replace(theta=moved)
-        lines = moved.reshape(objective.shape)
-        theta = (lines - lines[0] * (len(lines) > 1)).ravel()
-    maximum = maximize(plain, PRECISE, theta, point)._replace(aliased=aliased)
-    warn_of_degeneracy(maximum, schema, aliasing)
-    return _verdict(solution, maximum.separation is not None)
-
-
-def _verdict(solution: Solution, separated: bool) -> tuple[Solution, bool]:
-    return solution._replace(converged=solution.converged and not separated), separated
-
-
-def _check_each_term(
-    objective: Objective, solution: Solution, schema: Schema, aliasing: bool
-) -> tuple[Solution, bool]:
+def _check_each_term(solution: Solution, schema: Schema, aliasing: bool) -> tuple[Solution, bool]:
     """Without a Hessian: constant terms, terms that separate alone, and complete separation."""
+    objective = solution.objective
     source, center = objective.source, objective.center
     spread, by_class, signs, n_wrong = source.total(
         partial(_survey_terms, center=center, theta=solution.theta)
@@ -156,22 +106,21 @@ def _check_each_term(
         _warn_separated(terms, schema, objective, None)
     elif lone.any():
         _warn_separated(lone, schema, objective, source.total(partial(_count_rows, terms=lone))[0])
-    return _verdict(solution, bool(not n_wrong or lone.any()))
+    if n_wrong and not lone.any():
+        return solution, False
+    return solution._replace(gap=1.0, converged=False), True
 
 
 def _survey_terms(
     block: Block, center: Floats, theta: Floats
 ) -> tuple[Floats, Floats, Floats, int]:
     """Each term's spread, its sum in each class and its signs; and the rows predicted wrong."""
-    weights, shares = row_weights(block), observed(block)
-    plain = Block(block.design, block.target, block.n_outputs, weights, n_threads=block.n_threads)
-    diagonal = plain.sums(center, np.zeros(len(theta)), "diagonal")[2]
-    assert diagonal is not None
+    weights, shares = row_weights(block), likelihood_of(block.n_outputs).observed(block)
     zeros = np.zeros(len(center))
-    by_class = np.array([moments(block, zeros, weights * share, False) for share in shares.T])
-    predicted = outputs(block, center, theta, "probabilities", shifted=False)
+    by_class = np.array([transposed_product(block, zeros, weights * share) for share in shares.T])
+    predicted = outputs(block, center, theta, "probabilities", with_offset=False)
     n_wrong = np.count_nonzero(weights[((predicted <= 0.5) & (shares > 0)).any(axis=1)])
-    return diagonal[1, 0], by_class, _signs(block.design), int(n_wrong)
+    return sums_and_squares(block, center, weights)[1], by_class, _signs(block.design), int(n_wrong)
 
 
 def _signs(design: Design) -> Floats:
@@ -195,5 +144,5 @@ def _signs(design: Design) -> Floats:
 def _count_rows(block: Block, terms: Mask) -> tuple[int]:
     signs = _signs(block.design)
     theta = terms * (signs[1] - signs[0])
-    held = outputs(block, np.zeros(len(terms) - 1), theta, "logits", shifted=False)
+    held = outputs(block, np.zeros(len(terms) - 1), theta, "logits", with_offset=False)
     return (int(np.count_nonzero(held * row_weights(block))),)

@@ -11,14 +11,14 @@ from fastlogit._data.design import Design
 from fastlogit._data.encoding import Encoding, Product
 from fastlogit._data.schema import Schema
 from fastlogit._inference.estimate import Estimate
-from fastlogit._inference.rows import chunks, logit_covariances
-from fastlogit._inference.separation import is_identified
+from fastlogit._inference.maximum import is_identified
+from fastlogit._sources.products import chunks
 from fastlogit._typing import Floats
 
 
 def covariances_of_logits(found: Estimate, design: Design) -> Floats:
     """The covariance matrix of each row's logits. It is NaN in rows where a logit diverges."""
-    covariances = logit_covariances(design, found.center, found.covariance)
+    covariances = found.centered_covariance().of_logits(design, found.center)
     if found.flat is not None:
         flat = found.flat.reshape(-1, found.width)
         for rows, x in chunks(design, found.center):
@@ -108,7 +108,7 @@ def marginal_effects(
         gradient = total[:, -len(found.theta) :] / total[:, :1]
         interactions = owners[term].products[1:]
         if not (diverging[term] or any(diverging[_span(each)].any() for each in interactions)):
-            errors[row] = np.sqrt(np.abs(((gradient @ found.covariance) * gradient).sum(axis=1)))
+            errors[row] = np.sqrt(found.centered_covariance().variances(gradient))
     return [term_names[term] for term in totals], effects, errors
 
 

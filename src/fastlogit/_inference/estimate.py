@@ -10,14 +10,12 @@ from zlib import crc32
 import numpy as np
 
 from fastlogit._inference.distributions import chi2_p_value
-from fastlogit._inference.firth import maximize_penalized
 from fastlogit._inference.maximum import (
-    Maximum,
     diverging,
+    is_identified,
     left_out_of,
-    likelihood,
-    maximize,
-    uncenter,
+    maximize_firth,
+    unpenalized,
 )
 from fastlogit._inference.sandwich import (
     COV_TYPES,
@@ -26,13 +24,14 @@ from fastlogit._inference.sandwich import (
     count_observations,
     sandwich,
 )
-from fastlogit._inference.separation import is_identified
 from fastlogit._kernels.linalg import Cholesky, dot, raw_variances
-from fastlogit._objective.objective import Objective, Point
+from fastlogit._objective.covariance import Covariance, covariance_of
+from fastlogit._objective.curvature import ACCURATE_PIVOT, Curvature
+from fastlogit._objective.parameters import move_intercepts
 from fastlogit._public import public
 from fastlogit._serving.fields import Field, FittedState
+from fastlogit._solvers.goal import Goal, Solution
 from fastlogit._solvers.minimize import minimize
-from fastlogit._solvers.progress import Goal
 from fastlogit._sources.source import Block, Source
 from fastlogit._typing import Floats, Mask
 
@@ -116,7 +115,7 @@ class Estimate(NamedTuple):
     n_groups: int | None = None
     log_binomials: float | None = None  # with trials
     saturated_loss: float = 0.0
-    covariance_root: Floats | None = None  # a square root of `covariance`, with its shape
+    covariance_root: Floats | None = None  # see `Covariance`
 
     def encode(self) -> dict[str, Any]:
         """The values of `ESTIMATE_FIELDS`. The centre is saved with the coefficients."""
@@ -176,17 +175,23 @@ class Estimate(NamedTuple):
             return np.zeros(len(self.theta), bool)
         return diverging(self.flat, self.center)
 
+    def centered_covariance(self) -> Covariance:
+        return Covariance(self.covariance, self.covariance_root)
+
     def params(self) -> Floats:
-        return self.shown(uncenter(self.theta, self.center))
+        return self.shown(move_intercepts(self.theta, -self.center))
 
     def std_err(self) -> Floats:
-        variances = raw_variances(self.covariance, self.center)
+        if self.covariance_root is None:
+            variances = raw_variances(self.covariance, self.center)
+        else:
+            variances = (move_intercepts(self.covariance_root, -self.center) ** 2).sum(axis=0)
         if self.flat is not None:
             variances[self.diverging()] = nan
         return self.shown(np.sqrt(variances))
 
     def raw_covariance(self) -> Floats:
-        raw = uncenter(uncenter(self.covariance, self.center).T, self.center)
+        raw = move_intercepts(move_intercepts(self.covariance, -self.center).T, -self.center)
         unknown = self.diverging() | np.resize(self.left_out(), len(raw))
         raw[unknown] = raw[:, unknown] = nan
         at = self.positions().ravel()
@@ -199,17 +204,25 @@ class Estimate(NamedTuple):
         contrasts = (lines * ~self.left_out()).reshape(raw.shape)
         if not len(raw) or not (self.flat is None or is_identified(contrasts, self.flat).all()):
             return chi_square(nan, len(raw))
+        # With no more clusters than constraints, the covariance is singular.
+        if len(raw) >= (self.n_groups or inf):
+            return chi_square(nan, len(raw))
+        gaps = contrasts @ self.theta - values
+        if self.covariance_root is not None:
+            whitened = self.covariance_root @ contrasts.T
+            triangle = np.linalg.qr(whitened)[1]
+            if (np.abs(triangle.diagonal()) <= 1e-13 * np.linalg.norm(whitened, axis=0)).any():
+                return chi_square(nan, len(raw))
+            gaps = np.linalg.solve(triangle.T, gaps)
+            return chi_square(dot(gaps, gaps), len(raw))
         # Eliminating first keeps an intercept far from the centre from swamping the other terms.
         scales = np.sqrt(np.abs(self.covariance.diagonal()))
         scales[scales == 0] = 1
         basis, triangle = np.linalg.qr((contrasts * scales).T)
-        gaps = np.linalg.solve(triangle.T, contrasts @ self.theta - values)
+        gaps = np.linalg.solve(triangle.T, gaps)
         basis /= scales[:, None]
         factor = Cholesky(np.ascontiguousarray(basis.T @ self.covariance @ basis), 1e-13)
-        # With no more clusters than constraints, the covariance is singular.
-        if factor.dependent or len(raw) >= (self.n_groups or inf):
-            return chi_square(nan, len(raw))
-        return chi_square(dot(gaps, factor.solve(gaps)), len(raw))
+        return chi_square(nan if factor.dependent else dot(gaps, factor.solve(gaps)), len(raw))
 
     def wald_of_terms(self, terms: Mask) -> ChiSquare:
         """Tests that these terms are zero in every equation."""
@@ -226,51 +239,56 @@ def estimate(
     firth: bool,
     sampling: Sampling,
     goal: Goal,
+    center: Floats | None = None,
     start: Floats | None = None,
-    curved: Point | None = None,
-) -> tuple[Estimate, Maximum]:
-    objective = likelihood(source, None, excluded)
-    penalized_loss = None
+    borrowed: Curvature | None = None,
+) -> tuple[Estimate, Solution]:
+    """`start` and `borrowed` come from a nearby model, whose intercepts are at `center`."""
+    objective = unpenalized(source, center, excluded)
     if firth:
-        maximum, penalized_loss = maximize_penalized(objective, goal)
+        solution = maximize_firth(objective, goal)
     else:
-        maximum = maximize(objective, goal, start, curved)
-    objective, solution, factor, aliased, separation = maximum
+        solution = minimize(objective, goal, "auto", start, borrowed)
+    objective, factor, separation = solution.objective, solution.factor, solution.separation
+    assert factor is not None
+    if type(factor) is Cholesky and factor.smallest_share <= ACCURATE_PIVOT:
+        from fastlogit._objective.information import factor_information
+
+        factor = factor_information(objective, solution.point)
     outline = source.outline
     if sampling.weighted or outline.has_trials:
         (n_obs,) = source.total(partial(count_observations, sampling=sampling))
     else:
         n_obs = sum(outline.class_weights.tolist())
-    covariance = factor.inverse()
+    covariance = covariance_of(factor)
     if sampling.cov_type != "model":
         covariance = sandwich(objective, solution.theta, covariance, sampling, n_obs)
     found = Estimate(
-        solution.theta,
-        objective.center,
-        covariance,
-        solution.point.value,
-        _null_loss(objective, solution.point),
-        n_obs,
-        outline.n_rows,
-        _checksum(source) if isinstance(source, Block) else None,
-        sampling.cov_type,
-        sampling.weighted,
-        outline.has_offset,
-        excluded,
-        aliased,
-        None,
-        False,
-        penalized_loss,
+        theta=solution.theta,
+        center=objective.center,
+        covariance=covariance.matrix,
+        covariance_root=covariance.root,
+        loss=solution.point.value,
+        null_loss=_null_loss(solution),
+        n_obs=n_obs,
+        n_rows=outline.n_rows,
+        checksum=_checksum(source) if isinstance(source, Block) else None,
+        cov_type=sampling.cov_type,
+        weighted=sampling.weighted,
+        has_offset=outline.has_offset,
+        excluded=excluded,
+        aliased=solution.aliased,
+        flat=separation and separation.flat,
+        complete=separation is not None and separation.complete,
+        penalized_loss=solution.history[-1] if firth else None,
     )
-    if separation is not None:
-        found = found._replace(flat=separation.flat, complete=separation.complete)
     if sampling.groups is not None:
         (n_groups,) = source.total(partial(count_groups, groups=sampling.groups))
         found = found._replace(n_groups=n_groups)
     if outline.has_trials:
         log_binomials, saturated = source.total(_binomial_sums)
         found = found._replace(log_binomials=log_binomials, saturated_loss=saturated)
-    return found, maximum
+    return found, solution
 
 
 def _checksum(block: Block) -> int:
@@ -278,8 +296,9 @@ def _checksum(block: Block) -> int:
     return checksum if block.weights is None else crc32(block.weights.data, checksum)
 
 
-def _null_loss(objective: Objective, curved: Point) -> float:
+def _null_loss(solution: Solution) -> float:
     """Of the model that has only the intercept and the offset, where the fit has them."""
+    objective = solution.objective
     outline = objective.source.outline
     if not outline.has_offset:
         if objective.fit_intercept:
@@ -287,8 +306,9 @@ def _null_loss(objective: Objective, curved: Point) -> float:
         return float(outline.class_weights.sum()) * log(len(outline.class_weights))
     left_out = left_out_of(objective)
     left_out[1:] = True
-    null = likelihood(objective.source, objective.center, left_out)
-    return minimize(null, Goal(1e-13, 1e-8), "auto", null.start(), curved).point.value
+    null = unpenalized(objective.source, objective.center, left_out)
+    goal = Goal(relative=1e-13, absolute=1e-8)
+    return minimize(null, goal, "auto", null.start(), solution.curvature).point.value
 
 
 def _binomial_sums(block: Block) -> tuple[float, float]:

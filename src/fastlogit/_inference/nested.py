@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from functools import cached_property
 from math import nan
 from typing import NamedTuple
 
 import numpy as np
 
 from fastlogit._data.schema import Attribute
-from fastlogit._inference.aliasing import dependent, design_gram, factorize
-from fastlogit._inference.constrained import minimize_subject_to
 from fastlogit._inference.estimate import ChiSquare, Estimate, chi_square, estimate
-from fastlogit._inference.firth import Firth
-from fastlogit._inference.maximum import hessian, left_out_of, likelihood
+from fastlogit._inference.maximum import left_out_of, unpenalized
 from fastlogit._inference.sandwich import Sampling
 from fastlogit._kernels.linalg import dot, multiply
+from fastlogit._objective.aliasing import Aliasing
+from fastlogit._objective.curvature import Curvature, Hessian, hessian_of
+from fastlogit._objective.firth import Firth
+from fastlogit._objective.information import factor_information
+from fastlogit._objective.likelihood import likelihood_of
 from fastlogit._objective.objective import Objective, Point
+from fastlogit._solvers.constrained import minimize_subject_to
+from fastlogit._solvers.goal import Goal
 from fastlogit._solvers.minimize import minimize
-from fastlogit._solvers.progress import Goal, Solution
 from fastlogit._sources.source import Source
 from fastlogit._typing import Floats, Mask
 from fastlogit._warnings import ConvergenceWarning, warn
@@ -49,12 +51,13 @@ class Family:
     ) -> None:
         self.source, self.attributes, self.fit_intercept = source, attributes, fit_intercept
         self.firth, self.sampling, self.goal = firth, sampling, goal
-        self.center = source.outline.center * fit_intercept
-        self.n_equations = max(1, source.outline.n_outputs - 1)
+        self.aliasing = Aliasing(source, source.outline.center * fit_intercept)
+        # This centre costs no row its digits, so no fit moves it, and all θ can be compared.
+        self.center = self.aliasing.center
+        self.n_equations = likelihood_of(source.outline.n_outputs).n_equations
 
-    @cached_property
-    def gram(self) -> Floats:
-        return design_gram(self.source, self.center)
+    def objective(self, left_out: Mask) -> Objective:
+        return unpenalized(self.source, self.center, left_out)
 
     def terms(self, chosen: Collection[int]) -> Mask:
         terms = np.zeros(len(self.center) + 1, bool)
@@ -66,15 +69,12 @@ class Family:
         """The terms that the model of these attributes lacks, or has as aliased."""
         excluded = ~self.terms(present)
         excluded[0] = not self.fit_intercept
-        return dependent(factorize(self.gram, excluded))
+        return excluded | self.aliasing.among(excluded).dependent
 
     def new_terms(self, left_out: Mask, at: int) -> Mask:
         """The attribute's terms that a model cannot already express."""
         terms = self.terms([at]) & left_out
-        order = np.r_[np.flatnonzero(~left_out), np.flatnonzero(terms)]
-        if terms.any():
-            terms[order[dependent(factorize(self.gram[np.ix_(order, order)], None))]] = False
-        return terms
+        return terms & ~self.aliasing.among(left_out, terms).dependent if terms.any() else terms
 
     def removable(self, present: Collection[int]) -> list[int]:
         """A main effect stays as long as one of its interactions does."""
@@ -91,52 +91,54 @@ class Family:
 
     def _start(
         self, objective: Objective, near: Fitted | None
-    ) -> tuple[Floats | None, Point | None]:
+    ) -> tuple[Floats | None, Curvature | None]:
         """The optimum of a neighbour's quadratic model, with the fixed parameters at zero."""
         if near is None or near.separated:
             return None, None
-        theta, information, fixed = near.point.theta, hessian(near.point), objective.fixed
-        if fixed is None:
-            return theta, near.point
-        lost = theta * fixed
-        made_up = factorize(information, fixed).solve(multiply(information, lost))
-        return theta - lost + made_up, near.point
+        theta, curvature = near.point.theta, near.point.curvature
+        if objective.fixed is None:
+            return theta, curvature
+        lost = theta * objective.fixed
+        pull = multiply(hessian_of(curvature), lost)
+        return theta - lost + factor_information(objective, near.point).solve(pull), curvature
 
     def fit(self, left_out: Mask, near: Fitted | None) -> Fitted:
-        start = self._start(likelihood(self.source, None, left_out), near)
-        found, maximum = estimate(
-            self.source, left_out, self.firth, self.sampling, self.goal, *start
+        start = self._start(self.objective(left_out), near)
+        found, solution = estimate(
+            self.source, left_out, self.firth, self.sampling, self.goal, self.center, *start
         )
-        separated = maximum.separation is not None
-        _check(maximum.solution, separated)
-        return Fitted(maximum.objective, maximum.solution.point, found, separated)
+        separated = solution.separation is not None
+        _check(solution.converged or separated)
+        return Fitted(
+            objective=solution.objective, point=solution.point, estimate=found, separated=separated
+        )
 
     def restrict(self, larger: Fitted, left_out: Mask) -> tuple[float, Floats]:
         """The likelihood-ratio statistic against a smaller model, and that model's θ."""
-        smaller = likelihood(self.source, None, left_out)
-        start, curved = self._start(smaller, larger)
-        if self.firth:  # both models keep the larger one's penalty
-            firth = Firth(larger.objective)
-            value = firth.evaluate(larger.point.theta).value
-            solutions = [
-                minimize_subject_to(firth, self.goal, each, smaller.fixed)
-                for each in (start, smaller.start())
-                if each is not None
-            ]
-            solution = min(solutions, key=lambda each: each.point.value)
-        else:
-            value, goal = larger.point.value, self.goal._replace(with_hessian=False)
-            solution = minimize(smaller, goal, "auto", start, curved)
-        _check(solution, larger.separated)
-        return 2 * (solution.point.value - value), solution.theta
+        if not self.firth:
+            return self._refit(larger, left_out, self.goal._replace(with_hessian=False))
+        # Both models keep the larger one's penalty.
+        smaller, firth = self.objective(left_out), Firth(larger.objective)
+        fits = [
+            minimize_subject_to(firth, self.goal, start, smaller.fixed)
+            for start in (self._start(smaller, larger)[0], smaller.start())
+            if start is not None
+        ]
+        point, converged, _ = min(fits, key=lambda fit: fit[0].value)
+        _check(converged)
+        return 2 * (point.value - firth.evaluate(larger.point.theta).value), point.theta
 
     def gain(self, near: Fitted, left_out: Mask) -> float:
         """How much less deviance a neighbouring model has, without Firth's penalty or a Hessian."""
-        objective = likelihood(self.source, None, left_out)
-        goal = Goal(1e-11, 1e-5, self.goal.max_iter)
+        goal = Goal(relative=1e-11, absolute=1e-5, max_iter=self.goal.max_iter)
+        return -self._refit(near, left_out, goal)[0]
+
+    def _refit(self, near: Fitted, left_out: Mask, goal: Goal) -> tuple[float, Floats]:
+        """How much more deviance a neighbouring model has, and its θ."""
+        objective = self.objective(left_out)
         solution = minimize(objective, goal, "auto", *self._start(objective, near))
-        _check(solution, near.separated)
-        return 2 * (near.point.value - solution.point.value)
+        _check(solution.converged or solution.separation is not None)
+        return 2 * (solution.point.value - near.point.value), solution.theta
 
     def likelihood_ratio(self, larger: Fitted, smaller: Fitted) -> ChiSquare:
         df = self.df(larger.left_out(), smaller.left_out())
@@ -148,13 +150,13 @@ class Family:
         """Rao's test, at the smaller model's θ."""
         if self.firth:
             return chi_square(nan, df)
-        point = larger.objective.evaluate(theta, "full")
-        step = factorize(hessian(point), larger.objective.fixed).solve(point.gradient)
+        point = larger.objective.evaluate(theta, Hessian)
+        step = factor_information(larger.objective, point).solve(point.gradient)
         return chi_square(dot(point.gradient, step), df)
 
 
-def _check(solution: Solution, separated: bool) -> None:
-    if not (solution.converged or separated):
+def _check(is_finished: bool) -> None:
+    if not is_finished:
         warn(
             "A refit stopped short of its optimum, so its test may be wrong. Raise max_iter, or "
             "look for columns that nearly repeat others.",

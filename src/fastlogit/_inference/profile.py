@@ -6,12 +6,14 @@ from math import inf, nan, sqrt
 
 import numpy as np
 
-from fastlogit._inference.constrained import Constrained, minimize_subject_to
-from fastlogit._inference.firth import Firth
-from fastlogit._inference.maximum import hessian
 from fastlogit._kernels.linalg import Cholesky, dot
+from fastlogit._objective.curvature import Hessian, hessian_of
+from fastlogit._objective.firth import Firth
 from fastlogit._objective.objective import Objective, Point
-from fastlogit._solvers.progress import Goal
+from fastlogit._objective.parameters import move_intercepts
+from fastlogit._solvers.constrained import ConstrainedInverse, minimize_subject_to
+from fastlogit._solvers.goal import Goal
+from fastlogit._solvers.minimize import minimize
 from fastlogit._typing import Floats
 
 MOST_STEPS = 100
@@ -26,34 +28,44 @@ class Profile:
     def __init__(self, objective: Objective, best: Point, contrast: Floats, diverges: bool) -> None:
         self.objective, self.best, self.contrast = objective, best, contrast
         self.diverges = diverges
-        self.goal = Goal(1e-13, 1e-9, 200, least_value=1e-2 * objective.null_value())
+        self.goal = Goal(relative=1e-13, absolute=1e-9, max_iter=200)
         self.estimate = dot(contrast, best.theta)
         # The curvature at a diverging estimate tells nothing of the profile's scale.
-        self.guide = objective.evaluate(objective.start(), "full") if diverges else best
-        inverse = Constrained(self.guide, objective.fixed, contrast)
-        self.along, self.scale = inverse.along, sqrt(dot(contrast, inverse.factor.solve(contrast)))
+        self.guide = objective.evaluate(objective.start(), Hessian) if diverges else best
+        inverse = ConstrainedInverse(objective, self.guide, contrast)
+        self.along, self.scale = inverse.along, sqrt(inverse.variance)
 
     def _shift(self, theta: Floats, value: float, along: Floats) -> Floats:
         shifted: Floats = theta + along * (value - dot(self.contrast, theta))
         return shifted
 
     def _solve(self, starts: list[Floats]) -> Point:
-        points = (
-            minimize_subject_to(self.objective, self.goal, start, None, self.contrast).point
-            for start in starts
-        )
-        return min(points, key=lambda point: point.value)
+        return min(map(self._minimum_from, starts), key=lambda point: point.value)
+
+    def _minimum_from(self, start: Floats) -> Point:
+        objective, contrast = self.objective, self.contrast
+        if isinstance(objective, Firth):
+            return minimize_subject_to(objective, self.goal, start, None, contrast)[0]
+        # The contrast is one parameter, if an intercept is first moved to zero.
+        held = np.arange(objective.size) == np.flatnonzero(contrast)[0]
+        center = objective.center * (not held[:: objective.shape[1]].any())
+        start = move_intercepts(start, center - objective.center)
+        solution = minimize(objective.with_center(center).holding(held), self.goal, "auto", start)
+        theta = move_intercepts(solution.theta, objective.center - solution.objective.center)
+        return objective.evaluate(theta, Hessian)
 
     def _restarts(self, point: Point, value: float) -> list[Floats]:
         """Other basins, drawn from around `point` at some standard errors' distance."""
         size = self.objective.size
         if not isinstance(self.objective, Firth) or point.value > LEAST_CONVEX_LOSS * size:
             return []
-        free = self.objective.free
-        spreads, axes = np.linalg.eigh(Cholesky(hessian(point) * np.outer(free, free)).inverse())
+        free = ~self.objective.held()
+        spreads, axes = np.linalg.eigh(
+            Cholesky(hessian_of(point.curvature) * np.outer(free, free)).inverse()
+        )
         draws = np.random.default_rng(0).standard_normal((N_RESTARTS, size))
         moves = 2 * (draws * np.sqrt(np.abs(spreads))) @ axes.T * free
-        along = Constrained(point, self.objective.fixed, self.contrast).along
+        along = ConstrainedInverse(self.objective, point, self.contrast).along
         return [self._shift(point.theta + move, value, along) for move in (*moves, *-moves)]
 
     def limit(self, side: int, z: float) -> float:
@@ -73,7 +85,7 @@ class Profile:
             root, rate = sqrt(max(0, 2 * (found.value - self.best.value))), 0.0
             if root < inf:
                 point = found
-                along = Constrained(point, self.objective.fixed, self.contrast).along
+                along = ConstrainedInverse(self.objective, point, self.contrast).along
                 rate = side * dot(point.gradient, along) / max(root, 1e-300)
                 along = self.along if self.diverges else along
             if abs(root - z) < 1e-5 or outside - inside < 1e-9 * inside:
@@ -81,7 +93,7 @@ class Profile:
                 if not other.value < point.value - 1e-6:
                     return value + side * ((z - root) / rate if abs(root - z) < 1e-5 else 0)
                 point, outside = other, inf
-                along = Constrained(point, self.objective.fixed, self.contrast).along
+                along = ConstrainedInverse(self.objective, point, self.contrast).along
                 continue
             if root < z:
                 inside = distance

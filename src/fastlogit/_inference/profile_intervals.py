@@ -10,11 +10,11 @@ import numpy as np
 from fastlogit._data.tables import preview
 from fastlogit._inference.diagnosis import check_unambiguous
 from fastlogit._inference.distributions import normal_limit
-from fastlogit._inference.firth import Firth
 from fastlogit._inference.profile import Profile
 from fastlogit._inference.refit import Refit
 from fastlogit._inference.results import Results
 from fastlogit._inference.settings import LogitSettings
+from fastlogit._objective.firth import Firth
 from fastlogit._sources.arguments import Arguments
 from fastlogit._typing import Floats
 

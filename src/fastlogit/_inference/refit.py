@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import isclose
+from math import isclose, sqrt
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,13 @@ from fastlogit._data.arrays import is_dask
 from fastlogit._data.inputs import TableOptions
 from fastlogit._data.schema import Schema
 from fastlogit._data.tables import Table, open_input, position_of, preview
-from fastlogit._inference.maximum import likelihood
 from fastlogit._inference.nested import Family, Fitted
 from fastlogit._inference.results import Results
 from fastlogit._inference.sandwich import Sampling
 from fastlogit._inference.settings import LogitSettings
+from fastlogit._kernels.linalg import rounding_loss
+from fastlogit._objective.curvature import Hessian
+from fastlogit._objective.parameters import move_intercepts
 from fastlogit._sources.arguments import Arguments
 from fastlogit._sources.features import as_list, narrow
 from fastlogit._sources.training import ReadOptions, read_in_memory
@@ -176,12 +178,17 @@ class Refit:
         left_out[positions] = found.left_out()
         theta = np.zeros((outline.n_outputs, len(left_out)))
         theta[:, positions] = found.theta.reshape(len(theta), -1)
-        theta[:, 0] += theta[:, positions[1:]] @ (family.center[positions[1:] - 1] - found.center)
-        objective = likelihood(family.source, None, left_out)
-        point = objective.evaluate(theta.ravel(), "full")
-        # One changed label among a billion moves the loss by more than this.
+        shift = np.zeros(outline.n_terms)
+        shift[positions[1:] - 1] = family.center[positions[1:] - 1] - found.center
+        objective = family.objective(left_out)
+        point = objective.evaluate(move_intercepts(theta.ravel(), shift), Hessian)
+        assert point.curvature is not None
+        # One changed label among a billion moves the loss by more than this. Rounded logits move
+        # it to first order, which is about the root of what `rounding_loss` gives.
+        rounding = rounding_loss(point.theta, family.center, point.curvature.moments())
+        slack = 1e-10 * found.null_loss + 10 * sqrt(rounding)
         if not (
-            isclose(point.value, found.loss, rel_tol=1e-10, abs_tol=1e-10 * found.null_loss)
+            isclose(point.value, found.loss, rel_tol=1e-10, abs_tol=slack)
             and np.allclose(outline.class_weights, results.class_weights, rtol=1e-10, atol=0)
         ):
             raise ValueError(

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import partial
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from fastlogit._inference.rows import (
-    chunks,
-    logit_covariances,
-    outputs,
-    paired_gram,
-    residuals,
-    row_weights,
-)
+from fastlogit._kernels.linalg import Cholesky
+from fastlogit._objective.covariance import Covariance, from_root
+from fastlogit._objective.likelihood import likelihood_of
 from fastlogit._objective.objective import Objective
+from fastlogit._sources.products import chunks, gram, outputs, row_weights
 from fastlogit._sources.source import Block
 from fastlogit._typing import Codes, Floats
 
@@ -49,13 +46,13 @@ def count_groups(block: Block, groups: Codes) -> tuple[int]:
 
 
 def sandwich(
-    objective: Objective, theta: Floats, bread: Floats, sampling: Sampling, n_obs: float
-) -> Floats:
+    objective: Objective, theta: Floats, bread: Covariance, sampling: Sampling, n_obs: float
+) -> Covariance:
     """The robust covariance, given the model's own as `bread`."""
     task = partial(_meat, center=objective.center, theta=theta, bread=bread, sampling=sampling)
     source, correction = objective.source, 1.0
     if sampling.cov_type == "hc1":
-        n_estimated = np.count_nonzero(bread.diagonal())
+        n_estimated = np.count_nonzero(bread.matrix.diagonal())
         if n_obs <= n_estimated:
             raise ValueError(
                 f"cov_type='hc1' needs more observations ({n_obs:g}) than parameters "
@@ -67,9 +64,11 @@ def sandwich(
         if n_groups < 2:
             raise ValueError("cov_type='cluster' needs two or more groups, but there is one.")
         correction = n_groups / (n_groups - 1)
-    covariance = _product(_product(bread, source.total(task)[0]), bread)
-    found: Floats = (covariance + covariance.T) * (correction / 2)
-    return found
+    (meat,) = source.total(task)
+    if bread.root is not None:
+        return from_root(Cholesky(correction * meat, drop=True).lower().T @ bread.root)
+    covariance = _product(_product(bread.matrix, meat), bread.matrix)
+    return Covariance((covariance + covariance.T) * (correction / 2))
 
 
 def _product(left: Floats, right: Floats) -> Floats:
@@ -84,26 +83,56 @@ def _product(left: Floats, right: Floats) -> Floats:
 
 
 def _meat(
-    block: Block, center: Floats, theta: Floats, bread: Floats, sampling: Sampling
+    block: Block, center: Floats, theta: Floats, bread: Covariance, sampling: Sampling
 ) -> tuple[Floats]:
-    """The sum of each observation's, or each group's, score times its transpose."""
+    """The sum of each observation's, or each group's, score times its transpose.
+
+    If the bread has a root, each score is first multiplied by it, so that the sum keeps its digits.
+    """
     probabilities = outputs(block, center, theta, "probabilities")
-    errors = residuals(block, probabilities)
+    errors = likelihood_of(block.n_outputs).residuals(block, probabilities)
     if sampling.groups is not None:
-        errors, meat = errors * row_weights(block)[:, None], np.zeros(bread.shape)
-        n_groups, at_once = int(sampling.groups.max()) + 1, max(1, MOST_SCORES // len(bread))
-        for first in range(0, n_groups, at_once):
-            count = min(at_once, n_groups - first)
-            scores = _group_scores(block, center, errors, sampling.groups - first, count)
-            meat += _product(scores.T, scores)
-        return (meat,)
+        errors = errors * row_weights(block)[:, None]
+        n_groups, at_once = int(sampling.groups.max()) + 1, max(1, MOST_SCORES // len(theta))
+        by_group = (
+            _group_scores(
+                block, center, errors, sampling.groups - first, min(at_once, n_groups - first)
+            )
+            for first in range(0, n_groups, at_once)
+        )
+        return (_sum_of_squares(by_group, bread),)
     sizes = sampling.sizes(block)
     if sampling.cov_type == "hc3":
-        spread = logit_covariances(block.design, center, bread)
+        spread = bread.of_logits(block.design, center)
         spread *= (sizes * np.sign(row_weights(block)))[:, None, None]
         errors = _left_out_errors(errors, probabilities, spread)
-    weights = row_weights(block) * sizes
-    return (paired_gram(block, center, lambda a, b: weights * errors[:, a] * errors[:, b]),)
+    errors = errors * np.sqrt(row_weights(block) * sizes)[:, None]
+    if bread.root is None:
+        return (_score_gram(block, center, errors),)
+    by_row = (
+        (errors[rows, :, None] * x[:, None]).reshape(len(x), -1)
+        for rows, x in chunks(block.design, center, block.n_outputs)
+    )
+    return (_sum_of_squares(by_row, bread),)
+
+
+def _sum_of_squares(pieces: Iterable[Floats], bread: Covariance) -> Floats:
+    total = np.zeros(bread.matrix.shape)
+    for scores in pieces:
+        scores = scores if bread.root is None else _product(scores, bread.root.T)
+        total += _product(scores.T, scores)
+    return total
+
+
+def _score_gram(block: Block, center: Floats, errors: Floats) -> Floats:
+    """The same sum for single rows, from the kernels. A reference class is left zero."""
+    count, width = block.n_outputs, len(center) + 1
+    first = count - likelihood_of(count).n_equations
+    total = np.zeros((count, width, count, width))
+    for a in range(first, count):
+        for b in range(first, a + 1):
+            total[a, :, b] = total[b, :, a] = gram(block, center, errors[:, a] * errors[:, b])
+    return total.reshape(count * width, count * width)
 
 
 def _left_out_errors(errors: Floats, probabilities: Floats, spread: Floats) -> Floats:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from fastlogit._inference.sandwich import Sampling
-from fastlogit._solvers.preconditioner import LARGEST_MATRIX
-from fastlogit._solvers.progress import Goal
+from fastlogit._objective.curvature import LARGEST_MATRIX
+from fastlogit._solvers.goal import Goal
 from fastlogit._sources.source import Outline
 from fastlogit._sources.training import ReadOptions
 from fastlogit._typing import Codes

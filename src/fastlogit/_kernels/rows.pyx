@@ -151,36 +151,28 @@ cdef class Rows:
                 multipliers = given.values
                 factor.values = &multipliers[0]
 
-    def bulk(self, const double[::1] weights=None):
-        """Each term's (centre, spread), over a few evenly spaced rows with weight.
+    def center(self, const double[::1] weights=None):
+        """A typical value of each term, from a few evenly spaced rows with weight.
 
         Any centre near the bulk keeps the sums accurate. This trimmed mean costs no pass, ignores
         outliers and leaves a constant column exactly zero; unlike a median, it puts no row's own
-        values in the model. The spread is the distance between the quartiles. Sparse terms get the
-        two only where they fill all those rows; levels get zeros.
+        values in the model. A sparse term gets one only if it fills all those rows, and a level
+        gets none.
         """
         cdef Py_ssize_t[PROBES] probes
         cdef Py_ssize_t count = choose_probes(self.n_rows, weights, probes)
         cdef cnp.npy_intp n_terms = self.n_terms
         cdef cnp.ndarray center = cnp.PyArray_ZEROS(1, &n_terms, cnp.NPY_DOUBLE, 0)
-        cdef cnp.ndarray spread = cnp.PyArray_ZEROS(1, &n_terms, cnp.NPY_DOUBLE, 0)
-        cdef Summary out = Summary(
-            <double*>cnp.PyArray_DATA(center), <double*>cnp.PyArray_DATA(spread)
-        )
+        cdef double* out = <double*>cnp.PyArray_DATA(center)
         if count == PROBES and self.layout.indptr != NULL:
             probe_sparse(&self.layout, probes, out)
         elif count == PROBES:
             probe_dense(&self.layout, self.n_dense, probes, out)
-        return center, spread
+        return center
 
 
 cdef enum:
-    PROBES = 9  # the rows that `bulk` reads; of nine, the quartiles and the median are single rows
-
-
-cdef struct Summary:
-    double* center
-    double* spread
+    PROBES = 9  # the rows that `center` reads, of which it averages the middle three
 
 
 cdef Py_ssize_t choose_probes(
@@ -203,8 +195,8 @@ cdef Py_ssize_t choose_probes(
     return count
 
 
-cdef void summarize(const double* values, Summary out, Py_ssize_t term) noexcept nogil:
-    """Set a term's centre to the mean of the middle three values, and its spread to the IQR."""
+cdef void summarize(const double* values, double* out, Py_ssize_t term) noexcept nogil:
+    """Set a term's centre to the mean of the middle three values."""
     cdef double[PROBES] ordered
     cdef Py_ssize_t at, other, middle = PROBES // 2
     cdef double value
@@ -215,12 +207,11 @@ cdef void summarize(const double* values, Summary out, Py_ssize_t term) noexcept
             ordered[other], value = min(ordered[other], value), max(ordered[other], value)
         ordered[at] = value
     value = ordered[middle]
-    out.center[term] = value + ((ordered[middle - 1] - value) + (ordered[middle + 1] - value)) / 3
-    out.spread[term] = ordered[middle + 2] - ordered[middle - 2]
+    out[term] = value + ((ordered[middle - 1] - value) + (ordered[middle + 1] - value)) / 3
 
 
 cdef void probe_dense(
-    const Layout* layout, Py_ssize_t n_dense, const Py_ssize_t* probes, Summary out
+    const Layout* layout, Py_ssize_t n_dense, const Py_ssize_t* probes, double* out
 ) noexcept nogil:
     cdef double[PROBES] seen
     cdef const Column* column
@@ -239,7 +230,7 @@ cdef void probe_dense(
             summarize(seen, out, column.term)
 
 
-cdef int probe_sparse(const Layout* layout, const Py_ssize_t* probes, Summary out) except -1:
+cdef int probe_sparse(const Layout* layout, const Py_ssize_t* probes, double* out) except -1:
     cdef Py_ssize_t[::1] terms = np.empty(layout.most_entries + 1, np.intp)
     cdef double[::1] values = np.empty(layout.most_entries + 1)
     cdef Py_ssize_t at, entry, term, length = 0
@@ -256,6 +247,6 @@ cdef int probe_sparse(const Layout* layout, const Py_ssize_t* probes, Summary ou
         summarize(seen + term * PROBES, out, term)
         for at in range(PROBES):
             if seen[term * PROBES + at] == 0:
-                out.center[term] = out.spread[term] = 0
+                out[term] = 0
     free(seen)
     return 0

@@ -1,7 +1,9 @@
-"""The default method: L-BFGS on the best curvature that is worth its cost.
+"""The default method for a smooth objective: L-BFGS on the best curvature that is worth its cost.
 
-It starts from a fit to a subsample, and that fit's Hessian. The subsample only ever saves time:
-steps and the verdict use the gradient of all rows, and slow progress buys their full Hessian.
+On tall data it starts from a fit to a subsample, and that fit's Hessian, as in Byrd, Chin, Neveitt
+and Nocedal (2011), "On the use of stochastic Hessian information in optimization methods for
+machine learning". The subsample only ever saves time: steps and the proof use the gradient of all
+rows, and slow progress buys their Hessian.
 """
 
 from __future__ import annotations
@@ -12,200 +14,185 @@ from math import inf, log
 from typing import Any
 
 from fastlogit._kernels.linalg import dot
+from fastlogit._objective.curvature import ByClass, Curvature, Diagonal, Hessian, Kind
 from fastlogit._objective.objective import Objective, Point
-from fastlogit._objective.row_space import RowSpace, row_space_cost
-from fastlogit._solvers.descent import descend, tolerance_at
+from fastlogit._objective.row_space import RowSpace
+from fastlogit._solvers import costs
+from fastlogit._solvers.descent import descend
+from fastlogit._solvers.goal import Descent, Goal
 from fastlogit._solvers.lbfgs import Memory
-from fastlogit._solvers.method import Method
+from fastlogit._solvers.method import Method, Step
 from fastlogit._solvers.newton import Newton
-from fastlogit._solvers.preconditioner import LARGEST_MATRIX, Diagonal, Factored, precondition
-from fastlogit._solvers.progress import Goal, Solution
-from fastlogit._sources.source import Block, Curvature, pilot_rows
+from fastlogit._solvers.stopping import Certified, SmallDecrement
+from fastlogit._sources.source import Block, pilot_rows, sample_rates
 from fastlogit._typing import Floats
 
-# Costs, in plain passes.
-NEWTON_COST = 1.7  # a Hessian this cheap is taken at each step
-FIRST_COST = 12.0  # the most to pay for curvature before seeing the need
-NEGLIGIBLE = 5e5  # and so is one that takes 50 µs, in the units of `row_cost`
+# These prices are in plain passes, and come from timings of the benchmarks' sweep.
+NEWTON_PRICE = 1.7  # a Hessian this cheap is taken at each step
+FIRST_PRICE = 12.0  # the most to pay for curvature before seeing the need
 
-# While each step cuts the decrement by this factor, the Hessian in use is close to the true
-# one, and its decrement is trusted to within a factor of `MARGIN`.
-QUICK = 0.25
-MARGIN = 8.0
+# While each step cuts the decrement to this share, the Hessian in use is close to the true one.
+FAST_CONTRACTION = 0.25
+# How far the decrement is expected to fall below the goal before a proof succeeds, with such a
+# Hessian and without one. These only predict the number of steps that remain.
+SLACK_WITH_HESSIAN, SLACK_WITHOUT = 8.0, 1e3
+
+MOST_PILOT_STEPS = 12
 
 
 class Adaptive(Method):
-    def __init__(self, objective: Objective, goal: Goal, curved: Point | None) -> None:
-        super().__init__(objective, goal)
-        self.full_cost = _price(objective, "full")
+    """`borrowed` is the curvature of a subsample or of a nearby problem on the same rows."""
+
+    def __init__(self, objective: Objective, goal: Goal, borrowed: Curvature | None) -> None:
+        super().__init__(objective)
+        self.goal, self.borrowed = goal, borrowed
+        self.hessian_price = costs.price(objective, Hessian)
         self.memory = Memory(objective.size)
         self.previous: Point | None = None
         self.n_steps = 0
-        if curved is not None:
-            self._adopt(curved)
+
+    def start(self) -> Kind | None:
+        if self.borrowed is None:
+            return self._fresh_kind(FIRST_PRICE)
+        self._adopt(self.borrowed, inf)
         # Curvature from elsewhere must at least cover every direction.
-        if curved is None or (isinstance(self.inverse, Factored) and self.inverse.is_singular()):
-            self.kind = self._fresh_kind(FIRST_COST)
+        return self._fresh_kind(FIRST_PRICE) if self.inverse.is_singular() else None
 
-    def _fresh_kind(self, budget: float) -> Curvature:
-        return "full" if self.goal.with_hessian else _affordable(self.objective, budget)
-
-    def _adopt(self, point: Point) -> None:
-        self.curved = point
-        self.inverse: Diagonal | Factored = precondition(self.objective, point)
-        self.diagonal = self.inverse if isinstance(self.inverse, Diagonal) else None
-        self.decrements: list[float] = []
-
-    def restart(self) -> None:
+    def restart(self) -> Kind:
         self.memory.pairs.clear()
         self.previous = None
-        self.kind = self._fresh_kind(10 * FIRST_COST)
+        return self._fresh_kind(10 * FIRST_PRICE)
 
-    def step(self, point: Point) -> Floats:
+    def _fresh_kind(self, budget: float) -> Kind:
+        return Hessian if self.goal.with_hessian else costs.best_kind_within(self.objective, budget)
+
+    def _adopt(self, curvature: Curvature, value: float) -> None:
+        self.inverse = curvature.invert(self.objective)
+        self.adopted_value = value  # the objective at that time
+        self.decrements: list[float] = []  # since then
+
+    def step(self, point: Point) -> Step:
         self.memory.remember(point, self.previous)
         self.previous = point
         self.n_steps += 1
-        if point.kind is not None:
-            self._adopt(point)
-        if point.kind == "full":
-            self.memory.pairs.clear()
-        step = self.memory.solve(point.gradient, self.inverse.solve)
-        if self.n_steps == 1 and point.kind is None and dot(point.gradient, step) > point.value:
-            # No step can gain that much: the borrowed curvature has missed a rare column.
-            self._adopt(self.objective.evaluate(point.theta, self._fresh_kind(FIRST_COST)))
-            step = self.inverse.solve(point.gradient)
-        self.decrements.append(max(dot(point.gradient, step), 1e-300))
-        self.kind = self._next_curvature(point)
-        return step
+        if point.curvature is not None:
+            self._adopt(point.curvature, point.value)
+            if type(point.curvature) is Hessian:
+                self.memory.pairs.clear()
+        direction = self.memory.solve(point.gradient, self.inverse.solve)
+        if self.n_steps == 1 and point.curvature is None:
+            self.adopted_value = point.value
+            if dot(point.gradient, direction) > point.value:
+                # No step can gain that much: the borrowed curvature has missed a rare column.
+                return self.step(
+                    self.objective.evaluate(point.theta, self._fresh_kind(FIRST_PRICE))
+                )
+        self.decrements.append(max(dot(point.gradient, direction), 1e-300))
+        return Step(direction, self.inverse, self._next_kind(point))
 
-    def _next_curvature(self, point: Point) -> Curvature | None:
-        age, kind = len(self.decrements), self.curved.kind or "diagonal"
-        recent = self.decrements[-8:]
+    def _next_kind(self, point: Point) -> Kind | None:
+        objective, age, kind = self.objective, len(self.decrements), type(self.inverse.curvature)
         if age == 1:
-            return "full" if kind == "full" and self.full_cost <= NEWTON_COST else None
-        gain = log(recent[0] / recent[-1]) / (len(recent) - 1)
-        tolerance = tolerance_at(self.goal, point.value) + 1e-300
-        needed = log(recent[-1] / tolerance * (MARGIN if self.is_quick() else 1e3))
-        remaining = needed / gain if gain > 0 else inf
+            return Hessian if kind is Hessian and self.hessian_price <= NEWTON_PRICE else None
+        remaining = self._steps_remaining(point)
         if self.goal.with_hessian and remaining < 1:
-            return "full"
-        # Rent or buy: first spend a part of the price, as progress often picks up.
-        waited, price = self.n_steps, self.full_cost
-        if kind == "full":  # each step then also pays for solving with it
-            waited = age
-            price /= 1 + 8 * self.objective.size**2 / self.objective.pass_cost()
+            return Hessian
+        # Progress often picks up, so first spend a third of a Hessian's price on plain steps.
+        waited, price = self.n_steps, self.hessian_price
+        if kind is Hessian:  # each step then also pays for solving with it
+            waited, price = age, price / (1 + costs.solve_price(objective))
         if 3 * waited >= price and remaining > price + 2:
-            return "full"
-        if kind == "full" or remaining < 6:
+            return Hessian
+        if kind is Hessian or remaining < 6:
             return None
-        upgrade = kind == "diagonal" and self.objective.shape[0] > 1
-        if upgrade and _price(self.objective, "blocks") <= min(3 * self.n_steps, remaining / 2):
-            return "blocks"
+        can_upgrade = kind is Diagonal and objective.shape[0] > 1
+        if can_upgrade and costs.price(objective, ByClass) <= min(3 * self.n_steps, remaining / 2):
+            return ByClass
         # The cheaper kinds are renewed while the fit still moves far, and seldom after that.
-        has_moved = point.value < 0.97 * self.curved.value and 4 * age >= self.n_steps
-        due = has_moved or age >= max(16, self.n_steps / 2)
-        return kind if due and self.objective.cost(kind) <= min(2 * age, remaining / 3) else None
+        has_moved = point.value < 0.97 * self.adopted_value and 4 * age >= self.n_steps
+        is_due = has_moved or age >= max(16, self.n_steps / 2)
+        is_cheap = is_due and costs.price(objective, kind) <= min(2 * age, remaining / 3)
+        return kind if is_cheap else None
 
-    def is_quick(self) -> bool:
-        recent = self.decrements[-3:]
-        return (
-            self.curved.kind == "full"
-            and len(recent) > 1
-            and all(after <= QUICK * before for before, after in pairwise(recent))
+    def _steps_remaining(self, point: Point) -> float:
+        """If the decrement goes on falling at its recent rate."""
+        recent = self.decrements[-8:]
+        rate = log(recent[0] / recent[-1]) / (len(recent) - 1)
+        is_fast = type(self.inverse.curvature) is Hessian and all(
+            after <= FAST_CONTRACTION * before for before, after in pairwise(recent[-3:])
         )
-
-    def bound(self, point: Point, decrement: float, tolerance: float) -> float:
-        if decrement > tolerance:
-            return inf
-        if self.is_quick():
-            # The memory rescales every direction by what it saw along the last one.
-            return MARGIN * max(decrement, dot(point.gradient, self.inverse.solve(point.gradient)))
-        self.diagonal = self.diagonal or Diagonal(self.objective, self.curved)
-        return self.diagonal.pessimistic_decrement(point.gradient)
-
-
-def _price(objective: Objective, kind: Curvature, row_share: float = 1.0) -> float:
-    """In plain passes, and infinite if it would take too much memory."""
-    entries = objective.size * (objective.size if kind == "full" else objective.shape[1])
-    if kind != "diagonal" and entries > LARGEST_MATRIX**2 / 2:
-        return inf
-    return objective.cost(kind, None, row_share)
-
-
-def _affordable(objective: Objective, budget: float, row_share: float = 1.0) -> Curvature:
-    if _price(objective, "full", row_share) <= budget:
-        return "full"
-    return "blocks" if _price(objective, "blocks", row_share) <= budget else "diagonal"
+        slack = SLACK_WITH_HESSIAN if is_fast else SLACK_WITHOUT
+        needed = log(recent[-1] * slack / (self.goal.allowed(point.value) + 1e-300))
+        return needed / rate if rate > 0 else inf
 
 
 def minimize_adaptively(
-    objective: Objective, goal: Goal, start: Floats | None, curved: Point | None
-) -> Solution:
-    cold = start is None
-    theta = objective.start() if start is None else start
-    negligible = objective.source.cost("full") + objective.size**3 / 3 <= NEGLIGIBLE
-    if cold and not negligible and (pilot := _fit_sample(objective)):
-        method = Adaptive(objective, goal, pilot.curved)
-        point = objective.evaluate(pilot.theta, method.kind)
-        outline = objective.source.outline
-        if point.value <= objective.null_value() or outline.has_offset:
-            return descend(method, point)
-    if negligible or _price(objective, "full") <= NEWTON_COST:
-        return descend(Newton(objective, goal), objective.evaluate(theta, "full"), cold)
-    price = inf if goal.with_hessian else row_space_cost(objective)
-    # Rent or buy: wide data is often easy, so first spend a part of the price on it as it is.
-    first = goal._replace(
-        max_iter=int(min(goal.max_iter, price / 2 if price > 2 * FIRST_COST else 0))
-    )
-    solution = _descend_adaptively(objective, first, theta, curved, cold)
-    if solution.converged or first.max_iter == goal.max_iter:
-        return solution
+    objective: Objective, goal: Goal, start: Floats | Point | None, borrowed: Curvature | None
+) -> Descent:
+    if costs.is_hessian_negligible(objective):
+        return run_method(Newton(objective), goal, start)
+    if start is None and (pilot := _fit_sample(objective)):
+        method = Adaptive(objective, goal, pilot[1])
+        point = objective.evaluate(pilot[0], method.start())
+        if point.value <= objective.null_value() or objective.source.outline.has_offset:
+            return descend(method, point, goal, Certified(objective, goal))
+    if costs.price(objective, Hessian) <= NEWTON_PRICE:
+        return run_method(Newton(objective), goal, start)
+    price = inf if goal.with_hessian else costs.row_space_price(objective)
+    if price / 2 >= goal.max_iter:
+        return run_method(Adaptive(objective, goal, borrowed), goal, start)
+    # Wide data is often easy, so first spend half of the row space's price on the data as it is.
+    history: list[float] = []
+    if price > 2 * FIRST_PRICE:
+        brief = goal._replace(max_iter=int(price / 2))
+        first = run_method(Adaptive(objective, goal, borrowed), brief, start)
+        if first.reached:
+            return first
+        history = first.history
     space = RowSpace(objective)
-    rest = goal._replace(max_iter=goal.max_iter - len(solution.history) + 1)
+    rest = goal._replace(max_iter=goal.max_iter - len(history))
+    # The proof is on the rows as given, and is looser than the narrow problem's.
     tighter = rest._replace(relative=goal.relative / 1e4, absolute=goal.absolute / 1e4, report=None)
     narrow = minimize_adaptively(space.objective, tighter, None, None)
-    # As with a subsample, the verdict is on the rows as given.
-    last = _descend_adaptively(objective, rest, space.widen(narrow.theta), None, False)
-    return last._replace(history=solution.history + last.history)
+    last = run_method(Adaptive(objective, goal, None), rest, space.widen(narrow.proof.theta))
+    return last._replace(history=history + last.history)
 
 
-def _descend_adaptively(
-    objective: Objective, goal: Goal, theta: Floats, curved: Point | None, cold: bool
-) -> Solution:
-    method = Adaptive(objective, goal, curved)
-    return descend(method, objective.evaluate(theta, method.kind), cold)
+def run_method(method: Method, goal: Goal, start: Floats | Point | None) -> Descent:
+    """Descend to a proof, from `start` or else from the fit without any term."""
+    objective, kind = method.objective, method.start()
+    if not isinstance(start, Point):
+        point = objective.evaluate(objective.start() if start is None else start, kind)
+    else:
+        point = start if kind is None else objective.evaluate(start.theta, kind)
+    return descend(method, point, goal, Certified(objective, goal), start is None)
 
 
-def _fit_sample(objective: Objective) -> Solution | None:
-    n_rows = objective.source.outline.n_rows
-    wanted = pilot_rows(n_rows, objective.size)
-    if 3 * wanted > n_rows:
+def _fit_sample(objective: Objective) -> tuple[Floats, Curvature] | None:
+    outline = objective.source.outline
+    n_rows = pilot_rows(outline.n_rows, objective.size)
+    if 3 * n_rows > outline.n_rows:
         return None
-    kind = _affordable(objective, FIRST_COST / 2, wanted / n_rows)
-    sample = None if kind == "diagonal" else objective.sampled(wanted)
-    if sample is None:
+    kind = costs.best_kind_within(objective, FIRST_PRICE / 2, n_rows / outline.n_rows)
+    if kind is Diagonal:
+        return None
+    sample = objective.source.sample(sample_rates(outline.class_weights, n_rows))
+    if sample is None or not sample.outline.class_weights.all():
         return None
     # The sample's optimum is itself about this far from the true one.
-    goal = Goal(relative=objective.size / wanted, absolute=inf, max_iter=12)
+    goal = Goal(relative=objective.size / n_rows, absolute=inf, max_iter=MOST_PILOT_STEPS)
     # The whole fit is one task, as the sample may be on another machine.
-    return sample.source.total(partial(_run_pilot, sample.settings(), goal, kind))
+    theta, curvature = sample.total(partial(_run_pilot, objective.settings(), goal, kind))
+    return theta, curvature.from_sample(sample)
 
 
-def _run_pilot(settings: tuple[Any, ...], goal: Goal, kind: Curvature, block: Block) -> Solution:
+def _run_pilot(
+    settings: tuple[Any, ...], goal: Goal, kind: Kind, block: Block
+) -> tuple[Floats, Curvature]:
     sample = Objective(block, *settings)
-    method = _Pilot(sample, goal)
-    method.kind = kind
-    return descend(method, sample.evaluate(sample.start(), kind), cold=True)
-
-
-class _Pilot(Method):
-    """Newton's method with any kind of curvature, for a rough answer."""
-
-    needs_proof = False
-
-    def step(self, point: Point) -> Floats:
-        self.curved = point
-        return precondition(self.objective, point).solve(point.gradient)
-
-    def bound(self, point: Point, decrement: float, tolerance: float) -> float:
-        return decrement
+    point = sample.evaluate(sample.start(), kind)
+    descent = descend(Newton(sample, kind), point, goal, SmallDecrement(goal), True)
+    point, curvature = descent.point, descent.inverse.curvature
+    if descent.reached and type(curvature) is Hessian and not curvature.damping:
+        return point.theta - descent.inverse.solve(point.gradient), curvature
+    return point.theta, curvature

@@ -12,9 +12,9 @@ from fastlogit._typing import Floats
 
 
 class GradientDescent(FirstOrder):
-    flatness = 0.99
+    slope_share = 0.99  # the proposed length is the method's strength, so it is seldom changed
 
-    def advance(self, point: Point, previous: Point | None) -> Floats:
+    def direction(self, point: Point, previous: Point | None) -> Floats:
         step = self.diagonal.solve(point.gradient)
         if previous is not None:
             change = point.gradient - previous.gradient

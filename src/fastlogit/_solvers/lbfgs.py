@@ -1,4 +1,8 @@
-"""Limited-memory BFGS (Nocedal and Wright, section 7.2), on top of any preconditioner."""
+"""Limited-memory BFGS for a smooth objective, on top of any preconditioner.
+
+It keeps 10 to 30 pairs of vectors over θ. See Nocedal and Wright (2006), Numerical Optimization,
+section 7.2.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +38,7 @@ class Memory:
 
 
 class Lbfgs(FirstOrder):
-    def advance(self, point: Point, previous: Point | None) -> Floats:
+    def direction(self, point: Point, previous: Point | None) -> Floats:
         if previous is None:
             self.memory = Memory(self.objective.size)
         self.memory.remember(point, previous)

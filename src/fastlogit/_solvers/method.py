@@ -2,34 +2,35 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
+from fastlogit._objective.curvature import Inverse, Kind
 from fastlogit._objective.objective import Objective, Point
-from fastlogit._solvers.progress import Goal
-from fastlogit._sources.source import Curvature
 from fastlogit._typing import Floats
 
 
+class Step(NamedTuple):
+    direction: Floats  # θ moves by minus a multiple of this
+    inverse: Inverse  # of the curvature that the direction rests on
+    next_kind: Kind | None  # the curvature to evaluate at the next point
+
+
 class Method:
-    """A way to choose steps. θ moves by minus the step."""
+    """A way to choose steps."""
 
-    kind: Curvature | None = None  # to evaluate at the next point
-    flatness = 0.9  # see `search_line`
-    needs_proof = True  # which damped curvature cannot give
-    curved: Point  # whose curvature the steps rest on
+    slope_share = 0.9  # the line search ends once the slope has fallen to this share
 
-    def __init__(self, objective: Objective, goal: Goal) -> None:
-        self.objective, self.goal = objective, goal
+    def __init__(self, objective: Objective) -> None:
+        self.objective = objective
 
-    def step(self, point: Point) -> Floats:
-        """Called once for each accepted point."""
+    def start(self) -> Kind | None:
+        """Returns the curvature that the first point needs."""
         raise NotImplementedError
 
-    def bound(self, point: Point, decrement: float, tolerance: float) -> float:
-        """An upper estimate of the Newton decrement, given gradient · step."""
+    def restart(self) -> Kind | None:
+        """Forget what may have misled a line search, and return the curvature to go on with."""
+        return self.start()
+
+    def step(self, point: Point) -> Step:
+        """Called for each point in turn. One may come with the Hessian, though none was asked."""
         raise NotImplementedError
-
-    def is_quick(self) -> bool:
-        """Whether the steps are as good as Newton's, so that the last one needs no line search."""
-        return False
-
-    def restart(self) -> None:
-        """Forget what may have misled a line search."""

@@ -1,18 +1,27 @@
-"""The one way into the solvers."""
+"""The one way into the solvers. Every fit passes through up to three stages.
+
+1. The chosen method runs until the certificate proves the goal, which on most data is the end.
+2. If it cannot, and some terms have no penalty, any aliased ones are fixed and it runs again.
+3. If it still cannot, the interior-point method goes on from there, and also tells separation.
+"""
 
 from __future__ import annotations
 
+import numpy as np
+
+from fastlogit._objective.curvature import Curvature, HessianInverse
 from fastlogit._objective.objective import Objective, Point
-from fastlogit._solvers.adaptive import minimize_adaptively
+from fastlogit._objective.parameters import move_intercepts
+from fastlogit._solvers.adaptive import minimize_adaptively, run_method
 from fastlogit._solvers.bfgs import Bfgs
 from fastlogit._solvers.conjugate_gradient import ConjugateGradient
-from fastlogit._solvers.descent import descend
+from fastlogit._solvers.goal import Descent, Goal, Solution
 from fastlogit._solvers.gradient_descent import GradientDescent
 from fastlogit._solvers.lbfgs import Lbfgs
 from fastlogit._solvers.method import Method
 from fastlogit._solvers.newton import Newton
-from fastlogit._solvers.progress import Goal, Solution
-from fastlogit._solvers.proximal_newton import minimize_with_l1
+from fastlogit._solvers.proximal_newton import minimize_proximally
+from fastlogit._solvers.stopping import has_proof
 from fastlogit._typing import Floats
 
 SMOOTH_METHODS: dict[str, type[Method]] = {
@@ -29,18 +38,66 @@ def minimize(
     objective: Objective,
     goal: Goal,
     solver: str = "auto",
-    start: Floats | None = None,
-    curved: Point | None = None,
+    start: Floats | Point | None = None,
+    borrowed: Curvature | None = None,
 ) -> Solution:
-    """Minimise, from `start` if given. `curved` lends the curvature of a nearby problem."""
-    if not (objective.l1 or objective.l2):
-        goal = Goal(*goal[:-1], least_value=1e-4 * objective.null_value())
-    if solver == "proximal-newton" or (objective.l1 and solver == "auto"):
-        return minimize_with_l1(objective, goal, start)
-    if objective.l1:
+    """Minimise, from `start` if given. `borrowed` is a nearby problem's curvature on these rows."""
+    descent = _descend(objective, goal, solver, start, borrowed)
+    if descent.reached:
+        return _solution(objective, goal, descent)
+    if not (goal.with_hessian or has_proof(objective)):
+        return _solution(objective, goal, descent)
+
+    # Most programs never get here, so they need not load these modules.
+    from fastlogit._objective.aliasing import Aliasing, without_aliased
+    from fastlogit._solvers.interior_point import BarrierProblem
+    from fastlogit._solvers.recession import minimize_or_separate
+
+    aliasing, aliased = Aliasing(objective.source, objective.center), None
+    theta = move_intercepts(descent.proof.theta, aliasing.center - objective.center)
+    history, recentered = descent.history, objective.with_center(aliasing.center)
+    if not objective.penalty.covers_all_terms:
+        left_out = objective.held() | ~objective.penalty.unpenalized()
+        found = aliasing.among(left_out[-objective.shape[1] :])
+        if found.dependent.any():
+            aliased = found.dependent
+            objective = recentered = recentered.holding(np.resize(aliased, objective.size))
+            rest = goal._replace(max_iter=goal.max_iter + 1 - len(history))
+            descent = _descend(objective, rest, solver, without_aliased(theta, found), None)
+            theta, history = descent.proof.theta, history + descent.history[1:]
+    problem = BarrierProblem(recentered, aliasing.magnitudes)
+    if descent.reached or (len(history) > goal.max_iter and not goal.with_hessian):
+        solution = _solution(objective, goal, descent._replace(history=history))
+    elif objective.penalty.covers_all_terms:
+        solution = problem.solve(goal, problem.iterates(goal, [theta]), history)
+    else:
+        solution = minimize_or_separate(problem, goal, theta, history)
+    return solution._replace(aliased=aliased)
+
+
+def _descend(
+    objective: Objective,
+    goal: Goal,
+    solver: str,
+    start: Floats | Point | None,
+    borrowed: Curvature | None,
+) -> Descent:
+    is_smooth = objective.penalty.is_smooth
+    if solver == "auto" and is_smooth:
+        return minimize_adaptively(objective, goal, start, borrowed)
+    if solver in ("auto", "proximal-newton"):
+        return minimize_proximally(
+            objective, goal, start.theta if isinstance(start, Point) else start
+        )
+    if not is_smooth:
         raise ValueError(f"solver={solver!r} cannot fit an L1 penalty; use solver='auto'.")
-    if solver == "auto":
-        return minimize_adaptively(objective, goal, start, curved)
-    method = SMOOTH_METHODS[solver](objective, goal)
-    point = objective.evaluate(objective.start() if start is None else start, method.kind)
-    return descend(method, point, cold=start is None)
+    return run_method(SMOOTH_METHODS[solver](objective), goal, start)
+
+
+def _solution(objective: Objective, goal: Goal, descent: Descent) -> Solution:
+    point, proof, reached, history, inverse = descent
+    factor = inverse.factor if goal.with_hessian and isinstance(inverse, HessianInverse) else None
+    converged = reached or goal.accepts(proof.gap)
+    return Solution(
+        objective, proof.theta, point, inverse.curvature, history, proof.gap, converged, factor
+    )

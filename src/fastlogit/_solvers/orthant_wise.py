@@ -11,47 +11,40 @@ from functools import partial
 
 import numpy as np
 
-from fastlogit._kernels.linalg import dot
+from fastlogit._objective.curvature import Diagonal, DiagonalInverse
 from fastlogit._objective.objective import Objective, Point
-from fastlogit._solvers.l1 import L1
+from fastlogit._solvers.backtracking import backtrack
 from fastlogit._solvers.lbfgs import Memory
-from fastlogit._solvers.preconditioner import Diagonal
 from fastlogit._typing import Floats
 
 
 class OrthantWise:
-    def __init__(self, objective: Objective, penalty: L1, diagonal: Diagonal) -> None:
-        self.objective, self.penalty, self.diagonal = objective, penalty, diagonal
+    def __init__(self, objective: Objective, diagonal: DiagonalInverse) -> None:
+        self.objective, self.diagonal = objective, diagonal
         self.memory = Memory(objective.size)
         self.n_steps = 0
         # A saturated term has next to no curvature, and would be flung to zero at any length.
         self.largest_scales = 1e4 * diagonal.scales
 
-    def is_optimal(self, subgradient: Floats, tolerance: float) -> bool:
-        rough = dot(subgradient, subgradient * self.diagonal.scales.ravel())
-        return rough <= tolerance and self.diagonal.pessimistic_decrement(subgradient) <= tolerance
-
     def advance(self, point: Point, subgradient: Floats) -> Point | None:
         """A lower point, if there is one."""
         self.n_steps += 1
         refresh = self.n_steps in (2, 5, 10) or self.n_steps % 20 == 0
-        evaluate = partial(self.objective.evaluate, kind="diagonal" if refresh else None)
-        found = self.penalty.backtrack(point, self._path(point, subgradient), evaluate)
+        evaluate = partial(self.objective.evaluate, kind=Diagonal if refresh else None)
+        found = backtrack(self.objective, point, self._path(point, subgradient), evaluate)
         if found is None and self.memory.pairs:
             self.memory.pairs.clear()
             return self.advance(point, subgradient)
         if found is not None:
             self.memory.remember(found, point)
-            if refresh:
-                self.diagonal = Diagonal(self.objective, found)
+            if found.curvature is not None:
+                self.diagonal = DiagonalInverse(found.curvature, self.objective)
                 np.minimum(self.diagonal.scales, self.largest_scales, out=self.diagonal.scales)
         return found
 
     def _path(self, point: Point, subgradient: Floats) -> Callable[[float], Floats]:
-        width = self.objective.shape[1]
-        moving = np.flatnonzero(
-            (point.theta != 0) | (subgradient != 0) | (self.penalty.weights == 0)
-        )
+        penalty, width = self.objective.penalty, self.objective.shape[1]
+        moving = np.flatnonzero(~penalty.at_kink(point.theta) | (subgradient != 0))
         values, pull = point.theta[moving], subgradient[moving]
         scales, means = self.diagonal.scales.ravel()[moving], self.diagonal.means.ravel()[moving]
         outputs, intercepts = moving // width, np.flatnonzero(moving % width == 0)
@@ -68,14 +61,12 @@ class OrthantWise:
 
         pairs = ((move[moving], change[moving]) for move, change, _ in self.memory.pairs)
         step = Memory(self.objective.size, pairs).solve(pull, precondition)
-        signs = np.sign(np.where(values == 0, -pull, values))
-        signs[intercepts] = 0
+        low, high = penalty.smooth_range(values, -pull, moving)
 
         def path(length: float) -> Floats:
-            reached = values - length * step
-            overshoot = reached * (reached * signs < 0)
-            reached -= overshoot
-            reached[intercepts] += follow(overshoot)
+            unlimited = values - length * step
+            reached = np.clip(unlimited, low, high)
+            reached[intercepts] += follow(unlimited - reached)
             theta = point.theta.copy()
             theta[moving] = reached
             return theta

@@ -7,26 +7,29 @@ from math import log10, sqrt
 
 import numpy as np
 
+from fastlogit._objective.curvature import Diagonal, DiagonalInverse
 from fastlogit._objective.objective import Objective
+from fastlogit._objective.penalty import elastic_net
+from fastlogit._solvers.goal import Goal, Solution
 from fastlogit._solvers.minimize import minimize
-from fastlogit._solvers.preconditioner import Diagonal
-from fastlogit._solvers.progress import Goal, Solution
 from fastlogit._sources.source import Source
 from fastlogit._typing import Floats
 
 
 def follow_path(
     source: Source, alphas: Floats, l1_ratio: float, fit_intercept: bool, goal: Goal, solver: str
-) -> Iterator[tuple[Objective, Solution]]:
-    start = curved = before = None
+) -> Iterator[Solution]:
+    objective, last = Objective(source, fit_intercept=fit_intercept), None
     for alpha in alphas.tolist():
-        objective = Objective(source, alpha * (1 - l1_ratio), alpha * l1_ratio, fit_intercept)
-        if before and not l1_ratio:  # the last point evaluated is as good a start, and is paid for
-            objective.take_over(*before)
-            start = before[1].theta
-        solution = minimize(objective, goal, solver, start, curved)
-        start, curved, before = solution.theta, solution.curved, (objective, solution.point)
-        yield objective, solution
+        penalty = elastic_net(objective.shape, alpha, l1_ratio)
+        if last is None:
+            last = minimize(objective.with_penalty(penalty), goal, solver)
+        else:
+            objective = last.objective.with_penalty(penalty)
+            # The last point evaluated is as good a start as the solution, and is paid for.
+            start = objective.converted(last.point, last.objective.penalty)
+            last = minimize(objective, goal, solver, start, last.curvature)
+        yield last
 
 
 def choose_alphas(
@@ -37,8 +40,9 @@ def choose_alphas(
     Without a `count` there are about two to a decade, so raw columns of many units get more.
     """
     objective = Objective(source, fit_intercept=fit_intercept)
-    null = objective.evaluate(objective.start(), "diagonal")
-    curvatures = Diagonal(objective, null).variances.max(axis=0)
+    null = objective.evaluate(objective.start(), Diagonal)
+    assert null.curvature is not None
+    curvatures = DiagonalInverse(null.curvature, objective).variances.max(axis=0)
     total, curvatures = curvatures[0], curvatures[1:][curvatures[1:] > 0]
     pull = np.abs(null.gradient.reshape(objective.shape)[:, 1:]).max(initial=0.0)
     ends = [(1.0, 1.0)] * len(l1_ratios)

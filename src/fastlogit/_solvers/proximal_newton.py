@@ -1,99 +1,117 @@
-"""Proximal Newton steps over a working set, for the L1 penalty (Lee, Sun and Saunders, 2014).
+"""Proximal Newton steps over a working set, for a penalty with kinks such as the lasso.
 
-Each pass gives the gradient of every term, but the Hessian of only those that are non-zero or
-most want to be. A set too large for its Hessian goes to the orthant-wise method instead.
+Each step minimises the penalty plus a quadratic model of the loss; see Lee, Sun and Saunders
+(2014), "Proximal Newton-type methods for minimizing composite functions". A pass gives the gradient
+of every term, but the Hessian of only those that are non-zero or closest to becoming so. A set too
+large for its Hessian goes to the orthant-wise method instead.
 """
 
 from __future__ import annotations
 
 from functools import partial
+from math import inf
 
 import numpy as np
 
-from fastlogit._kernels.linalg import solve_lasso
+from fastlogit._kernels.linalg import dot
+from fastlogit._objective.certificate import Proof, certify_in_part
+from fastlogit._objective.curvature import Diagonal, DiagonalInverse, Hessian, hessian_of
 from fastlogit._objective.objective import Objective, Point
-from fastlogit._solvers.audit import audit
-from fastlogit._solvers.descent import tightened, tolerance_at
-from fastlogit._solvers.l1 import L1
+from fastlogit._solvers.backtracking import backtrack, linear_decrease
+from fastlogit._solvers.costs import is_working_set_within
+from fastlogit._solvers.goal import Descent, Goal
 from fastlogit._solvers.orthant_wise import OrthantWise
-from fastlogit._solvers.preconditioner import LARGEST_MATRIX, Diagonal
-from fastlogit._solvers.progress import Goal, Solution
+from fastlogit._solvers.stopping import (
+    MOST_FAILED_PROOFS,
+    MOST_NEWTON_STEPS,
+    MOST_STEPS,
+    PartialProof,
+    unproven,
+)
 from fastlogit._typing import Floats, Indices, Mask
 
-MOST_STEPS = 8.0  # of the fallback, that a working set's Hessian may cost at first
-STEP_OVERHEAD = 1e6  # of one such step, in the units of `row_cost`
+FIRST_BUDGET = 8.0  # the orthant-wise steps that a working set's Hessian may cost at first
 
 
-def minimize_with_l1(objective: Objective, goal: Goal, start: Floats | None) -> Solution:
-    penalty = L1(objective)
-    point = first = objective.evaluate(objective.start() if start is None else start, "diagonal")
-    diagonal = Diagonal(objective, point)
-    history = [penalty.value(point)]
+def minimize_proximally(objective: Objective, goal: Goal, start: Floats | None) -> Descent:
+    point = objective.evaluate(objective.start() if start is None else start, Diagonal)
+    assert point.curvature is not None
+    diagonal = DiagonalInverse(point.curvature, objective)
+    fallback = OrthantWise(objective, diagonal)
+    history = [objective.value(point)]
     terms: Indices = np.empty(0, np.int64)
-    fallback = OrthantWise(objective, penalty, diagonal)
     is_sparse = not objective.source.outline.n_dense
+    n_newton_steps, n_failures, last_bound = 0, 0, inf
     while len(history) <= goal.max_iter:
-        tolerance = tolerance_at(goal, history[-1])
-        subgradient = penalty.subgradient(point)
+        allowed = goal.allowed(history[-1])
+        subgradient = objective.penalty.subgradient(point.gradient, point.theta)
         scores = _scores(objective, point, subgradient, diagonal)
         wanted = _working_set(objective, point, scores)
-        found = verdict = None
+        found: Point | None = None
+        proof: Proof | None = None
         # Sparse columns seldom stand in for each other, so most that want to move will stay.
         expected = max(len(wanted), int((scores > 0).sum()) if is_sparse else 0)
-        # The longer the fallback has taken, the more a Hessian is worth.
-        if _can_afford(objective, expected, MOST_STEPS + fallback.n_steps / 3):
+        is_newton = _can_afford(objective, expected, fallback.n_steps)
+        if is_newton:
+            n_newton_steps += 1
             gains = np.maximum(scores, 0)
-            if point.kind != "full" or gains[terms].sum() < 0.1 * gains.sum():
+            if type(point.curvature) is not Hessian or gains[terms].sum() < 0.1 * gains.sum():
                 terms = wanted
-                point = objective.evaluate(point.theta, "full", terms)
-            target, exact = _newton_target(objective, penalty, point, terms, tolerance)
+                point = objective.evaluate(point.theta, Hessian, terms)
+            target, is_exact = _newton_target(objective, point, terms, allowed)
             gains[terms] = 0
-            enough = tightened(tolerance, len(history))
             # A Hessian that rounding has made indefinite can lead far uphill.
-            settled = exact and abs(penalty.decrease(point, target)) <= enough
-            if settled and gains.sum() <= 1e-6 * tolerance:
-                curved = diagonal.point
-                verdict = audit(objective, point, target, curved, first, len(history), tolerance)
-            else:
-                used = _nonzero_terms(objective, target)
-                used[wanted] = True
-                terms = np.flatnonzero(used)
-                evaluate = partial(objective.evaluate, kind="full", terms=terms)
-                path = partial(_between, point.theta, target)
-                found = evaluate(target) if settled else penalty.backtrack(point, path, evaluate)
-        elif fallback.is_optimal(subgradient, tolerance):
-            curved = fallback.diagonal.point
-            verdict = audit(objective, point, None, curved, first, len(history), tolerance)
-        if verdict:
-            word, theta = verdict
-            if word != "improvable":
-                return Solution(theta, point, word == "optimal", history, fallback.diagonal.point)
-            found = objective.evaluate(theta, "diagonal")
-            diagonal = Diagonal(objective, found)
-            fallback = OrthantWise(objective, penalty, diagonal)
+            is_near = is_exact and abs(linear_decrease(objective, point, target)) <= allowed
+            if is_near and gains.sum() <= allowed:
+                assert point.curvature is not None
+                moments = diagonal.curvature.moments()
+                proof = certify_in_part(objective, point, point.curvature, moments)
+        elif dot(subgradient, subgradient * fallback.diagonal.scales.ravel()) <= allowed:
+            partial_proof = PartialProof(objective, fallback.diagonal)
+            if partial_proof.expected_bound(point) <= allowed / 2 ** (1 + 3 * n_failures):
+                proof = partial_proof.prove(point)
+        if proof is not None:
+            if proof.gap != proof.gap or (proof.bound <= allowed and goal.accepts(proof.gap)):
+                return Descent(point, proof, True, history, fallback.diagonal)
+            n_failures, last_bound = n_failures + (not proof.bound < last_bound / 2), proof.bound
+        if (
+            n_failures >= MOST_FAILED_PROOFS
+            or n_newton_steps > MOST_NEWTON_STEPS
+            or len(history) > MOST_STEPS
+        ):
+            break
+        if is_newton:
+            used = _nonzero_terms(objective, target)
+            used[wanted] = True
+            terms = np.flatnonzero(used)
+            evaluate = partial(objective.evaluate, kind=Hessian, terms=terms)
+            found = backtrack(objective, point, partial(_between, point.theta, target), evaluate)
         found = found or fallback.advance(point, subgradient)
         if found is None:
             break
         point = found
-        history.append(penalty.value(point))
+        history.append(objective.value(point))
         if goal.report:
             goal.report(history[-1])
-    return Solution(point.theta, point, False, history, fallback.diagonal.point)
+    proof = unproven(point)
+    if len(history) > goal.max_iter:
+        proof = PartialProof(objective, fallback.diagonal).prove(point)
+    return Descent(point, proof, False, history, fallback.diagonal)
 
 
-def _scores(objective: Objective, point: Point, subgradient: Floats, diagonal: Diagonal) -> Floats:
-    """What a step in each term would gain or, below zero, how far it is from leaving zero."""
-    excess = np.where(point.theta == 0, np.abs(point.gradient) - objective.l1, np.abs(subgradient))
+def _scores(
+    objective: Objective, point: Point, subgradient: Floats, diagonal: DiagonalInverse
+) -> Floats:
+    """What a step in each term would gain or, below zero, how far it is from leaving its kink."""
+    excess = np.abs(subgradient) - objective.penalty.slack(point.gradient, point.theta)
     scores: Floats = (excess * np.abs(excess)).reshape(objective.shape) * diagonal.scales
     best: Floats = scores[:, 1:].max(axis=0)
     return best
 
 
-def _can_afford(objective: Objective, n_terms: int, budget: float) -> bool:
-    side = objective.shape[0] * (n_terms + 1)
-    one_pass = objective.pass_cost()
-    cost = objective.cost("full", n_terms) * one_pass + side**3 / 5  # a few more factorisations
-    return side <= LARGEST_MATRIX / 2 and cost <= budget * (one_pass + STEP_OVERHEAD)
+def _can_afford(objective: Objective, n_terms: int, n_fallback_steps: int) -> bool:
+    """The longer the fallback has taken, the more a Hessian is worth."""
+    return is_working_set_within(objective, n_terms, FIRST_BUDGET + n_fallback_steps / 3)
 
 
 def _between(start: Floats, target: Floats, length: float) -> Floats:
@@ -101,7 +119,9 @@ def _between(start: Floats, target: Floats, length: float) -> Floats:
 
 
 def _nonzero_terms(objective: Objective, theta: Floats) -> Mask:
-    mask: Mask = np.asarray(theta.reshape(objective.shape)[:, 1:].any(axis=0))
+    """Those with some coefficient that is not at a kink."""
+    at_kink = objective.penalty.at_kink(theta).reshape(objective.shape)
+    mask: Mask = ~np.asarray(at_kink[:, 1:].all(axis=0))
     return mask
 
 
@@ -119,22 +139,18 @@ def _working_set(objective: Objective, point: Point, scores: Floats) -> Indices:
 
 
 def _newton_target(
-    objective: Objective, penalty: L1, point: Point, terms: Indices, tolerance: float
+    objective: Objective, point: Point, terms: Indices, allowed: float
 ) -> tuple[Floats, bool]:
-    assert point.curvature is not None
-    n_outputs, width = objective.shape
-    places = (width * np.arange(n_outputs)[:, None] + np.append(0, terms + 1)).ravel()
-    hessian = point.curvature[0].copy()
-    diagonal = hessian.ravel()[:: len(places) + 1]
-    diagonal += objective.ridge[places]
+    """The minimiser of the model over these terms, and whether it was found exactly."""
+    penalty, places = objective.penalty, objective.places(terms)
+    hessian = hessian_of(point.curvature).copy()
+    diagonal = hessian.ravel()[:: len(hessian) + 1]
+    diagonal += penalty.ridge[places]
     # A term whose rows are all certain has no curvature, yet its penalty would gain from a move.
-    diagonal[(diagonal <= 0) & (penalty.weights[places] > 0)] = 1e-150
-    if objective.fixed is not None:
-        diagonal[objective.fixed[places]] = 0
-    if n_outputs > 1:
-        diagonal[0] = 0  # hold one intercept, as shifting them all changes nothing
+    diagonal[(diagonal <= 0) & ~penalty.unpenalized()[places]] = 1e-150
+    diagonal[objective.held()[places]] = 0
     target = point.theta.copy()
-    target[places], exact = solve_lasso(
-        hessian, point.gradient[places], target[places], penalty.weights[places], tolerance / 100
+    target[places], is_exact = penalty.minimize_model(
+        hessian, point.gradient[places], target[places], places, allowed / 100
     )
-    return target, exact
+    return objective.remove_shift(target), is_exact

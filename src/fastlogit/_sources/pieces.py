@@ -96,7 +96,9 @@ def row_arrays(block: Block) -> list[Array]:
 
 def draw(block: Block, rates: Floats) -> Block | None:
     """A copy of a subsample, which does not keep the block alive."""
-    rows, weights = block.response.sample(rates, block.design.first_row)
+    sample = block.sample(rates)
+    rows, weights = sample.subset, sample.weights
+    assert rows is not None and weights is not None
     if not len(rows):
         return None
     design = take_rows(block.design, rows)
@@ -104,9 +106,15 @@ def draw(block: Block, rates: Floats) -> Block | None:
         if not max(float(array.max(initial=0)), -float(array.min(initial=0))) <= LARGEST_VALUE:
             block.design.check_finite()  # the sample would name the wrong row
     offset, trials = (None if each is None else each[rows] for each in (block.offset, block.trials))
-    target = block.target[rows]
     return Block(
-        design, target, block.n_outputs, weights.copy(), offset, None, block.n_threads, trials
+        design=design,
+        target=block.target[rows],
+        n_outputs=block.n_outputs,
+        weights=weights.copy(),
+        offset=offset,
+        n_threads=block.n_threads,
+        trials=trials,
+        inclusion=sample.inclusion,
     )
 
 
@@ -115,10 +123,12 @@ def join(drawn: Sequence[Block]) -> Block:
         arrays = [getattr(block, name) for block in drawn]
         return None if arrays[0] is None else np.concatenate(arrays)
 
-    first = drawn[0]
-    design = join_rows([block.design for block in drawn])
-    target, weights, offset, trials = map(joined, ("target", "weights", "offset", "trials"))
-    return Block(design, target, first.n_outputs, weights, offset, None, first.n_threads, trials)
+    return Block(
+        design=join_rows([block.design for block in drawn]),
+        n_outputs=drawn[0].n_outputs,
+        n_threads=drawn[0].n_threads,
+        **{name: joined(name) for name in ("target", "weights", "offset", "trials", "inclusion")},
+    )
 
 
 def outline_of(block: Block) -> Outline:

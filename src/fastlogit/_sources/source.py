@@ -13,8 +13,8 @@ from fastlogit._kernels.passes import Response, Sweep, row_cost
 from fastlogit._kernels.rows import Rows
 from fastlogit._typing import Array, Floats, Indices
 
-Curvature: TypeAlias = Literal["diagonal", "blocks", "full"]
-Sums: TypeAlias = "tuple[float, Floats, Floats | None]"
+CurvatureName: TypeAlias = Literal["diagonal", "blocks", "full"]
+Sums: TypeAlias = "tuple[float, Floats, Floats | None, float]"
 Totals = TypeVar("Totals", bound=tuple[Any, ...])
 
 
@@ -25,13 +25,17 @@ class Outline(NamedTuple):
     n_terms: int
     n_outputs: int  # 1 for two classes, else the number of classes
     class_weights: Floats
-    center: Floats  # see `Rows.bulk`
-    spread: Floats
+    center: Floats  # see `Rows.center`
     n_dense: int
     entries_per_row: float
     complete_groups: tuple[tuple[int, int], ...]  # ranges of terms that add up to 1 in each row
     has_offset: bool
     has_trials: bool
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """That of θ, as a row for each output."""
+        return self.n_outputs, self.n_terms + 1
 
 
 class Source:
@@ -56,15 +60,15 @@ class Source:
         self,
         center: Floats,
         theta: Floats,
-        curvature: Curvature | None = None,
+        curvature: CurvatureName | None = None,
         terms: Indices | None = None,
         damping: float = 0.0,
     ) -> Sums:
-        """The loss -ℓ, its gradient and its curvature, as `Sweep.run` gives them."""
+        """The loss -ℓ, its gradient, its curvature and its softness, as `Sweep` gives them."""
         task = partial(Block.sums, center=center, theta=theta, curvature=curvature, terms=terms)
         return self.total(partial(task, damping=damping))
 
-    def cost(self, curvature: Curvature | None = None, share: float = 1.0) -> float:
+    def cost(self, curvature: CurvatureName | None = None, share: float = 1.0) -> float:
         """Of a pass whose curvature covers this share of the terms."""
         outline = self.outline
         each = row_cost(
@@ -87,10 +91,11 @@ class Block(Source):
         subset: Indices | None = None,
         n_threads: int | None = None,
         trials: Floats | None = None,  # a factor of the weights, which inference must tell apart
+        inclusion: Floats | None = None,  # in a sample, the chance that each row had to be drawn
     ) -> None:
         self.design, self.target, self.n_outputs = design, target, n_outputs
         self.weights, self.offset, self.subset = weights, offset, subset
-        self.n_threads, self.trials = n_threads, trials
+        self.n_threads, self.trials, self.inclusion = n_threads, trials, inclusion
         self.rows = rows = Rows(design)
         self.response = Response(target, n_outputs, weights, offset, subset)
         self.outline = Outline(
@@ -98,7 +103,7 @@ class Block(Source):
             design.n_terms,
             n_outputs,
             self.response.class_weights(),
-            *rows.bulk(weights if subset is None else None),
+            rows.center(weights if subset is None else None),
             rows.n_dense,
             rows.entries_per_row,
             tuple([(each.start, each.stop) for each in design.factors if each.complete]),
@@ -110,13 +115,23 @@ class Block(Source):
         # The kernels' objects belong to one instruction set, so they are rebuilt on arrival.
         return Block, (
             *(self.design, self.target, self.n_outputs),
-            *(self.weights, self.offset, self.subset, self.n_threads, self.trials),
+            *(self.weights, self.offset, self.subset, self.n_threads, self.trials, self.inclusion),
         )
 
-    def reweighted(self, weights: Floats | None, subset: Indices | None = None) -> Block:
+    def reweighted(
+        self, weights: Floats | None, subset: Indices | None = None, inclusion: Floats | None = None
+    ) -> Block:
         """The same rows, or a `subset` of them, with one of these weights for each."""
         return Block(
-            self.design, self.target, self.n_outputs, weights, self.offset, subset, self.n_threads
+            design=self.design,
+            target=self.target,
+            n_outputs=self.n_outputs,
+            weights=weights,
+            offset=self.offset,
+            subset=subset,
+            n_threads=self.n_threads,
+            trials=self.trials,
+            inclusion=self.inclusion if subset is None else inclusion,
         )
 
     def total(self, task: Callable[[Block], Totals]) -> Totals:
@@ -127,22 +142,23 @@ class Block(Source):
 
     def sample(self, rates: Floats) -> Block:
         subset, weights = self.response.sample(rates, self.design.first_row)
-        return self.reweighted(weights, subset)
+        inclusion = (1 if self.weights is None else self.weights[subset]) / weights
+        return self.reweighted(weights, subset, inclusion)
 
     def sums(
         self,
         center: Floats,
         theta: Floats,
-        curvature: Curvature | None = None,
+        curvature: CurvatureName | None = None,
         terms: Indices | None = None,
         damping: float = 0.0,
         loss_only: bool = False,
     ) -> Sums:
         sweep = Sweep(self.rows, self.response, center, theta, curvature, terms, damping, loss_only)
-        sums = sweep.run(self.n_threads)
-        if sums[0] != sums[0]:
+        loss, gradient, sums = sweep.run(self.n_threads)
+        if loss != loss:
             self.design.check_finite()
-        return sums
+        return loss, gradient, sums, sweep.softness
 
 
 def pilot_rows(n_rows: int, size: int) -> int:

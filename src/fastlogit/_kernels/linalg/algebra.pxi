@@ -2,6 +2,7 @@
 #
 # Needs no other file of this folder.
 
+from fastlogit._kernels.shared.compensated cimport add_product
 from fastlogit._kernels.shared.runtime cimport data_of, new_array, square_data, vector_data
 from fastlogit._kernels.shared.vectors cimport add_scaled, inner
 
@@ -68,19 +69,32 @@ def moved(const double[::1] start not None, double length, const double[::1] ste
     return result
 
 
-def is_slight(
-    const double[::1] start not None, const double[::1] end, Py_ssize_t width, double share
+def weighted_square(const double[::1] weights not None, const double[::1] vector):
+    """Σ weights vector²."""
+    cdef Py_ssize_t at
+    cdef const double* values = vector_data(vector, weights.shape[0])
+    cdef double total = 0
+    for at in range(weights.shape[0]):
+        total += weights[at] * values[at] * values[at]
+    return total
+
+
+def compensated_product(
+    const double[:, ::1] matrix not None, const double[::1] high, const double[::1] low
 ):
-    """Whether each coefficient moves by at most `share` of itself, and an intercept by `share`."""
-    cdef Py_ssize_t first, at, count = start.shape[0]
-    cdef const double* before = vector_data(start, count)
-    cdef const double* after = vector_data(end, count)
-    cdef bint slight = True
-    for first in range(0, count, width):
-        slight &= fabs(after[first] - before[first]) <= share
-        for at in range(first + 1, min(count, first + width)):
-            slight &= fabs(after[at] - before[at]) <= share * fabs(before[at])
-    return slight
+    """matrix (high + low), summed with twice the precision and rounded once."""
+    cdef Py_ssize_t row, at, size = matrix.shape[1]
+    cdef const double* highs = vector_data(high, size)
+    cdef const double* lows = vector_data(low, size)
+    cdef cnp.ndarray result = new_array(1, matrix.shape[0])
+    cdef double total, error
+    for row in range(matrix.shape[0]):
+        total = error = 0
+        for at in range(size):
+            add_product(&total, &error, matrix[row, at], highs[at])
+            error += matrix[row, at] * lows[at]
+        data_of(result)[row] = total + error
+    return result
 
 
 def add_ridge(double[::1] gradient not None, const double[::1] ridge, const double[::1] theta):

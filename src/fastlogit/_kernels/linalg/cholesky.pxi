@@ -15,12 +15,19 @@ cdef enum:
     PANEL = 48  # rows that are updated at once; a multiple of every block size of `multiply_add`
 
 
+# A smaller diagonal may be a sum of subnormal numbers, which have lost their digits.
+cdef double TINY = 1e-290
+
+
 cdef class Cholesky:
     """A = UᵀU for a positive semi-definite A: `matrix`, plus `extra` on its diagonal.
 
-    Columns go in order. One depends on the earlier ones if they leave less than `tolerance` of its
-    diagonal. With `drop` it is left out, as R does; otherwise its pivot is raised to that share.
-    A column whose diagonal is not positive is always left out. Solutions are zero in those.
+    Columns go in order. A column's pivot is the sum of squares of what is left of it once a
+    combination of the earlier ones is subtracted. Its rounding error is in proportion to the
+    squared size of that combination's terms, so the pivot is judged as a share of that. A column
+    whose share is below `tolerance` is dependent. With `drop` it is left out, as R does; otherwise
+    its pivot is raised to that share. A column whose diagonal is not positive is always left out,
+    and an `extra` of -inf leaves one out on purpose. Solutions are zero in those columns.
     """
 
     cdef Arena arena
@@ -28,7 +35,7 @@ cdef class Cholesky:
     cdef double* reciprocals  # of U's diagonal, with 0 for a column that is left out
     cdef Py_ssize_t size, stride
     cdef readonly list dependent
-    cdef readonly double smallest_share  # the least ratio of a pivot to its entry of A's diagonal
+    cdef readonly double smallest_share  # of any column that is not left out on purpose
 
     def __init__(
         self, const double[:, ::1] matrix not None, double tolerance=1e-12, bint drop=False,
@@ -39,10 +46,14 @@ cdef class Cholesky:
         cdef const double* given = square_data(matrix, size)
         cdef double* entries
         cdef bint independent
-        cdef double pivot, diagonal, scale
+        cdef double pivot, diagonal, scale, terms
         self.size, self.stride = size, row_length(size)
-        self.upper = reserve_zeros(&self.arena, (size + 1) * self.stride)
+        self.upper = reserve_zeros(&self.arena, (size + 2) * self.stride)
         self.reciprocals = self.upper + size * self.stride
+        # The sizes are estimated as LINPACK estimates a condition number: by solving Uᵀy = b for a
+        # b that holds the columns' norms, with the signs that make y grow. Uneven factors on the
+        # norms keep the terms of an exact combination from cancelling. `probe` gathers Σ U y.
+        cdef double* probe = self.reciprocals + self.stride
         self.dependent = []
         self.smallest_share = 1
         for row in range(size):
@@ -52,18 +63,21 @@ cdef class Cholesky:
             entries = self.upper + row * self.stride
             diagonal = given[row * size + row] + (0 if added == NULL else added[row])
             pivot = diagonal - entries[row]
-            independent = diagonal > 0 and pivot > tolerance * diagonal
-            if not independent:
+            terms = sqrt(max(diagonal, 0.0)) * (1 + (row * 37 % 101) / 202.0) + fabs(probe[row])
+            independent = diagonal > TINY and pivot > tolerance * terms * terms
+            if independent:
+                self.smallest_share = min(self.smallest_share, pivot / terms / terms)
+            else:
                 self.dependent.append(row)
-                pivot = 0 if drop or not diagonal > 0 else max(tolerance * diagonal, -pivot)
-            scale = 0
-            if pivot > 0:
-                scale = 1 / sqrt(pivot)
-                self.smallest_share = min(self.smallest_share, pivot / diagonal)
+                self.smallest_share *= diagonal == -INFINITY
+                pivot = 0 if drop or not diagonal > TINY else max(tolerance * terms * terms, -pivot)
+            scale = 1 / sqrt(pivot) if pivot > 0 else 0
             # The rest of a dependent column is rounding error, which its pivot would magnify.
             clear(entries + first, (row if independent else size) - first)
+            terms = copysign(terms, -probe[row]) * scale
             for column in range(row + 1, size if independent else 0):
                 entries[column] = (given[row * size + column] - entries[column]) * scale
+                probe[column] += terms * entries[column]
             entries[row] = pivot * scale
             self.reciprocals[row] = scale
 
@@ -101,22 +115,34 @@ cdef class Cholesky:
             value = x[row] * self.reciprocals[row]
             x[row] = value
             add_scaled(x + row + 1, -value, entries + row + 1, size - row - 1)
-        self.substitute_back(x)
+        self.substitute_back(x, size)
         return solution
 
     def solve_upper(self, const double[::1] vector not None):
         """U⁻¹ vector."""
         cdef cnp.ndarray solution = new_array(1, self.size)
         memcpy(data_of(solution), vector_data(vector, self.size), self.size * sizeof(double))
-        self.substitute_back(data_of(solution))
+        self.substitute_back(data_of(solution), self.size)
         return solution
 
-    cdef void substitute_back(self, double* x) noexcept:
+    def relation(self, Py_ssize_t column):
+        """The combination of a column and the earlier ones that leaves only its pivot."""
         cdef Py_ssize_t row
-        for row in range(self.size - 1, -1, -1):
-            x[row] -= inner(
-                self.upper + row * (self.stride + 1) + 1, x + row + 1, self.size - row - 1
-            )
+        cdef cnp.ndarray combination = np.zeros(self.size)
+        cdef double* x = data_of(combination)
+        if not 0 <= column < self.size:
+            raise IndexError(f"{column} is not below {self.size}.")
+        for row in range(column):
+            x[row] = -self.upper[row * self.stride + column]
+        self.substitute_back(x, column)
+        x[column] = 1
+        return combination
+
+    cdef void substitute_back(self, double* x, Py_ssize_t size) noexcept:
+        """Solve with the first `size` rows and columns of U."""
+        cdef Py_ssize_t row
+        for row in range(size - 1, -1, -1):
+            x[row] -= inner(self.upper + row * (self.stride + 1) + 1, x + row + 1, size - row - 1)
             x[row] *= self.reciprocals[row]
 
     def lower(self):
@@ -125,6 +151,24 @@ cdef class Cholesky:
         cdef double* out = data_of(result)
         transpose(self.upper, self.stride, out, self.size, self.size, self.size)
         return result
+
+    cdef int invert_into(self, double* root) except -1:
+        """Turn zeros, with U's stride, into U⁻ᵀ."""
+        cdef Py_ssize_t row, column
+        cdef double* entries
+        for row in range(self.size):
+            self.accumulate(root, row, 0, row)
+            entries = root + row * self.stride
+            entries[row] = -1
+            for column in range(row + 1):
+                entries[column] *= -self.reciprocals[row]
+        return 0
+
+    def inverse_root(self):
+        """U⁻ᵀ."""
+        cdef cnp.ndarray root = np.zeros((self.size, self.stride))
+        self.invert_into(data_of(root))
+        return np.tril(root[:, :self.size])
 
     def inverse(self):
         """A⁻¹, as VᵀV with V = U⁻ᵀ."""
@@ -136,12 +180,7 @@ cdef class Cholesky:
         cdef double* square = root + size * stride
         cdef double* entries
         try:
-            for row in range(size):
-                self.accumulate(root, row, 0, row)
-                entries = root + row * stride
-                entries[row] = -1
-                for column in range(row + 1):
-                    entries[column] *= -self.reciprocals[row]
+            self.invert_into(root)
             for first from 0 <= first < size by DEPTH:
                 PyErr_CheckSignals()
                 entries = root + first * stride

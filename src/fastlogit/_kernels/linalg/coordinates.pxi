@@ -3,6 +3,8 @@
 #
 # Needs no other file of this folder.
 
+from libc.float cimport DBL_EPSILON
+
 from fastlogit._kernels.shared.runtime cimport (
     data_of, doubles, new_array, square_data, stack_data, vector_data,
 )
@@ -59,37 +61,28 @@ def moments_of(const double[:, :, ::1] matrices not None, Py_ssize_t n_outputs, 
     return result
 
 
-def inflations(
-    const double[:, :, ::1] moments not None, const double[::1] spread not None, double l2,
-    double l1, double least,
+def rounding_loss(
+    const double[::1] theta not None, const double[::1] center not None,
+    const double[:, :, ::1] moments not None,
 ):
-    """For each parameter, its curvature over what its term's `spread` and the penalty would give.
+    """About how much the rounding of the logits adds to the objective near its optimum.
 
-    That is -1 if the spread is unknown, and 0 if it is below `least`, or the term is a dummy or an
-    intercept. Returns None if all are 0.
+    A logit is off by about ε Σ |x θ|, and by ε Σ |center θ| more once the intercept is moved to
+    zero. An error e costs Σ h e², which the triangle inequality bounds through the `moments`.
     """
-    cdef Py_ssize_t first, at, width = spread.shape[0] + 1
-    cdef Py_ssize_t size = moments.shape[1] * width
-    cdef const double* sums = stack_data(moments, 2, moments.shape[1], width)
-    cdef const double* squares = sums + size
-    cdef const double* spreads = vector_data(spread, width - 1)
-    cdef cnp.ndarray result = new_array(1, size)
-    cdef double* out = data_of(result)
-    cdef double ratio, scale
-    cdef bint found = False
-    for first in range(0, size, width):
-        out[first] = 0
-        for at in range(first + 1, first + width):
-            scale = spreads[at - first - 1]
-            if scale:
-                ratio = squares[at] - sums[at] / sums[first] * sums[at]
-                ratio /= sums[first] * scale * scale + l2 + l1 / sums[first] * l1
-                out[at] = ratio if ratio > least else 0
-            else:
-                # Σ h x² equals |Σ h x| for a dummy, up to rounding error.
-                out[at] = -1 if fabs(squares[at] - fabs(sums[at])) > 1e-9 * squares[at] else 0
-            found |= out[at] != 0
-    return result if found else None
+    cdef Py_ssize_t first, at, size = theta.shape[0], width = center.shape[0] + 1
+    cdef const double* squares = stack_data(moments, 2, size // width, width) + size
+    cdef const double* values = vector_data(theta, size // width * width)
+    cdef double norm, intercept_norm, total = 0
+    for first from 0 <= first < size by width:
+        intercept_norm = sqrt(fabs(squares[first]))
+        norm = fabs(values[first]) * intercept_norm
+        for at in range(1, width):
+            norm += fabs(values[first + at]) * (
+                sqrt(fabs(squares[first + at])) + fabs(center[at - 1]) * intercept_norm
+            )
+        total += norm * norm
+    return total * DBL_EPSILON * DBL_EPSILON
 
 
 def raw_variances(const double[:, ::1] covariance not None, const double[::1] center not None):

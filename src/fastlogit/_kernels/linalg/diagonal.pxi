@@ -77,10 +77,11 @@ cdef class Standardized:
             out[first] -= inner(out + first, mean + first, self.width)
         return result
 
-    def decrement(self, const double[::1] gradient, double share):
-        """gᵀH⁻¹g, were H only this share of the diagonal, plus `extra`."""
+    def decrement(self, const double[::1] gradient, const double[::1] shares):
+        """gᵀH⁻¹g, were H only these shares of the diagonal, plus `extra`."""
         cdef Py_ssize_t first, at, size = self.size
         cdef const double* given = vector_data(gradient, size)
+        cdef const double* share = vector_data(shares, self.width)
         cdef const double* mean = data_of(self.means)
         cdef const double* variance = data_of(self.variances)
         cdef const double* added = vector_data(self.extra, size)
@@ -88,9 +89,8 @@ cdef class Standardized:
         for first from 0 <= first < size by self.width:
             for at in range(first, first + self.width):
                 centered = given[at] - mean[at] * given[first]
-                # Centring makes a lone intercept orthogonal to the terms, so it counts in full.
                 total += centered * centered * reciprocal(
-                    (1 if at == 0 and size == self.width else share) * variance[at] + added[at]
+                    share[at - first] * variance[at] + added[at]
                 )
         return total
 

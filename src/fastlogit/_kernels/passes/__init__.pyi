@@ -1,7 +1,7 @@
 from typing import Literal, TypeAlias
 
 from fastlogit._kernels.rows import Rows
-from fastlogit._typing import Array, Floats, Indices
+from fastlogit._typing import Array, Codes, Floats, Indices
 
 _Curvature: TypeAlias = Literal["diagonal", "blocks", "full"]
 _Output: TypeAlias = Literal["logits", "probabilities", "log_probabilities", "classes"]
@@ -18,6 +18,14 @@ def row_cost(
     share: float = ...,
 ) -> float: ...
 def elementwise(name: str, values: Array) -> Array: ...
+def pair_margins(
+    rows: Rows, own: Codes, center: Floats, theta: Floats, absolute: bool = False
+) -> Floats: ...
+def pair_sums(rows: Rows, own: Codes, center: Floats, factors: Floats) -> tuple[Floats, Floats]: ...
+def magnitude_ranges(rows: Rows, weights: Floats | None = None) -> Floats: ...
+
+class RowEntries:
+    def __init__(self, rows: Rows) -> None: ...
 
 class Response:
     def __init__(
@@ -50,7 +58,35 @@ class Sweep(Pass):
         damping: float = ...,
         loss_only: bool = False,
     ) -> None: ...
+    @property
+    def softness(self) -> float: ...
     def run(self, n_threads: int | None = None) -> tuple[float, Floats, Floats | None]: ...
+
+class Moments(Sweep):
+    def __init__(
+        self,
+        rows: Rows,
+        center: Floats,
+        weights: Floats,
+        curvature: str,
+        terms: Indices | None = None,
+    ) -> None: ...
+
+class DualStep(Sweep):
+    def __init__(
+        self,
+        rows: Rows,
+        response: Response,
+        center: Floats,
+        step: Floats,
+        theta: Floats,
+        earlier: Floats | None = None,
+        inclusion: Floats | None = None,
+        measure: bool = False,
+    ) -> None: ...
+    def run(  # type: ignore[override]
+        self, n_threads: int | None = None
+    ) -> tuple[float, float, float, float, Floats | None]: ...
 
 class Prediction(Pass):
     def __init__(

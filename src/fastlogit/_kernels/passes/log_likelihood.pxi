@@ -10,10 +10,6 @@
 #
 # Needs only shared/simd.pxd.
 
-# A row's curvature is at least this share of its residual. A row that is predicted wrongly with
-# near certainty would have none, and its Newton step would be infinite.
-cdef double LEAST_CURVATURE = 1e-12
-
 
 cdef struct Sigmoid:
     vec probability
@@ -43,10 +39,6 @@ cdef struct Link:
     double* residual
     double* curvature
     double* probability  # softmax only
-
-
-cdef inline vec curvature_of(vec probability, vec complement, vec residual) noexcept nogil:
-    return v_max(v_mul(v_abs(residual), v_set(LEAST_CURVATURE)), v_mul(probability, complement))
 
 
 cdef inline vec sum_log1p(
@@ -99,8 +91,7 @@ cdef double binary_loss(
         v_store(link.residual + at, v_mul(weight, residual))
         if curved:
             v_store(
-                link.curvature + at,
-                v_mul(weight, curvature_of(sigmoid.probability, sigmoid.complement, residual)),
+                link.curvature + at, v_mul(weight, v_mul(sigmoid.probability, sigmoid.complement))
             )
     return v_sum(total)
 
@@ -151,11 +142,26 @@ cdef double softmax_loss(
             v_store(link.residual + place, v_mul(weight, residual))
             if curved:
                 v_store(link.probability + place, probability)
-                v_store(
-                    link.curvature + place,
-                    v_mul(weight, curvature_of(probability, complement, residual)),
-                )
+                v_store(link.curvature + place, v_mul(weight, v_mul(probability, complement)))
         total = v_fma(weight, loss, total)
+    return v_sum(total)
+
+
+cdef double sum_reciprocals(
+    const Link* link, Py_ssize_t n_outputs, Py_ssize_t count
+) noexcept nogil:
+    """Σ 1 / curvature, over the rows with weight and the outputs. Each is capped at 1e100.
+
+    No row has less curvature than 1 over this sum, which limits how far a Newton step can move it.
+    """
+    cdef Py_ssize_t at, k
+    cdef vec curvature, total = v_zero()
+    for k in range(n_outputs):
+        for at from 0 <= at < count by LANES:
+            curvature = v_max(v_load(link.curvature + k * link.stride + at), v_set(1e-100))
+            total = v_add(total, v_if_less(
+                v_zero(), v_load(link.weight + at), v_div(v_set(1), curvature), v_zero()
+            ))
     return v_sum(total)
 
 

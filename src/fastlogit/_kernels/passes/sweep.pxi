@@ -1,7 +1,8 @@
 # The pass of a fit: the loss, its gradient and, if asked, its curvature, in one reading of X.
 #
 # Needs threads.pxi: Pass, Scratch; response.pxi: Response, check_range; tiles.pxi: choose_rows;
-# log_likelihood.pxi: binary_loss, softmax_loss, damp_curvature; linear_predictor.pxi: Model,
+# log_likelihood.pxi: binary_loss, softmax_loss, damp_curvature, sum_reciprocals;
+# linear_predictor.pxi: Model,
 # Workspace and their layout, backward, sum_residuals; many_outputs.pxi: exchange_dense;
 # curvature.pxi: Gram, Kind, assign_slots, add_curvature, unpack_*; shared/products.pxi: DEPTH,
 # transpose.
@@ -53,27 +54,35 @@ cdef class Sweep(Pass):
     cdef Gram gram
     cdef Arena slots
     cdef Py_ssize_t curvature_at
+    cdef readonly double softness  # after a run with the "full" curvature; see `sum_reciprocals`
 
     def __init__(
         self, Rows rows not None, Response response not None, const double[::1] center,
         const double[::1] theta, curvature=None, terms=None, double damping=0, bint loss_only=False,
     ):
-        cdef const int64_t[::1] chosen = terms
-        cdef Py_ssize_t n_terms = rows.n_terms if terms is None else chosen.shape[0]
-        cdef Model* model = &self.model
-        cdef double share = (n_terms + 1.0) / (rows.n_terms + 1)
-        if response.n_rows != rows.n_rows or n_terms > rows.n_terms:
-            raise ValueError("The response or the terms do not match the design.")
-        if terms is not None and curvature == "diagonal":
-            raise ValueError("The diagonal covers all terms.")
-        check_range(chosen, rows.n_terms)
+        if response.n_rows != rows.n_rows:
+            raise ValueError("The response does not match the design.")
         self.prepare(
             rows, vector_data(center, rows.n_terms),
             vector_data(theta, response.n_outputs * (rows.n_terms + 1)), response.n_outputs,
             response.offset,
         )
-        self.response, self.loss_only, self.n_rows = response, loss_only, response.n_visited
-        self.gram.kind, self.damping = KINDS[curvature], damping
+        self.response, self.n_rows = response, response.n_visited
+        self.damping, self.loss_only = damping, loss_only
+        self.plan_sums(curvature, terms)
+
+    cdef plan_sums(self, curvature, terms):
+        cdef Rows rows = self.rows
+        cdef const int64_t[::1] chosen = terms
+        cdef Py_ssize_t n_terms = rows.n_terms if terms is None else chosen.shape[0]
+        cdef Model* model = &self.model
+        cdef double share = (n_terms + 1.0) / (rows.n_terms + 1)
+        if n_terms > rows.n_terms:
+            raise ValueError("The terms do not match the design.")
+        if terms is not None and curvature == "diagonal":
+            raise ValueError("The diagonal covers all terms.")
+        check_range(chosen, rows.n_terms)
+        self.gram.kind = KINDS[curvature]
         # The sums hold the loss, the gradient and the curvature, each on its own cache lines.
         self.curvature_at = CACHE_LINE + front_padding(model) + whole_cache_lines(coef_size(model))
         self.size = self.curvature_at
@@ -106,18 +115,22 @@ cdef class Sweep(Pass):
         space.weights = take(arena, PAIRS * row_length(rows) if self.model.n_outputs > 1 else 0)
         space.by_term = take_zeros(arena, self.gram.n_terms if self.gram.kind == DIAGONAL else 0)
 
+    cdef void read_tile(self, Workspace* work, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        """Choose the next rows, and read their targets and weights."""
+        cdef const int64_t* subset = NULL
+        if self.response.subset is not None:
+            subset = &self.response.subset[0]
+        choose_rows(self.model.layout, &work.tile, subset, start, self.model.tile_rows, stop)
+        self.response.read(&work.tile, start, &work.link)
+
     cdef void add_rows(
         self, Py_ssize_t start, Py_ssize_t stop, Scratch* scratch, double* out
     ) noexcept nogil:
         cdef Workspace* work = &scratch.work
         cdef const Model* model = &self.model
-        cdef const int64_t* subset = NULL
         cdef bint curved = self.gram.kind != FLAT
         while start < stop:
-            if self.response.subset is not None:
-                subset = &self.response.subset[0]
-            choose_rows(model.layout, &work.tile, subset, start, model.tile_rows, stop)
-            self.response.read(&work.tile, start, &work.link)
+            self.read_tile(work, start, stop)
             self.logits(work, self.loss_only)
             if model.n_outputs == 1:
                 out[0] += binary_loss(
@@ -128,6 +141,8 @@ cdef class Sweep(Pass):
             sum_residuals(model, work, out + CACHE_LINE + front_padding(model))
             if not self.loss_only:
                 backward(model, work, out + CACHE_LINE + front_padding(model))
+            if self.gram.kind == FULL:
+                out[1] += sum_reciprocals(&work.link, model.n_outputs, work.tile.size)
             if curved and self.damping:
                 damp_curvature(&work.link, model.n_outputs, work.tile.size, self.damping)
             if curved:
@@ -141,6 +156,7 @@ cdef class Sweep(Pass):
         along the Hessian's diagonal: one an output, or a single one for "full".
         """
         cdef Arena sums = self.add_all(n_threads)
+        self.softness = sums.start[1]
         try:
             return self.unpack(sums.start)
         finally:

@@ -3,6 +3,9 @@
 The first epoch is the stream's own rule. With the default rule, each later one is anchored at the
 point before it (SVRG: Johnson and Zhang, 2013), so that the noise fades as the optimum nears, and
 momentum between epochs (Katyusha X: Allen-Zhu, 2018) carries it along correlated columns.
+
+Epochs cannot prove their own gap. Once they seem close, or stall, the batch solver takes over from
+their point. It mostly needs only its proof, and otherwise a few steps.
 """
 
 from __future__ import annotations
@@ -14,13 +17,15 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from fastlogit._data.design import Design
-from fastlogit._kernels.linalg import add_ridge, dot
+from fastlogit._kernels.linalg import add_ridge, dot, rounding_loss
 from fastlogit._kernels.sgd import Learner
+from fastlogit._objective.certificate import LEAST_GAP
+from fastlogit._objective.curvature import Diagonal, DiagonalInverse
 from fastlogit._objective.objective import Objective, Point
-from fastlogit._solvers.audit import audit
-from fastlogit._solvers.l1 import L1
-from fastlogit._solvers.preconditioner import Diagonal, Factored
-from fastlogit._solvers.stream import (
+from fastlogit._objective.penalty import elastic_net
+from fastlogit._solvers.goal import Goal, Solution
+from fastlogit._solvers.minimize import minimize
+from fastlogit._solvers.sgd.stream import (
     COEF,
     MEAN,
     PEAK,
@@ -33,12 +38,14 @@ from fastlogit._solvers.stream import (
     recenter,
     resume,
 )
+from fastlogit._solvers.stopping import LEAST_VALUE, PartialProof
 from fastlogit._sources.source import Block
 from fastlogit._typing import Floats, Mask
 
-MOST_EPOCHS = 1000
+# These come from trials on the benchmarks' sweep.
+MOST_EPOCHS = 1000  # of the plain rule, which nothing finishes
+MOST_ANCHORED_EPOCHS = 30
 PATIENCE = 5  # epochs without a new best, after which a fit that chooses its own length ends
-MOST_HESSIAN_COST = 100  # in passes
 FIRST_CAUTION = 0.25
 LEAST_CAUTION = 0.05
 
@@ -52,8 +59,10 @@ class Plan(NamedTuple):
 
 class Outcome(NamedTuple):
     stream: Stream
-    converged: bool
     history: list[float]  # the objective at zero and after each epoch
+    gap: float
+    converged: bool
+    batch_fit: Solution | None  # that went on from the last epoch, to finish it or to judge it
 
 
 def refuse_row(design: Design, row: int, rule: Rule) -> NoReturn:
@@ -73,18 +82,21 @@ def minimize_stochastically(block: Block, rule: Rule, dense: Mask, plan: Plan) -
 class Epochs:
     """When to stop, and what was reached. A subclass runs the epochs."""
 
+    most_epochs: int
+    may_finish: bool  # with batch steps
+
     def __init__(self, block: Block, rule: Rule, dense: Mask, plan: Plan) -> None:
         self.block, self.rule, self.dense, self.plan = block, rule, dense, plan
-        self.objective = Objective(block, rule.l2, rule.l1, rule.fit_intercept)
-        self.l1 = L1(self.objective)
+        alpha = rule.l1 + rule.l2
+        self.penalty = elastic_net(block.outline.shape, alpha, rule.l1 / (alpha or 1))
+        self.objective = Objective(block, self.penalty, rule.fit_intercept)
+        self.goal = Goal(tol=plan.tol, relative=plan.tol, absolute=inf)
         self.weight = float(block.outline.class_weights.sum())
         self.learner = Learner(rule, begin(rule, block.n_outputs, dense))
         self.history = [self.weight * float(np.log(max(2, block.n_outputs)))]
         if block.offset is not None:
             self.history = [self.objective.evaluate(np.zeros(self.objective.size)).value]
-        # Separation drives an unpenalised objective to zero, where no gap is small beside it.
-        self.least_value = 0.0 if rule.l1 or rule.l2 else 1e-4 * self.objective.null_value()
-        self.next_check = 0
+        self.least_value = 0.0 if alpha else LEAST_VALUE * self.objective.null_value()
 
     def epoch(self) -> Point:
         raise NotImplementedError
@@ -105,76 +117,99 @@ class Epochs:
         return Stream(*self.learner.state()).theta(self.objective.center)
 
     def value(self, point: Point) -> float:
-        value = self.l1.value(point) if self.rule.l1 else point.value
+        value = self.objective.value(point)
         return value if value == value else inf
 
     def run(self) -> Outcome:
-        history, plan = self.history, self.plan
+        history, plan, batch_fit = self.history, self.plan, None
         while True:
             point = self.epoch()
             history.append(self.value(point))
             if plan.report:
                 plan.report(history[-1])
-            n_epochs = len(history) - 1
             if plan.epochs:
-                last = n_epochs == plan.epochs
+                last = len(history) > plan.epochs
             else:
                 stalled = min(history[-PATIENCE:]) >= min(history[:-PATIENCE], default=inf)
-                last = stalled or n_epochs == MOST_EPOCHS
-            converged = (last or not plan.epochs) and self.is_close(point, last)
+                last = stalled or len(history) > self.most_epochs
+            if plan.epochs and not last:
+                continue
+            is_close = self.seems_close(point)
+            if self.may_finish and not plan.epochs and (last or is_close):
+                return self.finish(point)
+            # An unpenalised fit that has not converged must be told from a separated one.
+            needs_reason = last and not plan.epochs and self.penalty.is_zero and history[-1] < inf
+            if batch_fit is None and (is_close or needs_reason):
+                goal = self.goal._replace(relative=plan.tol / 100)
+                batch_fit = minimize(self.objective, goal, "auto", point.theta)
+            gap, converged = self.judge(point, batch_fit)
             if last or converged:
-                return Outcome(self.stream(), converged, history)
+                return Outcome(self.stream(), history, gap, converged, batch_fit)
 
-    def is_close(self, point: Point, last: bool) -> bool:
-        """Whether the gap, half the Newton decrement, is below `tol`. Cheap tests come first."""
+    def seems_close(self, point: Point) -> bool:
+        """Whether the gap would be below `tol` if the terms were uncorrelated."""
         value, tol = self.history[-1], self.plan.tol
-        allowed = 2 * tol * max(value, self.least_value)
-        if value > (1 + tol) * min(self.history):
+        allowed = 2 * tol * max(value, self.least_value)  # a decrement is twice the gap
+        if not value <= (1 + tol) * min(self.history):
             return False
         # The intercept alone can gain this much, as no curvature is above a quarter.
         if 4 * point.gradient[0] ** 2 > allowed * self.weight:
             return False
-        if point.kind is None:
-            point = self.objective.evaluate(point.theta, "diagonal")
-        if not self.has_small_decrement(point, allowed, last):
-            return False
-        return audit(self.objective, point, None, point, point, 0, allowed)[0] == "optimal"
+        if point.curvature is None:
+            point = self.objective.evaluate(point.theta, Diagonal)
+        assert point.curvature is not None
+        gradient = self.penalty.subgradient(point.gradient, point.theta)
+        diagonal = DiagonalInverse(point.curvature, self.objective)
+        return dot(diagonal.solve(gradient), gradient) <= allowed
 
-    def has_small_decrement(self, point: Point, allowed: float, last: bool) -> bool:
-        objective, history = self.objective, self.history
-        gradient = self.l1.subgradient(point) if self.rule.l1 else point.gradient
-        diagonal = Diagonal(objective, point)
-        if not dot(diagonal.solve(gradient), gradient) <= allowed:
-            return False
-        if diagonal.pessimistic_decrement(gradient) <= allowed:
-            return True
-        if objective.size > 300 and objective.cost("full") > MOST_HESSIAN_COST:
-            # Correlated terms can hide a gap from the diagonal, but not from many epochs.
-            return len(history) > 4 and history[len(history) // 2] - history[-1] <= 5 * allowed
-        if len(history) < self.next_check and not last:
-            return False
-        self.next_check = len(history) * 5 // 4
-        if self.rule.l1:
-            held = (point.theta == 0) & (gradient == 0)
-            objective = Objective(
-                self.block, self.rule.l2, self.rule.l1, objective.fit_intercept, held
-            )
-        step = Factored(objective, objective.evaluate(point.theta, "full")).solve(gradient)
-        return dot(step, gradient) <= allowed
+    def judge(self, point: Point, batch_fit: Solution | None) -> tuple[float, bool]:
+        """The gap of a point that is to stay as it is, and whether that is within `tol`."""
+        gap, value = 1.0, self.history[-1]
+        if batch_fit is not None and batch_fit.separation is None and value < inf:
+            # Where the batch fit has no proof, its value is the best guess at the optimum.
+            optimum = self.objective.value(batch_fit.point) * (1 - np.nan_to_num(batch_fit.gap))
+            gap = min(1.0, max(1 - optimum / value, 0) + 10 * LEAST_GAP)
+            if batch_fit.gap != batch_fit.gap:
+                return batch_fit.gap, batch_fit.converged and self.goal.accepts(gap)
+        elif point.curvature is not None and self.penalty.covers_all_terms and value < inf:
+            proof = PartialProof(self.objective, DiagonalInverse(point.curvature, self.objective))
+            if proof.expected_bound(point) < value:
+                gap = proof.prove(point).gap
+        return gap, self.goal.accepts(gap)
+
+    def finish(self, point: Point) -> Outcome:
+        solution = minimize(self.objective, self.goal, "auto", point.theta)
+        center, moments = solution.objective.center, solution.curvature.moments()
+        seen = self.learner.n_rows, self.weight
+        stream = resume(self.rule, solution.theta, center, moments, self.dense, seen)
+        value = solution.history[-1]
+        if solution.theta is not solution.point.theta:
+            value = self.value(solution.objective.evaluate(solution.theta))
+        # A stream moves its intercepts to its own means, which rounds them once more.
+        means = np.abs(stream.fields[MEAN, :, 1:]).max(axis=0)
+        rounding = rounding_loss(solution.theta, means, moments) / (value or 1)
+        gap = (solution.gap**0.5 + rounding**0.5) ** 2
+        gap = 1.0 if gap > 1 else gap
+        converged = solution.converged and (gap != gap or self.goal.accepts(gap))
+        solution = solution._replace(gap=gap, converged=converged)
+        return Outcome(stream, [*self.history[:-1], value], gap, converged, solution)
 
 
 class Plain(Epochs):
+    most_epochs, may_finish = MOST_EPOCHS, False
+
     def epoch(self) -> Point:
-        """Of the gradient, `is_close` needs only the first intercept's."""
+        """Of the gradient, `seems_close` needs only the first intercept's."""
         with np.errstate(over="ignore"):  # a rate far too large is reported by its loss
             theta, objective = self.streamed(), self.objective
-        value, gradient, _ = self.block.sums(objective.center, theta, loss_only=True)
-        if objective.l2:
-            value += add_ridge(gradient, objective.ridge, theta)
-        return Point(theta, value, gradient[:1] * objective.fit_intercept, None, None)
+        value, gradient, _, _ = self.block.sums(objective.center, theta, loss_only=True)
+        if self.penalty.has_ridge:
+            value += add_ridge(gradient, self.penalty.ridge, theta)
+        return Point(theta, value, gradient[:1] * objective.fit_intercept, None)
 
 
 class Anchored(Epochs):
+    most_epochs, may_finish = MOST_ANCHORED_EPOCHS, True
     point: Point
     caution = FIRST_CAUTION  # a row's precision, as a share of what is safe for the worst row
     n_gains = 0  # epochs since the momentum was last dropped
@@ -182,12 +217,12 @@ class Anchored(Epochs):
     def stream(self) -> Stream:
         if len(self.history) == 2:
             return super().stream()
-        moments, center = self.objective.moments(self.point), self.objective.center
+        moments, center = _moments(self.point), self.objective.center
         seen = self.learner.n_rows, self.weight
         return resume(self.rule, self.point.theta, center, moments, self.dense, seen)
 
     def evaluate(self, theta: Floats) -> Point:
-        return self.objective.evaluate(theta, "diagonal")
+        return self.objective.evaluate(theta, Diagonal)
 
     def epoch(self) -> Point:
         if len(self.history) == 1:
@@ -204,7 +239,7 @@ class Anchored(Epochs):
             if self.n_gains > 1:
                 theta = landing + (self.n_gains - 1) / (self.n_gains + 2) * (landing - before)
                 if self.rule.l1:
-                    theta[(theta * landing <= 0) & (self.l1.weights > 0)] = 0
+                    theta[(theta * landing <= 0) & ~self.penalty.unpenalized()] = 0
                 if self.accepts(theta):
                     return self.point
                 self.n_gains = 0
@@ -227,9 +262,9 @@ class Anchored(Epochs):
     def anchored(self, anchor: Point) -> Floats:
         """θ after an epoch of variance-reduced steps."""
         objective, rule, outline = self.objective, self.rule, self.block.outline
-        moments = objective.moments(anchor)
+        moments = _moments(anchor)
         fields = recenter(anchor.theta, objective.center, moments, self.dense, rule.fit_intercept)
-        gradient = (anchor.gradient - objective.ridge * anchor.theta).reshape(objective.shape)
+        gradient = (anchor.gradient - self.penalty.ridge * anchor.theta).reshape(objective.shape)
         gradient[:, 1:] -= (fields[MEAN, :, 1:] - objective.center) * gradient[:, :1]
         curvature, n_terms = fields[PRECISION], 1 + outline.n_dense + outline.entries_per_row
         precision = np.maximum(self.peaks, curvature / outline.n_rows)
@@ -247,9 +282,7 @@ class Anchored(Epochs):
         fields = learner.state()[0]
         self.peaks = fields[PEAK]
         pull = fields[PULL] - gradient
-        shrunk = np.maximum(np.abs(pull) - self.l1.weights.reshape(objective.shape), 0)
-        precision += objective.ridge.reshape(objective.shape) + 1e-300
-        fields[COEF] = np.copysign(shrunk, pull) / precision + 0.0
+        fields[COEF] = self.penalty.proximal(pull.ravel(), precision.ravel()).reshape(pull.shape)
         fields[COEF, :, 0] *= rule.fit_intercept
         return Stream(fields, self.dense).theta(objective.center)
 
@@ -275,6 +308,11 @@ class Anchored(Epochs):
             lines[:, 1 + start : 1 + stop] -= common
             lines[:, :1] += common
         return theta
+
+
+def _moments(point: Point) -> Floats:
+    assert point.curvature is not None
+    return point.curvature.moments()
 
 
 def shuffling_seed(seed: int | None, n_rows_seen: int) -> int | None:

@@ -1,0 +1,46 @@
+"""Terms that are linear combinations of earlier ones, and so have no estimate of their own."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from fastlogit._objective.null_space import (
+    NullSpace,
+    as_design,
+    magnitudes_of,
+    null_space,
+    unit_gram,
+)
+from fastlogit._objective.pairs import pairs_of
+from fastlogit._sources.source import Source
+from fastlogit._typing import Floats, Mask
+
+
+class Aliasing:
+    """Tells the aliased terms of any model on these rows. Masks cover the intercept and terms."""
+
+    def __init__(self, source: Source, center: Floats) -> None:
+        self.magnitudes = magnitudes_of(source)
+        self.center = self.magnitudes.safe_center(center)
+        self.rows = pairs_of(source, self.center).then(as_design)
+
+    @cached_property
+    def gram(self) -> Floats:
+        return unit_gram(self.rows)
+
+    def among(self, left_out: Mask, last: Mask | None = None) -> NullSpace:
+        """The aliased terms of the model that lacks those `left_out`, and then gains the `last`."""
+        order = np.flatnonzero(~left_out)
+        if last is not None:
+            order = np.append(order, np.flatnonzero(last))
+        return null_space(self.rows, self.center, self.magnitudes, order, self.gram)
+
+
+def without_aliased(theta: Floats, aliased: NullSpace) -> Floats:
+    """The θ that gives the same logits with the aliased terms at zero."""
+    by_output = theta.reshape(-1, len(aliased.dependent))
+    moves = np.einsum("ka,ap->kp", by_output[:, aliased.dependent], aliased.directions)
+    moved: Floats = np.where(aliased.dependent, 0.0, by_output - moves).ravel()
+    return moved

@@ -1,0 +1,136 @@
+"""Whether the classes are separated, so that the likelihood has no finite maximum.
+
+Either answer has a proof, by Gordan's theorem. A dual point whose probabilities are all positive
+shows that the maximum is finite; that is the certificate of any converged fit. A direction that
+raises some margins and lowers none shows that it is not. This module looks for such a direction
+among those that leave all but the large margins of a fit as they are.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlogit._objective.null_space import Magnitudes, null_space
+from fastlogit._objective.objective import Objective
+from fastlogit._objective.pairs import Pairs
+from fastlogit._sources.view import Greatest, View
+from fastlogit._typing import Floats, Mask
+
+# Pairs beyond this margin are tried. It decides only how soon a direction is found, since the
+# margins of separated pairs grow without end and each direction is checked on the rows.
+LARGE_MARGIN = 8.0
+
+# A direction raises a margin if it does so by more than this share of the terms that are summed,
+# which is a few hundred times their rounding error.
+LEAST_RISE = 1e-13
+
+FINAL_MARGIN = 30.0  # at which a rival's probability is 1e-13
+
+
+class Separation(NamedTuple):
+    flat: Floats  # (directions, parameters): the rows that are not separated say nothing of these
+    pinned: Mask  # one parameter for each direction; holding them identifies the rest
+    n_rows: int  # in which some class is ruled out
+    complete: bool
+    is_reached: bool  # whether the fit came close to the likelihood's supremum
+
+
+class Split(NamedTuple):
+    """A block's pairs, of which those that are `separated` are no longer live."""
+
+    overlap: Pairs
+    separated: Mask
+
+
+class Recession(NamedTuple):
+    """A `direction` that raises the margins of the separated pairs, and changes no other."""
+
+    direction: Floats
+    flat: Floats
+    pinned: Mask
+    split: View[Split]
+
+    def overlap(self) -> View[Pairs]:
+        return self.split.then(_overlap)
+
+    def part_of(self, theta: Floats) -> Floats:
+        """The flat direction that agrees with θ in the pinned parameters."""
+        return _combine(theta, self.flat, self.pinned)
+
+    def follow(self, theta: Floats) -> Floats:
+        """θ, moved along the direction until every separated pair has `FINAL_MARGIN`."""
+        (length,) = self.split.total(partial(_length_needed, theta, self.direction))
+        moved: Floats = theta + length.values * self.direction
+        return moved
+
+
+def find_recession(
+    objective: Objective, pairs: View[Pairs], magnitudes: Magnitudes, theta: Floats, held: Mask
+) -> Recession | None:
+    """A direction of separation that θ points to, which moves nothing that is `held`."""
+    split = pairs.then(partial(_split_by_margin, theta))
+    (n_separated,) = split.total(_count_separated)
+    theta, order = objective.in_held_gauge(theta), np.flatnonzero(~held)
+    while n_separated:
+        flat, pinned = null_space(
+            split.then(_overlap), objective.center, magnitudes, order, exact=True
+        )
+        if not len(flat):
+            break
+        direction = _combine(theta, flat, pinned)
+        # The pairs that this does not raise join the overlap, which may leave fewer directions.
+        split, n_before = split.then(partial(_keep_raised, direction)), n_separated
+        (n_separated,) = split.total(_count_separated)
+        if n_separated == n_before:
+            return Recession(direction, flat, pinned, split)
+    return None
+
+
+def describe(recessions: Sequence[Recession], is_reached: bool) -> Separation:
+    """The separation that these directions make, each among the pairs that the last one left."""
+    n_rows, n_live = recessions[-1].overlap().total(_count_rows)
+    flat = np.vstack([each.flat for each in recessions])
+    pinned = np.logical_or.reduce([each.pinned for each in recessions])
+    return Separation(
+        flat=flat, pinned=pinned, n_rows=n_rows, complete=not n_live, is_reached=is_reached
+    )
+
+
+def _combine(theta: Floats, flat: Floats, pinned: Mask) -> Floats:
+    direction: Floats = np.einsum("d,dp->p", theta[pinned], flat)
+    return direction
+
+
+def _overlap(split: Split) -> Pairs:
+    return split.overlap
+
+
+def _split_by_margin(theta: Floats, pairs: Pairs) -> Split:
+    large = pairs.live & (pairs.margins(theta) > LARGE_MARGIN)
+    large &= pairs.shares == 0
+    return Split(pairs._replace(live=pairs.live & ~large), large)
+
+
+def _keep_raised(direction: Floats, split: Split) -> Split:
+    pairs, tried = split
+    raised = tried & (pairs.margins(direction) > LEAST_RISE * pairs.magnitudes(direction))
+    return Split(pairs._replace(live=pairs.live | (tried & ~raised)), raised)
+
+
+def _count_separated(split: Split) -> tuple[int]:
+    return (int(np.count_nonzero(split.separated)),)
+
+
+def _count_rows(pairs: Pairs) -> tuple[int, int]:
+    separated = (pairs.weights > 0) & ~pairs.live.all(axis=0)
+    return int(np.count_nonzero(separated)), int(np.count_nonzero(pairs.live))
+
+
+def _length_needed(theta: Floats, direction: Floats, split: Split) -> tuple[Greatest]:
+    pairs, separated = split
+    lacking = FINAL_MARGIN - pairs.margins(theta, with_offset=True)[separated]
+    return (Greatest((lacking / pairs.margins(direction)[separated]).max(initial=0.0)),)

@@ -1,0 +1,349 @@
+"""An interior-point method, which finishes any fit that the faster methods leave unproven.
+
+It follows the minimisers of the objective with a barrier (_objective/barrier.py) as the barrier's
+weight ν falls to zero; see Boyd and Vandenberghe (2004), Convex Optimization, chapter 11. Newton's
+method on such a function is blind to the sizes of the rows, so codes of 1e15 cost a few steps more
+than ordinary values do. Each step is also a dual point, and so proves a bound on the gap. All sums
+over the rows are compensated, and an iteration costs several times as much as a plain Newton step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from math import inf, sqrt
+from operator import methodcaller
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlogit._kernels.linalg import dot, rounding_loss
+from fastlogit._objective.barrier import (
+    Line,
+    Margins,
+    line_along,
+    line_further,
+    margins_after,
+    margins_at,
+)
+from fastlogit._objective.certificate import LEAST_GAP, relative_gap
+from fastlogit._objective.curvature import Diagonal, Hessian
+from fastlogit._objective.null_space import Magnitudes
+from fastlogit._objective.objective import Objective, Point
+from fastlogit._objective.pairs import Compensated, Pairs, pairs_of
+from fastlogit._objective.separation import Recession, describe
+from fastlogit._solvers.goal import Goal, Solution
+from fastlogit._solvers.newton_system import NewtonSystem, exact_terms
+from fastlogit._solvers.stopping import LEAST_VALUE
+from fastlogit._sources.view import View
+from fastlogit._typing import Floats, Indices, Mask
+
+# These come from trials on the problems of bench/hard_problems.py.
+FIRST_BARRIER = 1e-4  # the barrier's total weight at the start, as a share of the objective
+FASTEST_FALL, SLOWEST_FALL = 1e-3, 0.1  # of ν in one iteration
+CENTERED = 5.0  # ν may fall once the decrement is below this many ν, or below half the bound
+AIM = 0.01  # of the goal's gap, which costs at most one more iteration
+MOST_STALLS = 2  # steps that rounding has swallowed, after which ν falls anyway
+LONGEST_STEP = 1e8  # in Newton steps; along a direction of separation nothing else ends a search
+NEAR_INFIMUM = 1e-6  # of the null value, within which a separated fit's predictions are right
+MOST_BEND = 1e-10  # the barrier's total, as a share of the objective, under standard errors
+SAFETY = 1.05  # on a bound, for the error of the linear solve
+
+
+class Iterate(NamedTuple):
+    theta: Floats
+    value: float  # of the true objective
+    bound: float  # on its gap; infinite if the step's dual point is rejected
+    decrement: float
+    barrier: float  # ν times the number of logarithms
+    system: NewtonSystem
+
+
+class BarrierProblem:
+    """An objective, less any pairs that `recessions` have set aside. Its centre must be safe."""
+
+    def __init__(
+        self, objective: Objective, magnitudes: Magnitudes, recessions: Sequence[Recession] = ()
+    ) -> None:
+        self.objective, self.magnitudes, self.recessions = objective, magnitudes, recessions
+        self.held = objective.held()
+        for recession in recessions:
+            self.held |= recession.pinned
+        self.pairs = (
+            recessions[-1].overlap() if recessions else pairs_of(objective.source, objective.center)
+        )
+
+    def lowest_of(self, thetas: Iterable[Floats]) -> tuple[float, Floats]:
+        values = [(_value(self.objective, self.pairs, theta), theta) for theta in thetas]
+        return min(values, key=lambda each: each[0] if each[0] == each[0] else inf)
+
+    def like(self, first: Floats, theta: Floats) -> Floats:
+        """θ in this objective's gauge, with the fixed parameters that `first` has."""
+        objective = self.objective
+        if not objective.sums_to_zero:
+            theta = objective.in_held_gauge(theta)
+        return theta if objective.fixed is None else np.where(objective.fixed, first, theta)
+
+    def _without_recessions(self, theta: Floats) -> Floats:
+        """The θ with the same live margins whose pinned parameters are zero."""
+        if not self.recessions:
+            return theta
+        theta = self.objective.in_held_gauge(theta)
+        for recession in self.recessions:
+            theta = theta - recession.part_of(theta)
+        return self.objective.remove_shift(theta)
+
+    def iterates(
+        self, goal: Goal, starts: Sequence[Floats], first_barrier: float = FIRST_BARRIER
+    ) -> Iterator[Iterate]:
+        """From the lowest of these starts and the fit without any term.
+
+        The first start gives the values of the fixed parameters.
+        """
+        first, *others = *starts, self.objective.start()
+        thetas = (self.like(first, theta) for theta in (first, *others))
+        _, theta = self.lowest_of(map(self._without_recessions, thetas))
+        terms = exact_terms(self.objective, self.magnitudes)
+        return _central_path(
+            self.objective, goal, self.pairs, self.held, terms, theta, first_barrier
+        )
+
+    def solve(
+        self,
+        goal: Goal,
+        iterates: Iterable[Iterate],
+        history: list[float],
+        others: Sequence[Floats] = (),
+    ) -> Solution:
+        """Follow the `iterates` to the goal. `history` is that of the methods that came before.
+
+        If rounding spoils the move along the recessions, the best of the `others` is returned.
+        """
+        objective, recessions, history = self.objective, self.recessions, list(history)
+        best = _lowest(iterates, goal, history)
+        best = _with_exact_zeros(objective, goal, self.pairs, self.magnitudes, best)
+        theta, value = best.theta, best.value
+        separation = None
+        if recessions:
+            for recession in reversed(recessions):
+                theta = objective.remove_shift(recession.follow(theta))
+            value, theta = BarrierProblem(objective, self.magnitudes).lowest_of([theta, *others])
+            excess = value - best.value + min(best.bound, best.value)
+            separation = describe(recessions, excess <= NEAR_INFIMUM * objective.null_value())
+        history[-1] = value
+        _, _, gradient, curvature = objective.evaluate(
+            theta, Hessian if goal.with_hessian else Diagonal
+        )
+        assert curvature is not None
+        # The margins were exact, so only the move of the intercepts to zero is still to be rounded.
+        moments = curvature.moments().copy()
+        moments[:, :, 1:] = 0
+        rounding = rounding_loss(theta, objective.center, moments)
+        gap = 1.0 if recessions else relative_gap(best.bound, rounding, value)
+        smooth_value = value - objective.penalty.nonsmooth_value(theta)
+        return Solution(
+            objective=objective,
+            theta=theta,
+            point=Point(theta, smooth_value, gradient, curvature),
+            curvature=curvature,
+            history=history,
+            gap=gap,
+            converged=goal.accepts(gap) and not recessions,
+            factor=best.system.accurate_factor() if goal.with_hessian else None,
+            separation=separation,
+        )
+
+
+def _lowest(iterates: Iterable[Iterate], goal: Goal, history: list[float]) -> Iterate:
+    """The lowest iterate, with the best bound that any of them gives on it. Extends `history`."""
+    best, optimum = None, -inf  # the optimum is proven to be at least that
+    for iterate in iterates:
+        if best is not None:
+            history.append(min(iterate.value, history[-1]))
+            if goal.report:
+                goal.report(history[-1])
+        optimum = max(optimum, iterate.value * (1 - LEAST_GAP) - iterate.bound)
+        if (
+            best is None
+            or iterate.value <= best.value * (1 + LEAST_GAP)
+            or iterate.bound < best.bound
+        ):
+            best = iterate
+        if optimum <= best.value:  # as it is unless rounding has spoilt an earlier bound
+            best = best._replace(bound=min(best.bound, best.value - optimum))
+        # The barrier bends the Hessian more than it moves the optimum.
+        is_bent = goal.with_hessian and iterate.barrier > MOST_BEND * iterate.value > 0
+        if (best.bound <= AIM * goal.allowed(best.value) and not is_bent) or len(
+            history
+        ) > goal.max_iter:
+            break
+    assert best is not None
+    return best
+
+
+def _central_path(
+    objective: Objective,
+    goal: Goal,
+    pairs: View[Pairs],
+    held: Mask,
+    terms: Indices | None,
+    theta: Floats,
+    first_barrier: float,
+) -> Iterator[Iterate]:
+    """Iterates, until rounding allows no more progress."""
+    penalty = objective.penalty
+    n_barriers = max(1, pairs.total(_count_live)[0] + penalty.n_barriers())
+    margins = pairs.then(partial(margins_at, theta))
+    value = margins.total(Margins.loss)[0] + penalty.value(theta)
+    least_value = 0.0 if penalty.covers_all_terms else LEAST_VALUE * objective.null_value()
+    barrier, n_stalls = first_barrier * max(value, least_value) / n_barriers, 0
+    while True:
+        diagonal = penalty.with_barrier(theta, barrier)[2]
+        curvature = margins.then(methodcaller("curvature", barrier))
+        system = NewtonSystem(objective, curvature, diagonal, held, terms)
+        step, decrement = system.solve(_gradient(objective, margins, theta, barrier))
+        line = margins.then(partial(line_along, step))
+        bound = _bound(objective, line, system, theta, step, barrier, value)
+        yield Iterate(
+            theta=theta,
+            value=value,
+            bound=bound,
+            decrement=decrement,
+            barrier=barrier * n_barriers,
+            system=system,
+        )
+
+        least_barrier = 0.1 * AIM * goal.allowed(value) / n_barriers
+        is_stalled = n_stalls >= MOST_STALLS
+        is_centered = bound < inf and decrement <= max(CENTERED * barrier, bound / 2)
+        if is_stalled and (barrier <= least_barrier or barrier * n_barriers < 1e-3 * bound < inf):
+            return
+        if (is_stalled or is_centered) and barrier > least_barrier:
+            # With the old curvature, a step for a lower ν follows the tangent of the path. If only
+            # a share of it can be taken, ν falls by no more than that share.
+            lowest = max(FASTEST_FALL * barrier, least_barrier)
+            step, decrement = system.solve(_gradient(objective, margins, theta, lowest))
+            line = margins.then(partial(line_along, step))
+            length = _search(partial(_slope, objective, line, theta, step, lowest), decrement)
+            barrier, n_stalls = max(lowest, barrier * min(1 - length, SLOWEST_FALL)), 0
+            if barrier > lowest:
+                length = _search(partial(_slope, objective, line, theta, step, barrier), decrement)
+        else:
+            length = _search(partial(_slope, objective, line, theta, step, barrier), decrement)
+        before = _smoothed_value(objective, margins, theta, barrier)
+        theta = theta - length * step
+        margins = pairs.then(partial(margins_after, -length * step, theta))
+        value = margins.total(Margins.loss)[0] + penalty.value(theta)
+        gain = before - _smoothed_value(objective, margins, theta, barrier)
+        n_stalls += not gain > LEAST_GAP * value
+
+
+def _count_live(pairs: Pairs) -> tuple[int]:
+    return (int(np.count_nonzero(pairs.live)),)
+
+
+def _value(objective: Objective, pairs: View[Pairs], theta: Floats) -> float:
+    (loss,) = pairs.then(partial(margins_at, theta)).total(Margins.loss)
+    return loss + objective.penalty.value(theta)
+
+
+def _smoothed_value(
+    objective: Objective, margins: View[Margins], theta: Floats, barrier: float
+) -> float:
+    loss: float = margins.total(methodcaller("smoothed_loss", barrier))[0]
+    return loss + objective.penalty.with_barrier(theta, barrier)[0]
+
+
+def _gradient(
+    objective: Objective, margins: View[Margins], theta: Floats, barrier: float
+) -> Compensated:
+    gradient: Compensated = margins.total(methodcaller("gradient", barrier))[0]
+    return gradient + objective.penalty.with_barrier(theta, barrier)[1]
+
+
+def _slope(
+    objective: Objective,
+    line: View[Line],
+    theta: Floats,
+    step: Floats,
+    barrier: float,
+    length: float,
+) -> float:
+    slope: float = line.total(methodcaller("slope", barrier, length))[0]
+    return slope - dot(objective.penalty.with_barrier(theta - length * step, barrier)[1], step)
+
+
+def _bound(
+    objective: Objective,
+    line: View[Line],
+    system: NewtonSystem,
+    theta: Floats,
+    step: Floats,
+    barrier: float,
+    value: float,
+) -> float:
+    """The duality gap at the dual point that the step gives."""
+    if system.factor.smallest_share == 0:
+        # Rounding the step itself would then move some logits, so it gets a second, low part.
+        gradient = line.total(methodcaller("gradient_after", barrier))[0]
+        _, slope, diagonal = objective.penalty.with_barrier(theta, barrier)
+        correction = system.solve_factorized(gradient + slope + -diagonal * step)[0]
+        line, step = line.then(partial(line_further, correction)), step + correction
+    divergence: float = line.total(methodcaller("dual_point", barrier))[0]
+    if not divergence < inf or system.factor.null:
+        return inf
+    _, gradient, diagonal = objective.penalty.with_barrier(theta, barrier)
+    slope = gradient - diagonal * step
+    if system.measured is not None:
+        measured = -line.total(methodcaller("gradient_after", barrier))[0].rounded()
+        slope = np.where(system.measured, measured, slope)
+    return SAFETY * (
+        divergence + objective.penalty.conjugate_gap(theta, slope, np.zeros(len(theta)), value)
+    )
+
+
+def _search(slope_at: Callable[[float], float], decrement: float) -> float:
+    """A length near the minimum along a step, from slopes alone, as values lose their digits first.
+
+    Where a row's barrier rises steeply, it ends a little short of that.
+    """
+    low, high, length, growth = 0.0, inf, 1.0, 2.0
+    low_slope, high_slope = -decrement, inf
+    while decrement > 0 and high > 1.02 * low and high > 1 / LONGEST_STEP**2 and low < LONGEST_STEP:
+        slope = slope_at(length)
+        if abs(slope) * max(length, 1) <= 0.1 * decrement:
+            return length
+        if slope < 0:
+            low, low_slope = length, slope
+        else:
+            high, high_slope = length, slope
+        if high == inf:
+            length, growth = min(length * growth, LONGEST_STEP), growth * growth
+        elif high_slope < -10 * low_slope and high < 4 * max(low, 0.25):
+            share = low_slope / (low_slope - high_slope)
+            length = low + (high - low) * min(share, 0.8)
+        elif low:
+            length = sqrt(low * high)
+        else:
+            length, growth = length / growth, growth * growth
+    return low
+
+
+def _with_exact_zeros(
+    objective: Objective, goal: Goal, pairs: View[Pairs], magnitudes: Magnitudes, best: Iterate
+) -> Iterate:
+    """A barrier keeps every coefficient off its kink, so move those that belong there."""
+    penalty, theta = objective.penalty, best.theta
+    if penalty.lasso is None:
+        return best
+    # Such a coefficient is about ν over its strength, and so costs less than the gap.
+    cheap = (penalty.lasso > 0) & (penalty.lasso * np.abs(theta) <= goal.allowed(best.value))
+    reach = np.abs(theta) * np.resize(magnitudes.greatest, len(theta))
+    # Beside a huge value even such a one may matter. If so, try those that move no logit much.
+    for most_reach in (inf, 1e-3, 1e-6):
+        moved = np.where(cheap & (reach <= most_reach), 0.0, theta)
+        value = _value(objective, pairs, moved)
+        bound = best.bound + value - best.value * (1 - LEAST_GAP)
+        if bound <= max(best.bound, goal.allowed(value) / 2):
+            return best._replace(theta=moved, value=value, bound=bound)
+    return best

@@ -1,0 +1,1 @@
+"""Stochastic gradient descent: the state of a stream, and the epochs of a fit."""

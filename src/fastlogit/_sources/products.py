@@ -1,0 +1,69 @@
+"""The design's products for one block of rows: X θ, Xᵀv and XᵀWX.
+
+In all of them a row x is 1 for the intercept, and then its terms less `center`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastlogit._data.design import Design
+from fastlogit._kernels.passes import Moments
+from fastlogit._sources.predict import Output, predict
+from fastlogit._sources.source import Block
+from fastlogit._typing import Floats, Indices
+
+CHUNK_VALUES = 2**16  # half a megabyte, which the second-level cache holds
+
+
+def outputs(
+    block: Block, center: Floats, theta: Floats, output: Output, with_offset: bool = True
+) -> Floats:
+    """X θ, or the probabilities that it gives."""
+    offset = block.offset if with_offset else None
+    return predict(block.design, center, theta, output, offset, block.n_threads)
+
+
+def row_weights(block: Block) -> Floats:
+    return np.ones(block.design.n_rows) if block.weights is None else block.weights
+
+
+def _moments(
+    block: Block, center: Floats, weights: Floats, kind: str, terms: Indices | None = None
+) -> Floats:
+    moments = Moments(block.rows, center, np.ascontiguousarray(weights, np.float64), kind, terms)
+    status, _, sums = moments.run(block.n_threads)
+    if status != status:
+        block.design.check_finite()
+    assert sums is not None
+    return sums
+
+
+def gram(block: Block, center: Floats, weights: Floats, terms: Indices | None = None) -> Floats:
+    """XᵀWX, over the intercept and `terms` or all of them. The weights may have any sign."""
+    found: Floats = _moments(block, center, weights, "full", terms)[0]
+    return found
+
+
+def sums_and_squares(block: Block, center: Floats, weights: Floats) -> Floats:
+    """Σ w x and Σ w x², shaped (2, width)."""
+    return _moments(block, center, weights, "diagonal")[:, 0]
+
+
+def transposed_product(block: Block, center: Floats, values: Floats) -> Floats:
+    """Xᵀv."""
+    found: Floats = sums_and_squares(block, center, values)[0]
+    return found
+
+
+def chunks(design: Design, center: Floats, copies: int = 1) -> Iterator[tuple[slice, Floats]]:
+    """The rows as dense x, few enough at a time for so many `copies` to stay in the cache."""
+    width = design.n_terms + 1
+    length = max(64, CHUNK_VALUES // (width * copies))
+    for start in range(0, design.n_rows, length):
+        terms = design.dense(start, start + length)
+        x = np.ones((len(terms), width))
+        np.subtract(terms, center, out=x[:, 1:])
+        yield slice(start, start + len(x)), x
