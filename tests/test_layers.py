@@ -30,8 +30,6 @@ LAYERS = [
     "_public _typing _version",
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
-# The one circle: `Scorer.catalog` builds a catalog, whose compiled code calls its scorer's.
-SCORER_TO_CATALOG = ("_serving.scorer", "_serving.catalog")
 
 FROM = re.compile(r"^\s*from (\.[\w.]*|fastlogit[\w.]*) c?import (\([^)]*\)|.*)", re.M)
 PLAIN = re.compile(r"^\s*c?import (fastlogit[\w.]*)", re.M)
@@ -96,9 +94,7 @@ def test_no_import_goes_up(graph):
 
 
 def test_no_import_goes_round(graph):
-    scorer, catalog = SCORER_TO_CATALOG
-    assert catalog in graph[scorer], "That circle is gone: remove its exception."
-    TopologicalSorter(graph | {scorer: graph[scorer] - {catalog}}).prepare()  # raises CycleError
+    TopologicalSorter(graph).prepare()  # raises CycleError
 
 
 def test_a_plain_fit_loads_neither_inference_nor_dask_nor_saving():

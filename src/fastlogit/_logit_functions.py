@@ -35,7 +35,7 @@ def _fit_of(model: Logit, user: str) -> tuple[Results, LogitSettings]:
 def drop1(
     model: Logit,
     X: Any,
-    y: Any,
+    y: Any = None,
     sample_weight: Any = None,
     *,
     offset: Any = None,
@@ -75,7 +75,7 @@ def drop1(
 def add1(
     model: Logit,
     X: Any,
-    y: Any,
+    y: Any = None,
     sample_weight: Any = None,
     *,
     candidates: Any = None,
@@ -148,7 +148,7 @@ def compare(small: Logit, large: Logit) -> ChiSquare:
 def profile_conf_int(
     model: Logit,
     X: Any,
-    y: Any,
+    y: Any = None,
     sample_weight: Any = None,
     *,
     level: float = 0.95,
@@ -193,7 +193,7 @@ def profile_conf_int(
 def select_features(
     model: Logit,
     X: Any,
-    y: Any,
+    y: Any = None,
     sample_weight: Any = None,
     *,
     direction: str = "backward",

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastlogit._data.alignment import check_alignment
+from fastlogit._data.bags import read_bags, take_bags
 from fastlogit._data.columns import read_levels, read_numbers
 from fastlogit._data.labels import encode_known
 from fastlogit._data.schema import Schema
@@ -128,9 +129,14 @@ def _sample(X: Any, schema: Schema, rows: Any, at: int) -> tuple[dict[str, Any],
         return columns, X[:, [at]].toarray().ravel().astype(np.float64)
     names = table.names if schema.feature_names else None
     columns = {}
+    unused = schema.unused_columns() - {at}
     for position, each in enumerate(features):
         column = table.column(names.index(each.name) if names else position)
-        if each.levels is None:
+        if position in unused:
+            columns[each.name] = np.zeros(len(rows))
+        elif each.is_list:
+            columns[each.name] = take_bags(read_bags(column, each.name), rows)
+        elif each.levels is None:
             numbers = read_numbers(column, each.name, 0).values.astype(np.float64)
             columns[each.name] = numbers[rows]
             if position == at:

@@ -299,7 +299,7 @@ def test_surveys_merge_to_the_whole(make):
     ]
     parts[-1] = dict(reversed(parts[-1].items()))
     surveys = [pickle.loads(pickle.dumps(survey(make(part), options))) for part in parts]
-    schema = schema_from_survey(merge_surveys(surveys), options)
+    schema = schema_from_survey(merge_surveys(surveys), options, visit=None)
     whole, design = learn_design(data, options)
     assert schema == whole
     stacked = np.vstack([make_design(make(part), schema).dense(0, 5) for part in parts])
@@ -352,7 +352,8 @@ def test_a_null_among_floats_is_named(library):
 
 def test_a_word_among_numbers_is_judged_by_all_the_batches():
     def schema(*batches):
-        return schema_from_survey(merge_surveys(survey({"a": b}, PLAIN) for b in batches), PLAIN)
+        merged = merge_surveys(survey({"a": batch}, PLAIN) for batch in batches)
+        return schema_from_survey(merged, PLAIN, visit=None)
 
     numbers = ["0", "1", "2"] * 50
     assert schema([*numbers, "K"], ["K"] * 20).n_terms == schema(numbers, ["3+"]).n_terms == 4

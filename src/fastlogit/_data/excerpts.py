@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastlogit._data.design import Column, Design, Sparse
+from fastlogit._data.entries import as_sparse
 from fastlogit._typing import Array, Indices
 
 
@@ -51,7 +52,7 @@ def join_rows(designs: Sequence[Design]) -> Design:
     first = designs[0]
     joined = Design(sum(each.n_rows for each in designs), first.n_terms, describe=first.describe)
     if any(each.sparse is not None for each in designs):
-        values, indices, indptrs = zip(*map(_as_sparse, designs), strict=True)
+        values, indices, indptrs = zip(*map(as_sparse, designs), strict=True)
         ends = _indptr(np.concatenate([np.diff(indptr) for indptr in indptrs]))
         return joined._replace(sparse=Sparse(np.concatenate(values), np.concatenate(indices), ends))
     arrays = map(np.concatenate, zip(*map(arrays_of, designs), strict=True))
@@ -64,14 +65,6 @@ def join_rows(designs: Sequence[Design]) -> Design:
             for each in first.factors
         ),
     )
-
-
-def _as_sparse(design: Design) -> Sparse:
-    if design.sparse is not None:
-        return design.sparse
-    matrix = design.dense(0, design.n_rows)
-    rows, terms = np.nonzero(matrix)
-    return Sparse(matrix[rows, terms], terms, _indptr(np.count_nonzero(matrix, axis=1)))
 
 
 def _indptr(lengths: Indices) -> Indices:

@@ -10,19 +10,18 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastlogit._data.arrays import REAL_TYPES, as_matrix, is_sparse, sparse_design
-from fastlogit._data.columns import Categories, Numbers, read_column, read_levels, read_numbers
+from fastlogit._data.bags import holds_bags, read_bags
+from fastlogit._data.columns import Numbers, read_column, read_levels, read_numbers
 from fastlogit._data.design import Design
-from fastlogit._data.schema import Schema, describe_column
-from fastlogit._data.survey import (
-    ColumnSurvey,
-    Survey,
-    TableOptions,
-    merge_surveys,
-    schema_from_survey,
-    survey_column,
-)
+from fastlogit._data.formulas import Formula, parse_formula
+from fastlogit._data.growth import grow_for_table
+from fastlogit._data.lowering import schema_from_survey
+from fastlogit._data.schema import Schema, describe_column, numbered_names
+from fastlogit._data.survey import ColumnSurvey, Survey, TableOptions, merge_surveys, survey_column
 from fastlogit._data.tables import Table, open_input, position_of, preview
-from fastlogit._data.terms import ReadColumns, encode_table, refuse_missing, unseen_levels
+from fastlogit._data.terms import encode_table
+from fastlogit._data.unseen import refuse_missing
+from fastlogit._data.variables import ReadColumn, ReadColumns
 from fastlogit._typing import Floats, Indices, Reals
 
 __all__ = [
@@ -33,6 +32,7 @@ __all__ = [
     "make_design",
     "merge_surveys",
     "plain_design",
+    "read_table",
     "schema_from_survey",
     "survey",
 ]
@@ -41,20 +41,26 @@ __all__ = [
 # A function from the number of rows to their weights. It is called only if missing values are
 # allowed, since the weighted mean of a column then stands in for them.
 Weigh: TypeAlias = "Callable[[int], Floats | None] | None"
+_SPARSE_FOR_TABLE = "X is sparse, but the model was fitted on a table. Pass a table."
 
 
 def learn_design(X: Any, options: TableOptions, weigh: Weigh = None) -> tuple[Schema, Design]:
     """The schema that X and the options imply, and X's design. Each column is read once."""
-    categorical, interactions, missing, _, reference = options
+    categorical, interactions, missing, _, reference, formula, _, _ = options
     is_default = categorical is interactions is reference is None and missing == "error"
-    if is_default and (design := _ready_design(X)):
+    if is_default and formula is None and (design := _ready_design(X)):
         return Schema(design.n_terms, None, design.n_terms), design
     source = open_input(X)
     found, read = _survey(source, options, 0, weigh)
-    schema = schema_from_survey(found, options)
-    if read is not None and isinstance(source, Table):
-        return schema, encode_table(source, read, schema, 0)
-    return schema, _encode(source, schema, 0)
+    if read is None or not isinstance(source, Table):
+        schema = schema_from_survey(found, options, lambda each, task: [task(read_table(X, each))])
+        return schema, _encode(source, schema, 0)
+    if len(kept := found.kept_columns()) < found.n_features:
+        read = read.select(kept)
+    schema = schema_from_survey(found, options, lambda _, task: [task(read)])
+    return schema, encode_table(
+        read, schema, source.block if len(kept) == found.n_features else None
+    )
 
 
 def plain_design(X: Any) -> Design:
@@ -78,6 +84,14 @@ def make_design(X: Any, schema: Schema, owner: str = "model", first_row: int = 0
     return _encode(_align(source, schema, owner), schema, first_row)
 
 
+def read_table(X: Any, schema: Schema, owner: str = "model", first_row: int = 0) -> ReadColumns:
+    """The columns of new rows, before they are encoded."""
+    source = _align(open_input(X), schema, owner)
+    if isinstance(source, Design):
+        raise ValueError(_SPARSE_FOR_TABLE)
+    return _read_columns(source, schema, first_row)
+
+
 def survey(X: Any, options: TableOptions, first_row: int = 0, weigh: Weigh = None) -> Survey:
     """What `schema_from_survey` needs to know about one batch, which may be empty."""
     return _survey(open_input(X), options, first_row, weigh)[0]
@@ -90,16 +104,11 @@ def extend_schema(
 
     If nothing is new, that is the same schema and None.
     """
-    source = None if schema.is_plain else _align(open_input(X), schema, owner)
-    if not isinstance(source, Table):
+    if schema.is_plain:
         return schema, None, make_design(X, schema, owner)
-    read = _read_columns(source, schema, 0)
-    new = {
-        position: sorted(levels, key=lambda level: (level is None, level))
-        for position, levels in unseen_levels(read, schema).items()
-    }
-    schema, moved = schema.extended(new) if new else (schema, None)
-    return schema, moved, encode_table(source, read, schema, 0)
+    read = read_table(X, schema, owner)
+    schema, moved = grow_for_table(read, schema)
+    return schema, moved, encode_table(read, schema)
 
 
 def _ready_design(X: Any) -> Design | None:
@@ -121,26 +130,38 @@ def _survey(
         raise ValueError(f"missing= must be 'error' or 'indicator', but got {options.missing!r}.")
     keys = [] if options.categorical is None else options.categorical
     keys = [keys] if isinstance(keys, str | int) else list(keys)
-    as_given = not keys and options.missing == "error"
+    as_given = not keys and options.missing == "error" and options.formula is None
     if isinstance(source, Design):
         if not as_given or (options.interactions is not None and len(options.interactions)):
-            raise ValueError("categorical=, interactions= and missing= do not apply to a sparse X.")
+            raise ValueError(
+                "formula=, categorical=, interactions= and missing= do not apply to a sparse X."
+            )
         return Survey(source.n_rows, source.n_terms), None
     found = Survey(source.n_rows, source.n_columns, source.labels)
     if as_given and (source.block is not None or _as_sparse(source)):
         return found, None
     listed = {position_of(key, source.labels, source.n_columns, "categorical") for key in keys}
+    wanted: Any = range(source.n_columns)
     ready = source.numbers() if options.missing == "error" else {}
+    if options.formula is not None:
+        formula, positions = resolve_formula(options.formula, source)
+        listed |= {positions[each.column] for each in formula.operands() if each.as_levels}
+        wanted = sorted({positions[each.column] for each in formula.operands()})
+        ready, found = (
+            {at: ready[at] for at in wanted if at in ready},
+            found._replace(formula=formula),
+        )
     for position in listed:
         ready.pop(position, None)
-    read = ReadColumns(ready=ready, others={})
-    for position in filterfalse(ready.__contains__, range(source.n_columns)):
+    read = ReadColumns(ready, {}, source.n_rows, first_row)
+    for position in filterfalse(ready.__contains__, wanted):
         place = describe_column(source.names, position)
-        column: Numbers | Categories
-        if position in listed:
-            column = read_levels(source.column(position), place)
-        elif source.names is not None:
-            column = read_column(source.column(position), place)
+        column: ReadColumn
+        if position in listed or source.names is not None:
+            if holds_bags(values := source.column(position)):
+                column = read_bags(values, place, first_row)
+            else:
+                column = read_column(values, place, as_levels=position in listed)
         else:
             try:
                 column = _numbers(source, position, place, first_row)
@@ -154,8 +175,23 @@ def _survey(
     columns = [ColumnSurvey(source.n_rows)] * source.n_columns
     weights = weigh(source.n_rows) if weigh and options.missing == "indicator" else None
     for position, column in read.others.items():
-        columns[position] = survey_column(column, position in listed, options.missing, weights)
-    return Survey(source.n_rows, source.n_columns, source.labels, tuple(columns)), read
+        columns[position] = survey_column(column, position in listed, options, weights)
+    return found._replace(columns=tuple(columns)), read
+
+
+def resolve_formula(formula: str | Formula, table: Table) -> tuple[Formula, dict[str, int]]:
+    """The formula for these columns, which must include its own, and each one's position."""
+    names = table.names or tuple(numbered_names(table.n_columns))
+    if isinstance(formula, str):
+        formula = parse_formula(formula, names)
+    positions = {name: at for at, name in enumerate(names)}
+    for operand in formula.operands():
+        if operand.column not in positions:
+            raise ValueError(
+                f"The formula names {operand.column!r}, which is not a column of X. They are "
+                f"{preview(names)}."
+            )
+    return formula, positions
 
 
 def _align(source: Table | Design, schema: Schema, owner: str) -> Table | Design:
@@ -210,7 +246,7 @@ def _encode(source: Table | Design, schema: Schema, first_row: int) -> Design:
         source = _as_sparse(source) or source
     if isinstance(source, Design):
         if not schema.is_plain:
-            raise ValueError("X is sparse, but the model was fitted on a table. Pass a table.")
+            raise ValueError(_SPARSE_FOR_TABLE)
         return Design(
             source.n_rows,
             source.n_terms,
@@ -220,7 +256,7 @@ def _encode(source: Table | Design, schema: Schema, first_row: int) -> Design:
         )
     if schema.is_plain and source.block is not None:
         return make_design(as_matrix(source.block), schema, first_row=first_row)
-    return encode_table(source, _read_columns(source, schema, first_row), schema, first_row)
+    return encode_table(_read_columns(source, schema, first_row), schema, source.block)
 
 
 def _read_columns(table: Table, schema: Schema, first_row: int) -> ReadColumns:
@@ -229,12 +265,15 @@ def _read_columns(table: Table, schema: Schema, first_row: int) -> ReadColumns:
     for position, feature in enumerate(schema.features):
         if feature.levels is not None:
             ready.pop(position, None)
-    read = ReadColumns(ready=ready, others={})
-    for position in filterfalse(ready.__contains__, range(schema.n_features)):
+    read = ReadColumns(ready, {}, table.n_rows, first_row)
+    wanted = filterfalse(schema.unused_columns().__contains__, range(schema.n_features))
+    for position in filterfalse(ready.__contains__, wanted):
         place = describe_column(schema.feature_names, position)
-        column: Numbers | Categories
+        column: ReadColumn
         if schema.is_plain or schema.features[position].levels is None:
             column = _numbers(table, position, place, first_row)
+        elif schema.features[position].is_list:
+            column = read_bags(table.column(position), place, first_row)
         else:
             column = read_levels(table.column(position), place)
         if schema.missing == "error":

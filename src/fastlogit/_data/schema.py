@@ -1,21 +1,26 @@
-"""A model's input columns and interactions, and the terms that they make. It holds no rows.
+"""A model's input columns, the functions and crosses of them, and the terms that they make.
 
-A schema is what a fit learns and a model file stores. Code that turns rows into terms reads
-`Schema.encoding` instead, which `encoding.py` describes.
+A schema is what a fit learns and a model file stores. It holds no rows. Code that turns rows into
+terms reads `Schema.encoding` instead, which `encoding.py` describes.
+
+The *operands* are the input columns and then the functions of them. The terms are the main effects
+of some operands, and then the crosses. Without a formula, the operands are just the columns, and
+each has a main effect.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import accumulate, combinations, product
+from math import prod
+from operator import mul
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from fastlogit._data.encoding import UNSEEN, Encoding, Product, Variable
+from fastlogit._data.encoding import UNSEEN, Combinations, Encoding, Product, Variable
 from fastlogit._data.encoding import Level as Level
 from fastlogit._data.encoding import Levels as Levels
-from fastlogit._typing import Indices, Mask
+from fastlogit._data.transforms import Transform
 
 # The most terms that levels and interactions may make. It is a chosen limit, which stops a cross
 # of two columns of ids before it fills the memory: one vector of this length takes 40 MB.
@@ -23,11 +28,12 @@ MAX_TERMS = 5_000_000
 
 
 class Feature(NamedTuple):
-    """An input column, which makes terms `start` to `stop`.
+    """An operand, whose main effect is terms `start` to `stop`. Without one, both are 0.
 
-    A number is term `start`. A categorical holds 1 at term `start + i` for `levels[i]`, and nothing
-    for `reference`. With `has_missing`, a missing value holds 1 at term `stop - 1`. Where the
-    schema allows missing values, a missing number also counts as `fill`.
+    A number is term `start`, and a curve has a term for each value. A categorical holds 1 at term
+    `start + i` for `levels[i]`, and nothing for `reference`; `has_other` adds a term for all other
+    levels. With `has_missing`, a missing value holds 1 at term `stop - 1`. Where the schema allows
+    missing values, a missing number also counts as `fill`.
     """
 
     name: str
@@ -37,36 +43,112 @@ class Feature(NamedTuple):
     fill: float = 0.0
     start: int = 0
     stop: int = 0
+    has_other: bool = False
+    is_list: bool = False  # Whether a row holds any number of levels, each with a weight.
+    # A function of a column has these two. Bins have levels, and a curve has none. If the column
+    # has no main effect, that of its first function holds the term for its missing values.
+    transform: Transform | None = None
+    column: int | None = None
+
+    @classmethod
+    def of_function(
+        cls, name: str, column: int, transform: Transform, has_reference: bool
+    ) -> Feature:
+        """`has_reference` says whether the first bin, if it gives bins, goes without a term."""
+        if not transform.is_bins:
+            return cls(name, transform=transform, column=column)
+        names = transform.bin_names()
+        reference = names.pop(0) if has_reference else None
+        return cls(name, Levels(names), reference, transform=transform, column=column)
 
     @property
     def width(self) -> int:
-        """The terms that an interaction crosses: all but a number's indicator."""
-        return 1 if self.levels is None else len(self.levels) + self.has_missing
+        """The terms that a cross multiplies: all but the one that marks a missing number."""
+        if self.levels is None:
+            return 1 if self.transform is None else self.transform.width
+        return len(self.levels) + self.has_other + (self.has_missing and self.transform is None)
 
-    def term_names(self) -> list[str]:
-        names = [self.name] if self.levels is None else [f"{self.name}[{v}]" for v in self.levels]
-        return names + [f"{self.name}[<missing>]"] * self.has_missing
+    @property
+    def marks_missing_number(self) -> bool:
+        return self.has_missing and (self.levels is None or self.transform is not None)
+
+    def slot_names(self, with_reference: bool = False) -> list[str]:
+        """The names of the `width` terms, after that of the reference level if it is wanted."""
+        if self.levels is None:
+            if self.transform is None or not self.transform.polynomials:
+                return [self.name]
+            return [f"{self.name}[{part + 1}]" for part in range(self.width)]
+        labels = [self.reference] * with_reference + [*self.levels] + ["<other>"] * self.has_other
+        labels += ["<missing>"] * (self.has_missing and self.transform is None)
+        return [f"{self.name}[{label}]" for label in labels]
 
 
-class Interaction(NamedTuple):
-    """The product of two features, given by position.
+class Cross(NamedTuple):
+    """The product of some operands, given by position, which is terms `start` to `stop`.
 
-    Term i of `first` times term j of `second` is term `start + i + j * first.width`.
+    A *cell* is a choice of one slot from each categorical operand. The cells are those of
+    `combinations` or, without them, all that there are, with the first operand varying fastest.
+    They are repeated for each choice of one value from each curve, again with the first fastest.
     """
 
-    first: int
-    second: int
-    start: int
-    stop: int
+    operands: tuple[int, ...]
+    start: int = 0
+    stop: int = 0
+    # The operands whose reference level has a slot too, because no earlier term stands for it.
+    with_reference: tuple[int, ...] = ()
+    combinations: Combinations | None = None
+
+    def widths(self, operands: Sequence[Feature], numeric: bool) -> dict[int, int]:
+        """By their places in this cross, the widths of the numeric operands or of the others."""
+        return {
+            place: operands[at].width + (at in self.with_reference)
+            for place, at in enumerate(self.operands)
+            if (operands[at].levels is None) == numeric
+        }
+
+    def n_cells(self, operands: Sequence[Feature]) -> int:
+        if self.combinations is not None:
+            return self.combinations.width
+        return prod(self.widths(operands, numeric=False).values())
+
+    def term_names(self, operands: Sequence[Feature]) -> list[str]:
+        names = [operands[at].slot_names(at in self.with_reference) for at in self.operands]
+        numeric, coded = (self.widths(operands, numeric) for numeric in (True, False))
+        if self.combinations is None:
+            cells: list[Any] = list(zip(*_choices(coded.values()), strict=True))
+        else:
+            cells = self.combinations.slots.T.tolist()
+        has_other = self.combinations is not None and self.combinations.has_other
+        count = self.n_cells(operands) - has_other
+        parts = {at: [names[at][s] for s in slots] for at, slots in zip(coded, cells, strict=False)}
+        found: list[str] = []
+        for values in _choices(numeric.values()):
+            chosen = {at: names[at][value] for at, value in zip(numeric, values, strict=True)}
+            parts |= {at: [name] * count for at, name in chosen.items()}
+            found += map(
+                ":".join, zip(*(parts.get(at, ()) for at in range(len(names))), strict=True)
+            )
+            if has_other:
+                plain = (chosen.get(p, operands[at].name) for p, at in enumerate(self.operands))
+                found.append(f"{':'.join(plain)}[<other>]")
+        return found
+
+
+class Interaction:
+    """The name and the fields that a cross has in the pickles of release 0.1.0."""
+
+    def __new__(cls, first: int, second: int, start: int, stop: int) -> Any:
+        return Cross((first, second), start, stop)
 
 
 class Attribute(NamedTuple):
-    """Terms that enter or leave a model together."""
+    """Terms that enter or leave a model together: a main effect or a cross."""
 
     name: str
     start: int
     stop: int
-    parents: tuple[int, ...] = ()  # An interaction's features, as positions among the attributes.
+    parents: tuple[int, ...] = ()  # The attributes that cross only some of this one's operands.
+    operands: tuple[int, ...] = ()
 
 
 class _SchemaFields(NamedTuple):
@@ -74,10 +156,15 @@ class _SchemaFields(NamedTuple):
     feature_names: tuple[str, ...] | None
     n_terms: int
     features: tuple[Feature, ...] = ()  # A plain schema has none, but `all_features` makes them.
-    interactions: tuple[Interaction, ...] = ()
+    interactions: tuple[Cross, ...] = ()
     missing: str = "error"
     drop_reference: bool = False  # With a reference level, an unseen level is an error.
     text_labels: bool = True  # False if `feature_names` spell out other labels, such as 0, 1, 2.
+    derived: tuple[Feature, ...] = ()  # The functions of columns.
+    # The operands that have a main effect, in the order of their terms. None is every column.
+    main_effects: tuple[int, ...] | None = None
+    response: str | None = None  # The column left of a formula's `~`.
+    allows_intercept: bool = True  # A formula's `- 1` clears it.
 
 
 class Schema(_SchemaFields):
@@ -97,25 +184,34 @@ class Schema(_SchemaFields):
         It takes time in proportion to the number of columns, so code for a plain schema, which may
         have millions, should do without it.
         """
-        features = self.all_features()
-        variables = [_variable(column, feature) for column, feature in enumerate(features)]
+        operands, unused = self.operands(), self.unused_columns()
+        variables: list[Variable] = []
+        firsts = []  # Each operand's first variable.
+        for at, feature in enumerate(operands):
+            firsts.append(len(variables))
+            variables.append(_variable(at, feature, at in unused))
+            if feature.transform is not None and feature.levels is None:
+                variables += [variables[-1]._replace(part=p) for p in range(1, feature.width)]
         main_effects = {}
-        for column, feature in enumerate(features):
-            stop = feature.start + variables[column].width
-            main_effects[column] = Product(feature.start, stop, (column,))
-            if feature.levels is None and feature.has_missing:
-                main_effects[len(variables)] = Product(stop, feature.stop, (len(variables),))
-                variables.append(
-                    Variable(kind="is_missing", column=column, name=feature.name, missing_slot=0)
-                )
-        interactions = [
-            Product(start, stop, variables=(first, second), strides=(1, variables[first].width))
-            for first, second, start, stop in self.interactions
-        ]
+        for at in self.with_main_effect():
+            feature, first = operands[at], firsts[at]
+            start, stop = feature.start, feature.start + variables[first].width
+            main_effects[first] = Product(start, stop, (first,))
+            if stop == feature.stop:
+                continue
+            for part in range(1, feature.width if feature.levels is None else 1):
+                main_effects[first + part] = Product(start + part, stop + part, (first + part,))
+            if feature.marks_missing_number:
+                last, column = len(variables), variables[first].column
+                main_effects[last] = Product(feature.stop - 1, feature.stop, (last,))
+                name = operands[column].name
+                variables.append(Variable("is_missing", column, name, missing_slot=0))
+        crosses = tuple(_products(each, operands, firsts) for each in self.interactions)
         return Encoding(
             variables=tuple(variables),
-            products=(*main_effects.values(), *interactions),
+            products=(*main_effects.values(), *(each for cross in crosses for each in cross)),
             main_effects=main_effects,
+            crosses=crosses,
             allows_missing=self.missing != "error",
             allows_unseen=not self.drop_reference,
         )
@@ -125,30 +221,62 @@ class Schema(_SchemaFields):
         return not self.features
 
     def all_features(self) -> tuple[Feature, ...]:
+        """The input columns."""
         return self.features or tuple(
             Feature(name, start=term, stop=term + 1) for term, name in enumerate(self.term_names())
         )
 
+    def operands(self) -> tuple[Feature, ...]:
+        return self.all_features() + self.derived
+
+    def column_of(self, operand: int) -> int:
+        column = (
+            None if operand < self.n_features else self.derived[operand - self.n_features].column
+        )
+        return operand if column is None else column
+
+    def with_main_effect(self) -> Sequence[int]:
+        return range(self.n_features) if self.main_effects is None else self.main_effects
+
+    def main_features(self) -> list[Feature]:
+        """The operands that have a main effect, in the order of their terms."""
+        return list(map(self.operands().__getitem__, self.with_main_effect()))
+
+    def unused_columns(self) -> set[int]:
+        """Those that no term reads. A formula leaves them in an array, to keep the positions."""
+        if self.main_effects is None:
+            return set()
+        used = {*self.main_effects, *(at for each in self.interactions for at in each.operands)}
+        return set(range(self.n_features)) - used - {each.column for each in self.derived}
+
     def term_names(self) -> list[str]:
-        """Without the intercept: in column order, then the interactions."""
+        """Without the intercept: the main effects, and then the crosses."""
         if self.is_plain:
             return list(self.feature_names or numbered_names(self.n_features))
-        names = [name for feature in self.features for name in feature.term_names()]
-        for pair in self.interactions:
-            first, second = (
-                names[feature.start : feature.start + feature.width]
-                for feature in (self.features[pair.first], self.features[pair.second])
-            )
-            names += [f"{left}:{right}" for right in second for left in first]
-        return names
+        operands, names = self.operands(), []
+        for at in self.with_main_effect():
+            names += operands[at].slot_names()
+            if operands[at].marks_missing_number:
+                names.append(f"{operands[self.column_of(at)].name}[<missing>]")
+        return names + [name for each in self.interactions for name in each.term_names(operands)]
 
     def attributes(self) -> list[Attribute]:
-        """One for each input column, in order, then one for each interaction."""
-        found = [Attribute(each.name, each.start, each.stop) for each in self.all_features()]
-        return found + [
-            Attribute(f"{found[first].name}:{found[second].name}", start, stop, (first, second))
-            for first, second, start, stop in self.interactions
+        """One for each main effect, in order, and then one for each cross."""
+        operands = self.operands()
+        found = [
+            Attribute(operands[at].name, operands[at].start, operands[at].stop, (), (at,))
+            for at in self.with_main_effect()
         ]
+        every = [each.operands for each in found] if self.interactions else []
+        every += [each.operands for each in self.interactions]
+        positions = {tuple(sorted(each)): at for at, each in enumerate(every)}
+        for crossed, start, stop, _, _ in self.interactions:
+            parts = (c for size in range(1, len(crossed)) for c in combinations(crossed, size))
+            parents = (positions.get(tuple(sorted(part))) for part in parts)
+            name = ":".join(operands[at].name for at in crossed)
+            kept = tuple(at for at in parents if at is not None)
+            found.append(Attribute(name, start, stop, parents=kept, operands=crossed))
+        return found
 
     def reference_levels(self) -> dict[str, Level]:
         return {each.name: each.reference for each in self.features if each.reference is not None}
@@ -157,114 +285,103 @@ class Schema(_SchemaFields):
         """The column behind a term, for errors."""
         if self.is_plain:
             return describe_column(self.feature_names, term)
-        at, found = next((at, a) for at, a in enumerate(self.attributes()) if term < a.stop)
-        if found.parents:
+        found = next(each for each in self.attributes() if term < each.stop)
+        if len(found.operands) > 1:
             return f"interaction {found.name!r}"
-        return describe_column(self.feature_names, at)
+        return describe_column(self.feature_names, self.column_of(found.operands[0]))
 
-    def select(self, columns: Sequence[int]) -> tuple[Schema, Mask]:
-        """The schema of some columns, given in rising order, and of the interactions among them.
-
-        Also returns which of this schema's terms it keeps.
-        """
-        every = self.all_features()
-        features = [every[column] for column in columns]
-        positions = {column: at for at, column in enumerate(columns)}
-        pairs = [p for p in self.interactions if p.first in positions and p.second in positions]
-        smaller = lay_out(
-            features,
-            [(positions[pair.first], positions[pair.second]) for pair in pairs],
-            named=True,
-            missing=self.missing,
-            drop_reference=self.drop_reference,
+    def laid_out(self) -> Schema:
+        """With the terms numbered afresh, from the operands and the crosses alone."""
+        operands, stop = list(self.features + self.derived), 0
+        marked = set(self.with_main_effect()) if self.derived else set()
+        for at in self.with_main_effect() if self.derived else ():
+            if (column := operands[at].column) is not None:
+                has_missing = operands[column].has_missing and column not in marked
+                operands[at] = operands[at]._replace(has_missing=has_missing)
+                marked.add(column)
+        for at in self.with_main_effect():
+            feature, start = operands[at], stop
+            is_number = feature.levels is None and feature.transform is None
+            stop += (
+                1 + feature.has_missing
+                if is_number
+                else feature.width + feature.marks_missing_number
+            )
+            # This is `_replace`, without a Python call for each of thousands of columns.
+            operands[at] = tuple.__new__(Feature, (*feature[:5], start, stop, *feature[7:]))
+        crosses = []
+        for cross in self.interactions:
+            size = cross.n_cells(operands) * prod(cross.widths(operands, numeric=True).values())
+            crosses.append(cross._replace(start=stop, stop=stop + size))
+            stop += size
+        # A table of numbers alone is plain, and needs no record for each column.
+        is_usual = self.main_effects in (None, tuple(range(self.n_features)))
+        is_plain = is_usual and self.missing == "error" and not (crosses or self.derived)
+        is_plain = is_plain and all(each.levels is None for each in operands)
+        schema = self._replace(
+            n_terms=stop,
+            features=() if is_plain else tuple(operands[: self.n_features]),
+            interactions=tuple(crosses),
+            drop_reference=self.drop_reference and not is_plain,
+            derived=tuple(operands[self.n_features :]),
+            main_effects=None if is_usual else self.main_effects,
         )
-        kept = np.zeros(self.n_terms, bool)
-        for *_, start, stop in (*features, *pairs):
-            kept[start:stop] = True
-        return smaller._replace(text_labels=self.text_labels), kept
-
-    def extended(self, new: Mapping[int, Sequence[Level | None]]) -> tuple[Schema, Indices]:
-        """Add unseen levels, by feature position; None adds the term for missing values.
-
-        Returns the larger schema, and the position there of each of this one's terms.
-        """
-        features = list(self.features)
-        for position, levels in new.items():
-            feature = features[position]
-            if feature.levels is not None:
-                added = (level for level in levels if level not in (None, feature.reference))
-                merged = Levels(dict.fromkeys((*feature.levels, *added)))
-                feature = feature._replace(levels=merged)
-            features[position] = feature._replace(has_missing=feature.has_missing or None in levels)
-        pairs = [(pair.first, pair.second) for pair in self.interactions]
-        named = self.feature_names is not None
-        larger = lay_out(features, pairs, named, self.missing, self.drop_reference)
-
-        moves = []  # For each feature, the new positions of its terms, counted from its start.
-        for before, after in zip(self.features, larger.features, strict=True):
-            moves.append(np.arange(before.stop - before.start))
-            if before.has_missing:
-                moves[-1][-1] = after.stop - after.start - 1
-        mapping = [after.start + move for after, move in zip(larger.features, moves, strict=True)]
-        for first, second, start, _ in larger.interactions:
-            left, right = (moves[at][: self.features[at].width] for at in (first, second))
-            mapping.append((start + left + right[:, None] * larger.features[first].width).ravel())
-        return larger._replace(text_labels=self.text_labels), np.concatenate(mapping)
+        if stop > MAX_TERMS and not is_plain:
+            largest = max(schema.attributes(), key=lambda each: each.stop - each.start)
+            raise ValueError(
+                f"The levels and interactions make {stop:,} terms, "
+                f"{largest.stop - largest.start:,} of them from {largest.name!r}; the limit is "
+                f"{MAX_TERMS:,}. Group the rare levels, as min_count= does."
+            )
+        return schema
 
 
-def _variable(column: int, feature: Feature) -> Variable:
-    """The variable that reads a column as it stands."""
-    if feature.levels is None and not (feature.has_missing or feature.fill):
-        return Variable("number", column, feature.name)  # A wide table has thousands of these.
+def _variable(at: int, feature: Feature, is_unused: bool) -> Variable:
+    """An operand's variable or, for a curve, the first of them."""
+    name, levels, reference, has_missing, fill, _, _, has_other, is_list, transform, column = (
+        feature
+    )
+    if is_unused:
+        return Variable("unused", at, name)
+    if column is not None:
+        if levels is None:
+            return Variable("curve", column, name, transform=transform)
+        return Variable(
+            "bin", column, name, len(levels), 0.0, levels, reference, transform=transform
+        )
+    if levels is None and not (has_missing or fill):
+        return Variable("number", at, name)  # A wide table has thousands of these.
     return Variable(
-        kind="number" if feature.levels is None else "level",
-        column=column,
-        name=feature.name,
+        kind="number" if levels is None else "list" if is_list else "level",
+        column=at,
+        name=name,
         width=feature.width,
-        fill=feature.fill,
-        levels=feature.levels,
-        reference=feature.reference,
-        missing_slot=feature.width - 1 if feature.has_missing else UNSEEN,
+        fill=fill,
+        levels=levels,
+        reference=reference,
+        missing_slot=feature.width - 1 if has_missing else UNSEEN,
+        other_slot=len(levels or ()) if has_other else UNSEEN,
     )
 
 
-def lay_out(
-    features: Iterable[Feature],
-    pairs: Iterable[tuple[int, int]],
-    named: bool,
-    missing: str,
-    drop_reference: bool,
-) -> Schema:
-    """Number the terms of some features and of the pairs that are crossed."""
-    placed, crossed, stop = [], [], 0
-    for name, levels, reference, has_missing, fill, _, _ in features:
-        start, stop = stop, stop + (1 if levels is None else len(levels)) + has_missing
-        # This is `Feature(...)`, without a Python call for each of thousands of columns.
-        placed.append(
-            tuple.__new__(Feature, (name, levels, reference, has_missing, fill, start, stop))
+def _products(cross: Cross, operands: Sequence[Feature], firsts: list[int]) -> tuple[Product, ...]:
+    """A product for each choice of one value from each of the cross's curves."""
+    numeric, coded = cross.widths(operands, numeric=True), cross.widths(operands, numeric=False)
+    places, n_cells, found = range(len(cross.operands)), cross.n_cells(operands), []
+    strides = tuple(accumulate((coded.get(place, 1) for place in places[:-1]), mul, initial=1))
+    with_reference = tuple(firsts[at] for at in cross.with_reference)
+    for block, values in enumerate(_choices(numeric.values())):
+        parts, start = dict(zip(numeric, values, strict=True)), cross.start + block * n_cells
+        variables = tuple(firsts[cross.operands[place]] + parts.get(place, 0) for place in places)
+        found.append(
+            Product(start, start + n_cells, variables, strides, with_reference, cross.combinations)
         )
-    for first, second in pairs:
-        start, stop = stop, stop + placed[first].width * placed[second].width
-        crossed.append(Interaction(first, second, start, stop))
-    names = tuple(feature.name for feature in placed) if named else None
-    if missing == "error" and not crossed and all(each.levels is None for each in placed):
-        return Schema(stop, names, stop)
-    schema = Schema(
-        n_features=len(placed),
-        feature_names=names,
-        n_terms=stop,
-        features=tuple(placed),
-        interactions=tuple(crossed),
-        missing=missing,
-        drop_reference=drop_reference,
-    )
-    if stop > MAX_TERMS:
-        largest = max(schema.attributes(), key=lambda each: each.stop - each.start)
-        raise ValueError(
-            f"The levels and interactions make {stop:,} terms, {largest.stop - largest.start:,} of "
-            f"them from {largest.name!r}; the limit is {MAX_TERMS:,}. Group the rare levels."
-        )
-    return schema
+    return tuple(found)
+
+
+def _choices(widths: Iterable[int]) -> list[tuple[int, ...]]:
+    """Every choice of one position below each width, with the first varying fastest."""
+    return [choice[::-1] for choice in product(*map(range, reversed(list(widths))))]
 
 
 def numbered_names(count: int) -> list[str]:

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlogit._data.columns import Categories, Numbers, as_level, plain_levels
-from fastlogit._data.schema import (
-    Feature,
-    Level,
-    Levels,
-    Schema,
-    describe_column,
-    lay_out,
-    numbered_names,
-)
+from fastlogit._data.bags import Bags
+from fastlogit._data.columns import Numbers, as_level, plain_levels
+from fastlogit._data.formulas import Formula
+from fastlogit._data.schema import Feature, Level, Levels, describe_column, numbered_names
 from fastlogit._data.tables import position_of, preview
 from fastlogit._data.text import check_text, count_words
+from fastlogit._data.variables import ReadColumn
 from fastlogit._typing import Floats
 
 
@@ -28,6 +24,9 @@ class TableOptions(NamedTuple):
     missing: str = "error"
     drop_reference: bool = False
     reference: Mapping[Any, Any] | None = None
+    formula: str | Formula | None = None  # Text is parsed once X's columns are known.
+    min_count: int = 1
+    is_penalized: bool = False  # If so, a cross has terms only for the combinations that occur.
 
 
 class ColumnSurvey(NamedTuple):
@@ -38,6 +37,16 @@ class ColumnSurvey(NamedTuple):
     declared: bool = False  # Whether its type or the option makes it categorical, not a guess.
     weight: float = 0.0  # The weight of the rows in `total`.
     n_words: int = 0  # What `count_words` gives, for levels.
+    is_list: bool = False
+    n_entries: int = 0  # In all the lists together.
+    counts: tuple[tuple[Level, int], ...] = ()  # How often each level occurs, for `min_count`.
+
+    @property
+    def kind(self) -> str | None:
+        """What it holds, or None for a column without values, which has no real type."""
+        if not (self.n_present or self.levels):
+            return None
+        return "numbers" if self.levels is None else "lists" if self.is_list else "levels"
 
 
 class Survey(NamedTuple):
@@ -45,6 +54,7 @@ class Survey(NamedTuple):
     n_features: int
     labels: tuple[Any, ...] | None = None
     columns: tuple[ColumnSurvey, ...] = ()  # It may be empty if all are complete numbers.
+    formula: Formula | None = None
 
     @property
     def names(self) -> tuple[str, ...] | None:
@@ -53,12 +63,19 @@ class Survey(NamedTuple):
     def all_columns(self) -> tuple[ColumnSurvey, ...]:
         return self.columns or (ColumnSurvey(self.n_rows),) * self.n_features
 
+    def kept_columns(self) -> Sequence[int]:
+        """Those of the schema. A formula keeps all of an array's, which go by position."""
+        if self.formula is None or (names := self.names) is None:
+            return range(self.n_features)
+        used = {operand.column for operand in self.formula.operands()}
+        return [at for at, name in enumerate(names) if name in used] or [0]
+
 
 def survey_column(
-    column: Numbers | Categories, listed: bool, missing: str, weights: Floats | None
+    column: ReadColumn, listed: bool, options: TableOptions, weights: Floats | None
 ) -> ColumnSurvey:
     if isinstance(column, Numbers):
-        if missing == "error":
+        if options.missing == "error":
             return ColumnSurvey(len(column.values))
         present = ~np.isnan(column.values)
         with np.errstate(all="ignore"):  # An infinity is reported later, with its row.
@@ -67,14 +84,28 @@ def survey_column(
         n_present = int(np.count_nonzero(present))
         weight = n_present if weights is None else float(weights.sum(where=present))
         return ColumnSurvey(n_present, total=total, weight=weight)
-    n_present = len(column.codes)
+    bags, column = (column, column.entries) if isinstance(column, Bags) else (None, column)
+    n_present = len(column.codes) if bags is None else len(bags.indptr) - 1
     if None in column.levels:
-        n_present -= int(column.mapped([level is None for level in column.levels]).sum())
-    levels = frozenset[Any](column.levels) - {None}
-    order = None if column.order is None else tuple(plain_levels(column.order()))
+        is_missing = column.mapped([level is None for level in column.levels])
+        by_row = is_missing if bags is None else np.bincount(bags.rows(), is_missing)
+        n_present -= int(np.count_nonzero(by_row))
+    counts = Counter[Any]()
+    if options.min_count > 1:
+        by_code = np.bincount(column.mapped(list(range(len(column.levels)))))
+        for level, count in zip(column.levels, by_code.tolist(), strict=True):
+            counts[level] += count
     declared = listed or column.typed
-    n_words = n_present if declared else count_words(column, n_present)
-    return ColumnSurvey(n_present, levels=levels, order=order, declared=declared, n_words=n_words)
+    return ColumnSurvey(
+        n_present,
+        levels=frozenset[Any](column.levels) - {None},
+        order=None if column.order is None else tuple(plain_levels(column.order())),
+        declared=declared,
+        n_words=n_present if declared or bags else count_words(column, n_present),
+        is_list=bags is not None,
+        n_entries=0 if bags is None else len(column.codes),
+        counts=tuple(counts.items()),
+    )
 
 
 def merge_surveys(surveys: Iterable[Survey]) -> Survey:
@@ -107,50 +138,43 @@ def _merge(first: Survey, second: Survey) -> Survey:
         added = tuple(by_name[name] for name in names)
     columns = []
     for position, (old, new) in enumerate(zip(first.all_columns(), added, strict=True)):
-        if not old.n_present or not new.n_present:  # A column without values has no real type.
-            columns.append(old if old.n_present else new)
+        if old.kind is None or new.kind is None:
+            columns.append(new if old.kind is None else old)
             continue
-        if (old.levels is None) != (new.levels is None):
+        if old.kind != new.kind:
+            kinds = " and ".join(sorted((old.kind, new.kind), reverse=True))
             raise ValueError(
-                f"X's {describe_column(names, position)} changes between numbers and levels in the "
-                f"batch at row {first.n_rows}."
+                f"X's {describe_column(names, position)} changes between {kinds} in the batch at "
+                f"row {first.n_rows}."
             )
         columns.append(
             ColumnSurvey(
                 n_present=old.n_present + new.n_present,
                 total=old.total + new.total,
-                levels=old.levels and new.levels and old.levels | new.levels,
+                levels=None if old.levels is None else old.levels.union(new.levels or ()),
                 order=old.order if old.order == new.order else None,
                 declared=old.declared or new.declared,
                 weight=old.weight + new.weight,
                 n_words=old.n_words + new.n_words,
+                is_list=old.is_list,
+                n_entries=old.n_entries + new.n_entries,
+                counts=tuple((Counter(dict(old.counts)) + Counter(dict(new.counts))).items()),
             )
         )
     return merged._replace(columns=tuple(columns))
 
 
-def schema_from_survey(survey: Survey, options: TableOptions) -> Schema:
-    schema = _lay_out_survey(survey, options)
-    is_text = all(issubclass(each, str) for each in set(map(type, survey.labels or ())))
-    return schema if is_text else schema._replace(text_labels=False)
-
-
-def _lay_out_survey(survey: Survey, options: TableOptions) -> Schema:
-    if not survey.n_rows:
-        raise ValueError(
-            f"X has 0 sample(s) (shape={(0, survey.n_features)}) while a minimum of 1 is required."
-        )
+def features_from_survey(survey: Survey, options: TableOptions) -> list[Feature]:
+    """One for each of the kept columns, with its terms not yet numbered."""
     names = survey.names
-    pairs = _pairs(survey, options.interactions)
-    if not survey.columns and not pairs and not options.reference:
-        return Schema(survey.n_features, names, survey.n_features)
     references = {
         position_of(key, survey.labels, survey.n_features, "reference"): as_level(level)
         for key, level in (options.reference or {}).items()
     }
     features = []
-    columns = zip(names or numbered_names(survey.n_features), survey.all_columns(), strict=True)
-    for position, (name, column) in enumerate(columns):
+    every_name, columns = names or numbered_names(survey.n_features), survey.all_columns()
+    for position in survey.kept_columns():
+        name, column = every_name[position], columns[position]
         has_missing = column.n_present < survey.n_rows
         if column.levels is None:
             if position in references:
@@ -164,27 +188,30 @@ def _lay_out_survey(survey: Survey, options: TableOptions) -> Schema:
             continue
         place = describe_column(names, position)
         levels = _ordered_levels(column, place, name if names else position)
-        reference = None
-        if options.drop_reference and levels:
+        if options.min_count > 1:
+            counts = dict(column.counts)
+            levels = [level for level in levels if counts[level] >= options.min_count]
+        has_other, reference = len(levels) < len(column.levels), None
+        if column.is_list and position in references:
+            raise ValueError(f"reference= names {place}, whose lists need no reference level.")
+        if options.drop_reference and levels and not column.is_list:
             chosen = references.get(position, levels[0])
-            if chosen not in column.levels:
+            if chosen not in levels:
                 raise ValueError(
                     f"reference= gives {chosen!r} for {place}, whose levels are {preview(levels)}."
                 )
             reference = levels.pop(levels.index(chosen))
         features.append(
-            Feature(name, levels=Levels(levels), reference=reference, has_missing=has_missing)
+            Feature(
+                name,
+                Levels(levels),
+                reference,
+                has_missing,
+                has_other=has_other,
+                is_list=column.is_list,
+            )
         )
-    for first, second in pairs:
-        if first == second and features[first].levels is not None:
-            raise ValueError(f"interactions= crosses {describe_column(names, first)} with itself.")
-    return lay_out(
-        features,
-        pairs,
-        named=names is not None,
-        missing=options.missing,
-        drop_reference=options.drop_reference,
-    )
+    return features
 
 
 def _ordered_levels(column: ColumnSurvey, place: str, key: str | int) -> list[Any]:
@@ -193,7 +220,13 @@ def _ordered_levels(column: ColumnSurvey, place: str, key: str | int) -> list[An
     if column.order is not None:
         return [level for level in dict.fromkeys(column.order) if level in levels]
     ordered: list[Any] = sorted(levels)
-    if ordered and not column.declared:
+    if column.is_list:
+        if not column.declared and (odd := [each for each in ordered if type(each) is float]):
+            raise ValueError(
+                f"X's {place} holds lists of fractions, such as {odd[0]!r}, and each would be a "
+                f"level. Give a vector a column for each place, or pass categorical=[{key!r}]."
+            )
+    elif ordered and not column.declared:
         check_text(ordered, column.n_present, column.n_words, place, key)
     return ordered
 
@@ -207,17 +240,3 @@ def check_one_type(levels: Iterable[Any], subject: str) -> None:
             f"{subject} mixes numbers, such as {number!r}, with text ({preview(texts, 3)}). "
             "Convert it to one or the other."
         )
-
-
-def _pairs(survey: Survey, interactions: Sequence[Any] | None) -> list[tuple[int, int]]:
-    pairs: dict[frozenset[int], tuple[int, int]] = {}
-    for pair in () if interactions is None else interactions:
-        if isinstance(pair, str) or not hasattr(pair, "__len__") or len(pair) != 2:
-            raise ValueError(
-                f"interactions= takes pairs of columns, such as [('a', 'b')], but got {pair!r}."
-            )
-        first, second = (
-            position_of(key, survey.labels, survey.n_features, "interactions") for key in pair
-        )
-        pairs.setdefault(frozenset((first, second)), (first, second))
-    return list(pairs.values())

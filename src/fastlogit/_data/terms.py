@@ -1,214 +1,199 @@
-"""A table's columns, once read, encoded as a design. `encoding.py` defines the two steps."""
+"""Step 2 of `encoding.py` for a whole table: the products of its variables, as a design."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial, reduce
-from itertools import filterfalse, repeat
-from typing import Any, NamedTuple
+from itertools import repeat
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastlogit._data.arrays import as_matrix, contiguous
-from fastlogit._data.columns import Categories, Numbers
-from fastlogit._data.design import MISSING_ADVICE, Column, Design, Factor
-from fastlogit._data.encoding import UNSEEN, Encoding, Level, Product, Variable
-from fastlogit._data.schema import Schema, describe_column
-from fastlogit._data.tables import Table, preview
-from fastlogit._typing import Reals
-from fastlogit._warnings import UnseenLevelWarning, warn
+from fastlogit._data.arrays import as_matrix
+from fastlogit._data.design import Column, Design, Factor
+from fastlogit._data.encoding import NO_TERM, UNSEEN, Encoding, Product
+from fastlogit._data.entries import Entries, entries_of, gather
+from fastlogit._data.schema import Schema
+from fastlogit._data.unseen import report_unseen
+from fastlogit._data.variables import Evaluated, ReadColumns, Slots, as_floats, evaluate_variables
+from fastlogit._typing import Array, Codes, Floats, Indices, Reals
+
+# This stands for a negative slot in a sum of slots. It outweighs the most terms that a schema may
+# have, and `MOST_OPERANDS` of them do not overflow 32 bits.
+_FAR_BELOW = -(2**26)
+
+Part: TypeAlias = Column | Factor | Entries  # The terms of one product in every row.
 
 
-class ReadColumns(NamedTuple):
-    """A table's columns, by their positions in a schema."""
+def encode_table(read: ReadColumns, schema: Schema, block: Array | None = None) -> Design:
+    """The design of a table, whose columns may also be at hand as one `block` of numbers.
 
-    ready: dict[int, Reals]  # These are contiguous numbers, which need no check and no filling.
-    others: dict[int, Numbers | Categories]
-
-
-def encode_table(table: Table, read: ReadColumns, schema: Schema, first_row: int) -> Design:
-    """The design of a table. An unseen level warns, or raises if the schema refuses it."""
+    An unseen level warns, or raises if the schema refuses it.
+    """
     design = partial(
-        Design, table.n_rows, schema.n_terms, describe=schema.describe, first_row=first_row
+        Design, read.n_rows, schema.n_terms, describe=schema.describe, first_row=read.first_row
     )
     if schema.is_plain:
-        if table.block is not None:
-            return design(matrix=as_matrix(table.block))
-        numbers = read.ready | {
-            at: contiguous(each.values)
-            for at, each in read.others.items()
-            if isinstance(each, Numbers)
-        }
+        if block is not None:
+            return design(matrix=as_matrix(block))
+        numbers = read.ready | {at: read.numbers(at) for at in read.others}
         # This is `Column(term, values)`, without a Python call for each of thousands of columns.
         return design(columns=tuple(map(tuple.__new__, repeat(Column), sorted(numbers.items()))))
-
-    encoding = schema.encoding
-    unseen = unseen_levels(read, schema, first_row, refuse=not encoding.allows_unseen)
-    if unseen:
-        listed = "; ".join(
-            f"{_name_levels(levels)} in {describe_column(schema.feature_names, position)}"
-            for position, levels in unseen.items()
-        )
-        warn(
-            f"The model was not fitted on {listed}. Each gets a coefficient of 0.",
-            UnseenLevelWarning,
-        )
-    elif table.block is not None and _is_identity(encoding):
-        return design(matrix=as_matrix(table.block))
-
-    evaluated: dict[int, Any] = dict(read.ready)
-    for at, variable in enumerate(encoding.variables):
-        if at not in evaluated:
-            column, start = read.others[variable.column], encoding.main_effects[at].start
-            evaluated[at] = _evaluate(variable, column, start, variable.column in unseen)
-    columns, factors = [], []
-    for product in encoding.products:
-        start, stop, variables, _ = product
-        part = evaluated[variables[0]] if len(variables) == 1 else _multiply(product, evaluated)
-        if type(part) is not Factor:
-            columns.append(tuple.__new__(Column, (start, part)))
-        elif start < stop:
-            factors.append(part)
-    return design(columns=tuple(columns), factors=tuple(factors))
+    if not report_unseen(read, schema) and block is not None and _is_identity(schema):
+        return design(matrix=as_matrix(block))
+    parts = multiply_all(schema.encoding, evaluate_variables(read, schema))
+    return assemble(design(), parts)
 
 
-def _is_identity(encoding: Encoding) -> bool:
+def _is_identity(schema: Schema) -> bool:
     """Whether each term is a column of numbers, so that a matrix of them is the design."""
-    variables = encoding.variables
-    return len(encoding.products) == len(variables) and all(v.kind == "number" for v in variables)
+    variables = schema.encoding.variables
+    return (
+        schema.main_effects is None
+        and not schema.interactions
+        and all(variable.kind == "number" for variable in variables)
+    )
 
 
-def _evaluate(
-    variable: Variable, column: Numbers | Categories, start: int, has_unseen: bool
-) -> Reals | Factor:
-    """Step 1: a variable in every row, as its values or as a factor of its slots.
-
-    The factor counts its terms from `start`, so that it serves as the main effect with no copy.
-    """
-    stop = start + variable.width
-    if variable.kind == "level":
-        assert isinstance(column, Categories)
-        terms = _level_terms(variable, column.levels, start)
-        complete = variable.reference is None and -1 not in terms
-        return Factor(start, stop, column.mapped(terms), complete=complete)
-    assert isinstance(column, Numbers)
-    if variable.kind == "is_missing":
-        return Factor(start, stop, np.where(np.isnan(column.values), np.int32(start), np.int32(-1)))
-    if has_unseen or variable.missing_slot != UNSEEN:
-        return np.where(np.isnan(column.values), np.float64(variable.fill), column.values)
-    return contiguous(column.values)
+def assemble(empty: Design, parts: Sequence[Part]) -> Design:
+    """A design of columns and factors or, if a row may hold several terms of one part, CSR."""
+    if Entries in map(type, parts):
+        return empty._replace(sparse=gather(list(map(entries_of, parts)), empty.n_rows))
+    return empty._replace(
+        columns=tuple([part for part in parts if type(part) is Column]),
+        factors=tuple([part for part in parts if type(part) is Factor]),
+    )
 
 
-def _level_terms(variable: Variable, levels: list[Level | None], start: int) -> list[int]:
-    """`start` plus the slot of each level, or -1 for a level that has no term."""
-    assert variable.levels is not None
-    slots: dict[Any, int] = variable.levels.positions
-    no_term = -1 - start
-    terms = [start + slots.get(level, no_term) for level in levels]
-    if variable.missing_slot == UNSEEN:
-        return terms
-    missing = start + variable.missing_slot
-    return [missing if level is None else term for level, term in zip(levels, terms, strict=True)]
+def multiply_all(encoding: Encoding, evaluated: Evaluated) -> list[Part]:
+    """A part for each product that has terms."""
+    parts: list[Part] = []
+    for product in encoding.products:
+        start, stop, variables, *_ = product
+        if len(variables) == 1 and type(first := evaluated[variables[0]]) is not Slots:
+            parts.append(tuple.__new__(Column, (start, first)))  # A wide table has thousands.
+        elif start < stop:
+            numbers = [evaluated[at] for at in variables if type(evaluated[at]) is not Slots]
+            parts.append(place_values(product, evaluated, multiply_numbers(numbers)))
+    return parts
 
 
-def _multiply(product: Product, evaluated: dict[int, Any]) -> Reals | Factor:
-    """Step 2: a product of several variables in every row."""
-    numbers, factors = [], []
-    for at, stride in zip(product.variables, product.strides, strict=True):
-        if type(evaluated[at]) is Factor:
-            factors.append((evaluated[at], stride))
-        else:
-            numbers.append(evaluated[at])
-    values: Any = None
-    if len(numbers) == 1:
-        values = numbers[0].astype(np.float64, copy=False)
-    elif numbers:
-        with np.errstate(all="ignore"):  # An overflow is reported later, with its row.
-            values = reduce(partial(np.multiply, dtype=np.float64), numbers)
-    if not factors:
-        return values  # type: ignore[no-any-return]
-    (first, _), *others = factors  # Numbers have one slot, so the first factor's stride is 1.
-    terms = first.terms + np.int32(product.start - first.start)
-    for factor, stride in others:
-        terms += (factor.terms - factor.start) * np.int32(stride)
-    incomplete = [factor.terms for factor, _ in factors if not factor.complete]
-    if incomplete:
-        terms[reduce(np.bitwise_or, incomplete) < 0] = -1
-    return Factor(product.start, product.stop, terms, values, complete=not (incomplete or numbers))
+def multiply_numbers(numbers: Sequence[Reals]) -> Floats | None:
+    """Their product in each row, or None if there are none."""
+    if len(numbers) < 2:
+        return as_floats(numbers[0]) if numbers else None
+    with np.errstate(all="ignore"):  # An overflow is reported later, with its row.
+        found: Any = reduce(partial(np.multiply, dtype=np.float64), numbers)
+    return as_floats(found)
 
 
-def refuse_missing(column: Numbers | Categories, place: str, first_row: int) -> None:
-    """Raise for a missing value. Plain floats are not scanned: the kernels find their NaNs."""
-    if isinstance(column, Categories):
-        found = None in column.levels
+def place_values(product: Product, evaluated: Evaluated, values: Floats | None) -> Part:
+    """Put each row's value, which is 1 for None, at the terms that its slots select."""
+    coded = _coded_variables(product, evaluated)
+    if not coded:
+        assert values is not None
+        return Column(product.start, values)
+    spread = _spread(coded)
+    if product.combinations is None:
+        terms, complete = _dense_terms(product, coded, spread)
     else:
-        found = column.nullable and bool(np.isnan(column.values).any())
-    if found:
-        raise ValueError(
-            f"X contains a missing value (NaN, None or null) at row "
-            f"{first_row + _first_row(column, None)}, {place} (counting from 0). " + MISSING_ADVICE
-        )
+        terms, complete = _sparse_terms(product, coded, spread)
+    if spread is None:
+        # Batches must agree on this, so it may not hang on whether one has the reference level.
+        complete = complete and values is None and not any(v.may_lack_term for v in coded.values())
+        return Factor(product.start, product.stop, terms, values, complete)
+    numbers = spread.weights + ([] if values is None else [values[spread.rows]])
+    return entries_of(
+        Factor(product.start, product.stop, terms, multiply_numbers(numbers)), spread.rows
+    )
 
 
-def unseen_levels(
-    read: ReadColumns, schema: Schema, first_row: int = 0, refuse: bool = False
-) -> dict[int, list[Level | None]]:
-    """By column, the levels that the schema lacks, with None for a missing value.
-
-    With `refuse`, the first of them is an error.
-    """
-    encoding, found = schema.encoding, {}
-    for position, column in read.others.items():
-        variable = encoding.variables[position]
-        new: list[Level | None]
-        if isinstance(column, Numbers):
-            lacks_term = encoding.allows_missing and variable.missing_slot == UNSEEN
-            new = [None] if lacks_term and np.isnan(column.values).any() else []
-        else:
-            new = _lacking(variable, column.levels)
-        if not new:
-            continue
-        place = describe_column(schema.feature_names, position)
-        _check_same_type(variable, new, place)
-        if refuse:
-            row = first_row + _first_row(column, new[0])
-            raise ValueError(
-                f"X has {_name_levels(new[:1])} at row {row}, {place} (counting from 0), which "
-                "the model was not fitted on."
-            )
-        found[position] = new
-    return found
+def combinations_in(product: Product, evaluated: Evaluated) -> Codes:
+    """The slots of a cross in each row that has no negative one, shaped (rows, variables)."""
+    coded = _coded_variables(product, evaluated)
+    slots = _stacked_slots(coded, _spread(coded))
+    if all(min(each.slots, default=0) >= 0 for each in coded.values()):
+        return slots
+    return slots.compress((slots >= 0).all(axis=1), axis=0)
 
 
-def _lacking(variable: Variable, levels: list[Level | None]) -> list[Level | None]:
-    """Those of the levels whose slot is UNSEEN, each once."""
-    assert variable.levels is not None
-    others = dict.fromkeys(filterfalse(variable.levels.positions.__contains__, levels))
-    return [
-        level
-        for level in others
-        if (variable.missing_slot == UNSEEN if level is None else not variable.is_reference(level))
-    ]
+def _coded_variables(product: Product, evaluated: Evaluated) -> dict[int, Slots]:
+    """By their places in the product, the variables that are not numeric."""
+    coded = {}
+    for place, at in enumerate(product.variables):
+        if type(found := evaluated[at]) is Slots:
+            if at in product.with_reference:
+                slots = [slot + (slot != UNSEEN) for slot in found.slots]
+                found = found._replace(slots=slots, may_lack_term=False)
+            coded[place] = found
+    return coded
 
 
-def _check_same_type(variable: Variable, new: list[Level | None], place: str) -> None:
-    """Text where the fit saw numbers, or the reverse, is a mistake rather than a new level."""
-    example = variable.levels[0] if variable.levels else variable.reference
-    for level in new:
-        if None not in (level, example) and isinstance(level, str) != isinstance(example, str):
-            kinds = ("numbers", "text") if isinstance(level, str) else ("text", "numbers")
-            raise ValueError(
-                f"X's {place} held {kinds[0]} when the model was fitted, such as {example!r}, but "
-                f"now holds {kinds[1]}, such as {level!r}."
-            )
+class _Spread(NamedTuple):
+    """Each row, repeated for every choice of one entry from each of some lists."""
+
+    rows: Indices
+    entries: dict[int, Indices | slice]  # By the place of each list, the entries that were chosen.
+    weights: list[Floats]  # Those of the chosen entries, for each list that has weights.
 
 
-def _first_row(column: Numbers | Categories, level: Level | None) -> int:
-    if isinstance(column, Numbers):
-        return int(np.isnan(column.values).argmax())
-    return column.first_row(level)
+def _spread(coded: dict[int, Slots]) -> _Spread | None:
+    lists = {place: each.bags for place, each in coded.items() if each.bags is not None}
+    if not lists:
+        return None
+    (place, first), *others = lists.items()
+    rows = first.rows()
+    entries: dict[int, Any] = {place: np.arange(len(rows)) if others else slice(None)}
+    for place, bags in others:
+        lengths = np.diff(bags.indptr)[rows]
+        repeated = np.repeat(np.arange(len(rows)), lengths)
+        firsts = bags.indptr[rows] - (np.cumsum(lengths) - lengths)
+        entries = {other: chosen[repeated] for other, chosen in entries.items()}
+        rows, entries[place] = rows[repeated], np.arange(len(repeated)) + firsts[repeated]
+    weights = [bags.weights[entries[at]] for at, bags in lists.items() if bags.weights is not None]
+    return _Spread(rows, entries, weights)
 
 
-def _name_levels(levels: list[Level | None]) -> str:
-    named = [level for level in levels if level is not None]
-    phrases = [f"the level{'s' * (len(named) > 1)} {preview(named)}"] if named else []
-    return " and ".join(phrases + ["a missing value"] * (None in levels))
+def _map(place: int, variable: Slots, targets: list[int], spread: _Spread | None) -> Codes:
+    """The target of the variable's slot in each row, or in each of the spread's rows."""
+    mapped = variable.codes.mapped(targets)
+    return mapped if spread is None else mapped[spread.entries.get(place, spread.rows)]
+
+
+def _dense_terms(
+    product: Product, coded: dict[int, Slots], spread: _Spread | None
+) -> tuple[Codes, bool]:
+    """Each row's term, or -1, and whether every row has one."""
+    start, none = product.start, -1 if len(coded) == 1 else _FAR_BELOW
+    addends, complete = [], True
+    for place, variable in coded.items():
+        stride = product.strides[place]
+        targets = [start + slot * stride if slot >= 0 else none for slot in variable.slots]
+        addends.append(_map(place, variable, targets, spread))
+        start, complete = 0, complete and none not in targets
+    terms = addends[0]
+    for addend in addends[1:]:
+        terms += addend
+    if len(addends) > 1 and not complete:
+        np.maximum(terms, -1, out=terms)
+    return terms, complete
+
+
+def _stacked_slots(coded: dict[int, Slots], spread: _Spread | None) -> Codes:
+    return np.column_stack([_map(at, each, each.slots, spread) for at, each in coded.items()])
+
+
+def _sparse_terms(
+    product: Product, coded: dict[int, Slots], spread: _Spread | None
+) -> tuple[Codes, bool]:
+    """As `_dense_terms`, for a cross that has only some combinations."""
+    assert product.combinations is not None
+    slots = _stacked_slots(coded, spread)
+    terms = product.combinations.table.find(slots)
+    lacking = np.flatnonzero(terms < 0)
+    terms += np.int32(product.start)
+    terms[lacking] = -1
+    if product.combinations.has_other:
+        terms[lacking[(slots[lacking] != NO_TERM).all(axis=1)]] = product.stop - 1
+    complete = not (terms[lacking] < 0).any()
+    return terms, complete

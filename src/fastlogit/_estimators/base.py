@@ -7,19 +7,25 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from fastlogit._data.arrays import is_dask
-from fastlogit._data.inputs import TableOptions
+from fastlogit._data.entries import as_sparse
+from fastlogit._data.formulas import check_formula, outline_formula
+from fastlogit._data.inputs import TableOptions, make_design
 from fastlogit._data.schema import Schema
 from fastlogit._estimators.persistence import Persistent
+from fastlogit._fitting.importances import column_importances, term_spreads
 from fastlogit._kernels.linalg import to_theta
 from fastlogit._kernels.passes import predict_few
-from fastlogit._parameters import check_threads
+from fastlogit._parameters import check_count, check_flag, check_threads
+from fastlogit._sources.arguments import Arguments
 from fastlogit._sources.predict import Output
 from fastlogit._sources.predictor import Predictor, accuracy
+from fastlogit._sources.response import with_response
 from fastlogit._sources.training import ReadOptions
 from fastlogit._typing import Array, Floats
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+    from scipy.sparse import csr_array
 
     from fastlogit._serving.files import Path
     from fastlogit._serving.linear_model import LinearModel
@@ -35,20 +41,39 @@ class LinearClassifier(Persistent):
 
     fit_intercept: bool
     n_threads: int | None
+    formula: str | None
     categorical: Any
     interactions: Any
     missing: str
+    min_count: int
 
     n_iter_: int
     converged_: bool
     gap_: float
     history_: Floats
+    _curvature: Floats
+
+    def _wants_intercept(self) -> bool:
+        """Whether the next fit has an intercept. A formula's `- 1` takes it away."""
+        wanted = check_flag("fit_intercept", self.fit_intercept)
+        return wanted and (self.formula is None or outline_formula(self.formula).has_intercept)
+
+    def _has_intercept(self) -> bool:
+        """The same for a fitted model, which may have been loaded where formulaic is absent."""
+        return check_flag("fit_intercept", self.fit_intercept) and self._schema.allows_intercept
 
     def _read_options(
-        self, drop_reference: bool = False, reference: Any = None, features: Any = None
+        self,
+        drop_reference: bool = False,
+        reference: Any = None,
+        features: Any = None,
+        is_penalized: bool = False,
     ) -> ReadOptions:
+        if self.formula is not None:
+            check_formula(self.formula, features=features, interactions=self.interactions)
         table = TableOptions(
-            self.categorical, self.interactions, self.missing, drop_reference, reference
+            *(self.categorical, self.interactions, self.missing, drop_reference, reference),
+            *(self.formula, check_count("min_count", self.min_count), is_penalized),
         )
         n_threads = check_threads(self.n_threads)
         return ReadOptions(table, n_threads, features)
@@ -81,7 +106,48 @@ class LinearClassifier(Persistent):
     def terms_(self) -> list[str]:
         """The intercept, if one was fitted, and then what each column of `coef_` stands for."""
         self._check_fitted()
-        return ["intercept"] * bool(self.fit_intercept) + self._schema.term_names()
+        return ["intercept"] * self._has_intercept() + self._schema.term_names()
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """For each column that the model reads, how much its terms move the logit."""
+        self._check_fitted()
+        return column_importances(self._schema, self.coef_, *self._term_spreads())
+
+    def _term_spreads(self) -> tuple[Floats, Floats]:
+        """Each term's mean and variance in the fit, where a row counts by its curvature."""
+        return term_spreads(self._curvature, self._center)
+
+    def design_matrix(self, X: Any) -> csr_array:
+        """The terms of some rows, which is what `coef_` multiplies. It needs SciPy.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or table of shape (rows, columns)
+            New rows. Named columns are matched by name.
+
+        Returns
+        -------
+        scipy.sparse.csr_array of shape (rows, terms)
+            Its columns are those of `coef_`, so it has none for the intercept.
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> X = {"gold": [1, 2, 3, 4], "role": ["mage", "mage", "knight", "knight"]}
+        >>> model = fl.LogisticRegression().fit(X, [0, 1, 0, 1])
+        >>> model.design_matrix({"gold": [5], "role": ["mage"]}).toarray()
+        array([[5., 0., 1.]])
+        """
+        from scipy.sparse import csr_array
+
+        design = make_design(X, self._coefficients()[0], type(self).__name__)
+        design.check_finite()
+        shape = design.n_rows, design.n_terms
+        matrix = csr_array(tuple(as_sparse(design)), shape=shape, dtype=np.float64, copy=True)
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+        return matrix
 
     def _predictor(self, coefficients: Coefficients) -> Predictor:
         n_threads, owner = check_threads(self.n_threads), type(self).__name__
@@ -198,15 +264,18 @@ class LinearClassifier(Persistent):
         codes = self._predict(X, "classes", offset)
         return self.classes_.take(codes) if type(codes) is np.ndarray else codes  # Dask's: labels
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+    def score(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None
+    ) -> float:
         """The accuracy.
 
         Parameters
         ----------
         X : array, sparse matrix, table or Dask collection of shape (rows, columns)
             New rows. Named columns are matched by name.
-        y : array of shape (rows,)
+        y : array of shape (rows,), optional
             Each row's label: whole numbers, booleans or text.
+            By default, the column left of the formula's `~`.
         sample_weight : float or array of shape (rows,), optional
             Each row's weight, 0 or more.
         offset : array of shape (rows,), optional
@@ -225,6 +294,7 @@ class LinearClassifier(Persistent):
         0.5
         """
         predictor, strict = self._predictor(self._coefficients()), self._counts_successes()
+        y = with_response(Arguments(X, y), predictor.schema.response).y
         if is_dask(X):
             from fastlogit._sources.dask_predictions import count_hits
 

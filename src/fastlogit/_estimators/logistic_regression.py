@@ -39,12 +39,18 @@ class LogisticRegression(LinearClassifier):
         The most iterations.
     warm_start : bool, default=False
         Start from the last fit, if its terms and classes were the same.
+    formula : str, optional
+        The terms, such as "bought ~ ns(age, 4) + log(gold) + role * item". With a left side, `fit`
+        needs no y. It needs fastlogit[formula].
     categorical : list of column names or positions, optional
         Columns of numbers to treat as levels. Text and categorical types are levels anyway.
     interactions : list of pairs of columns, optional
         Each pair adds the products of its columns' terms.
     missing : {"error", "indicator"}, default="error"
         With "indicator", a column that has missing values gets a term for them.
+    min_count : int, default=1
+        Levels, and combinations of levels, in fewer rows than this share one term, which unseen
+        ones use too.
     n_threads : int, optional
         By default, every core. The result is the same for any number.
     verbose : bool, default=False
@@ -59,6 +65,8 @@ class LogisticRegression(LinearClassifier):
         The labels, sorted.
     terms_ : list of str
         "intercept", if there is one, and then the name of each column of `coef_`.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        How much each column's terms move the logit.
     n_features_in_ : int
     feature_names_in_ : ndarray of str
         Only after a fit on named columns.
@@ -97,9 +105,11 @@ class LogisticRegression(LinearClassifier):
         tol: float = 1e-8,
         max_iter: int = 10_000,
         warm_start: bool = False,
+        formula: str | None = None,
         categorical: Any = None,
         interactions: Any = None,
         missing: str = "error",
+        min_count: int = 1,
         n_threads: int | None = None,
         verbose: bool = False,
     ) -> None:
@@ -111,21 +121,24 @@ class LogisticRegression(LinearClassifier):
         self.tol = tol
         self.max_iter = max_iter
         self.warm_start = warm_start
+        self.formula = formula
         self.categorical = categorical
         self.interactions = interactions
         self.missing = missing
+        self.min_count = min_count
         self.n_threads = n_threads
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None) -> Self:
         """Fit the model to all the rows.
 
         Parameters
         ----------
         X : array, sparse matrix, table or Dask collection of shape (rows, columns)
             A table is a data frame, or a dict of columns.
-        y : array of shape (rows,)
+        y : array of shape (rows,), optional
             Each row's label: whole numbers, booleans or text.
+            By default, the column left of the formula's `~`.
         sample_weight : float or array of shape (rows,), optional
             Each row's weight, 0 or more.
         offset : array of shape (rows,), optional
@@ -177,14 +190,16 @@ class LogisticRegression(LinearClassifier):
         check_number("l1_ratio", self.l1_ratio, 0, 1)
         settings = check_settings(
             self.solver,
-            self.fit_intercept,
+            self._wants_intercept(),
             self.tol,
             self.max_iter,
             self.class_weight,
             self.verbose,
         )
         # Only a penalty can tell a full set of levels from the intercept.
-        return settings, self._read_options(not alpha and settings.fit_intercept)
+        return settings, self._read_options(
+            not alpha and settings.fit_intercept, is_penalized=alpha > 0
+        )
 
     def _fit(self, training: Training, settings: Settings) -> Self:
         last = self._fitted_state() if self.warm_start and self.__sklearn_is_fitted__() else None

@@ -17,6 +17,7 @@ from fastlogit._public import public
 from fastlogit._serving.fields import Field
 from fastlogit._sources.arguments import Arguments
 from fastlogit._sources.folds import split_rows
+from fastlogit._sources.response import response_of, with_response
 from fastlogit._sources.training import read_in_memory
 from fastlogit._typing import Floats
 
@@ -45,12 +46,18 @@ class LogisticRegressionCV(LinearClassifier):
         The relative gap to the optimum. The fit also ends within 100 √tol standard errors.
     max_iter : int, default=10_000
         The most iterations.
+    formula : str, optional
+        The terms, such as "bought ~ ns(age, 4) + log(gold) + role * item". With a left side, `fit`
+        needs no y. It needs fastlogit[formula].
     categorical : list of column names or positions, optional
         Columns of numbers to treat as levels. Text and categorical types are levels anyway.
     interactions : list of pairs of columns, optional
         Each pair adds the products of its columns' terms.
     missing : {"error", "indicator"}, default="error"
         With "indicator", a column that has missing values gets a term for them.
+    min_count : int, default=1
+        Levels, and combinations of levels, in fewer rows than this share one term, which unseen
+        ones use too.
     n_threads : int, optional
         By default, every core. The result is the same for any number.
     verbose : bool, default=False
@@ -74,6 +81,8 @@ class LogisticRegressionCV(LinearClassifier):
         The labels, sorted.
     terms_ : list of str
         "intercept", if there is one, and then the name of each column of `coef_`.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        How much each column's terms move the logit.
     n_features_in_ : int
     feature_names_in_ : ndarray of str
         Only after a fit on named columns.
@@ -125,9 +134,11 @@ class LogisticRegressionCV(LinearClassifier):
         class_weight: Any = None,
         tol: float = 1e-8,
         max_iter: int = 10_000,
+        formula: str | None = None,
         categorical: Any = None,
         interactions: Any = None,
         missing: str = "error",
+        min_count: int = 1,
         n_threads: int | None = None,
         verbose: bool = False,
     ) -> None:
@@ -140,14 +151,22 @@ class LogisticRegressionCV(LinearClassifier):
         self.class_weight = class_weight
         self.tol = tol
         self.max_iter = max_iter
+        self.formula = formula
         self.categorical = categorical
         self.interactions = interactions
         self.missing = missing
+        self.min_count = min_count
         self.n_threads = n_threads
         self.verbose = verbose
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, groups: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        groups: Any = None,
     ) -> Self:
         """Score each penalty on held-out rows, and fit the best to all the rows.
 
@@ -155,8 +174,9 @@ class LogisticRegressionCV(LinearClassifier):
         ----------
         X : array, sparse matrix or table of shape (rows, columns)
             A table is a data frame, or a dict of columns.
-        y : array of shape (rows,)
+        y : array of shape (rows,), optional
             Each row's label: whole numbers, booleans or text.
+            By default, the column left of the formula's `~`.
         sample_weight : float or array of shape (rows,), optional
             Each row's weight, 0 or more.
         offset : array of shape (rows,), optional
@@ -184,15 +204,17 @@ class LogisticRegressionCV(LinearClassifier):
             alphas = check_count("alphas, if not a list,", self.alphas)
         settings = check_settings(
             self.solver,
-            self.fit_intercept,
+            self._wants_intercept(),
             self.tol,
             self.max_iter,
             self.class_weight,
             self.verbose,
         )
         check_alignment(X=X, groups=groups)  # only the splitter reads them
-        training = read_in_memory(Arguments(X, y, sample_weight, offset), self._read_options())
-        split = partial(split_rows, self.cv, X=X, y=y, groups=groups, seed=self.random_state)
+        options = self._read_options(is_penalized=True)
+        data = with_response(Arguments(X, y, sample_weight, offset), response_of(self.formula))
+        training = read_in_memory(data, options)
+        split = partial(split_rows, self.cv, X=X, y=data.y, groups=groups, seed=self.random_state)
         vars(self).update(cross_validate(training, settings, alphas, ratios, split))
         return self
 

@@ -48,6 +48,9 @@ class Logit(LinearClassifier):
         A frequency weight counts repeats of its row. Sampling weights turn "model" into "hc0".
     fit_intercept : bool, default=True
         Whether to fit an intercept. Without it, categoricals have no reference level.
+    formula : str, optional
+        The terms, such as "bought ~ ns(age, 4) + log(gold) + role * item". With a left side, `fit`
+        needs no y. It needs fastlogit[formula].
     features : list of column names or positions, optional
         The columns in the model. By default, all.
     categorical : list of column names or positions, optional
@@ -56,6 +59,9 @@ class Logit(LinearClassifier):
         Each pair adds the products of its columns' terms.
     missing : {"error", "indicator"}, default="error"
         With "indicator", a column that has missing values gets a term for them.
+    min_count : int, default=1
+        Levels, and combinations of levels, in fewer rows than this share one term, which unseen
+        ones use too.
     reference : dict, optional
         The reference level of a categorical column, if it is not the first.
     max_iter : int, default=200
@@ -83,6 +89,8 @@ class Logit(LinearClassifier):
     intercept_ : ndarray of shape (1,) or (classes,)
     classes_ : ndarray of shape (classes,)
         The labels, sorted.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        How much each column's terms move the logit.
     n_features_in_ : int
     feature_names_in_ : ndarray of str
         Only after a fit on named columns.
@@ -122,10 +130,12 @@ class Logit(LinearClassifier):
         cov_type: str = "model",
         weight_type: str = "frequency",
         fit_intercept: bool = True,
+        formula: str | None = None,
         features: Any = None,
         categorical: Any = None,
         interactions: Any = None,
         missing: str = "error",
+        min_count: int = 1,
         reference: Any = None,
         max_iter: int = PRECISE.max_iter,
         n_threads: int | None = None,
@@ -134,10 +144,12 @@ class Logit(LinearClassifier):
         self.cov_type = cov_type
         self.weight_type = weight_type
         self.fit_intercept = fit_intercept
+        self.formula = formula
         self.features = features
         self.categorical = categorical
         self.interactions = interactions
         self.missing = missing
+        self.min_count = min_count
         self.reference = reference
         self.max_iter = max_iter
         self.n_threads = n_threads
@@ -145,7 +157,7 @@ class Logit(LinearClassifier):
     def fit(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         sample_weight: Any = None,
         *,
         offset: Any = None,
@@ -158,8 +170,9 @@ class Logit(LinearClassifier):
         ----------
         X : array, sparse matrix, table or Dask collection of shape (rows, columns)
             A table is a data frame, or a dict of columns.
-        y : array of shape (rows,)
+        y : array of shape (rows,), optional
             Each row's label or, with `trials`, its number of successes.
+            By default, the column left of the formula's `~`.
         sample_weight : float or array of shape (rows,), optional
             Each row's weight, as `weight_type` reads it.
         offset : array of shape (rows,), optional
@@ -217,7 +230,7 @@ class Logit(LinearClassifier):
         return self
 
     def _settings(self) -> LogitSettings:
-        fit_intercept, reference = check_flag("fit_intercept", self.fit_intercept), self.reference
+        fit_intercept, reference = self._wants_intercept(), self.reference
         if reference is not None and not (isinstance(reference, Mapping) and fit_intercept):
             raise ValueError(
                 "reference must be a dict from column to level, in a model with an intercept, not "

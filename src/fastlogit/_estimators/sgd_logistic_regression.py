@@ -25,16 +25,17 @@ from fastlogit._parameters import as_seed, check_choice, check_count, check_flag
 from fastlogit._public import public
 from fastlogit._serving.fields import FittedState
 from fastlogit._solvers.sgd.epochs import Plan
-from fastlogit._solvers.sgd.stream import Rule, check_loaded
+from fastlogit._solvers.sgd.stream import Rule, check_loaded, spreads
 from fastlogit._sources.arguments import MAX_WEIGHT, Arguments
 from fastlogit._sources.class_weights import class_factors
+from fastlogit._sources.response import response_of, with_response
 from fastlogit._sources.training import read_in_memory
 from fastlogit._typing import Floats
 from fastlogit._warnings import ConvergenceWarning, warn
 
 MAX_LEARNING_RATE = 1e30  # far above any useful rate, and far below overflow
 # `from_model` keeps the first of these parameters, and takes the others unless they are given.
-TERM_OPTIONS = ("fit_intercept", "categorical", "interactions", "missing")
+TERM_OPTIONS = ("fit_intercept", "formula", "categorical", "interactions", "missing", "min_count")
 INHERITED = (*TERM_OPTIONS, "alpha", "l1_ratio", "class_weight", "n_threads")
 
 
@@ -65,12 +66,18 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
         Whether to fit an intercept. It is never penalised.
     class_weight : "balanced" or dict, optional
         A factor on each class's weights, by label. "balanced" follows the classes of the last fit.
+    formula : str, optional
+        The terms, such as "bought ~ ns(age, 4) + log(gold) + role * item". With a left side, `fit`
+        needs no y. It needs fastlogit[formula].
     categorical : list of column names or positions, optional
         Columns of numbers to treat as levels. Text and categorical types are levels anyway.
     interactions : list of pairs of columns, optional
         Each pair adds the products of its columns' terms.
     missing : {"error", "indicator"}, default="error"
         With "indicator", a column that has missing values gets a term for them.
+    min_count : int, default=1
+        Levels, and combinations of levels, in fewer rows than this share one term, which unseen
+        ones use too.
     max_new_levels : int, default=100_000
         How many levels a stream may add to those of its first fit or batch.
     n_threads : int, optional
@@ -87,6 +94,8 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
         The labels, sorted.
     terms_ : list of str
         "intercept", if there is one, and then the name of each column of `coef_`.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        How much each column's terms move the logit.
     n_features_in_ : int
     feature_names_in_ : ndarray of str
         Only after a fit on named columns.
@@ -130,9 +139,11 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
         l1_ratio: float = 0.0,
         fit_intercept: bool = True,
         class_weight: Any = None,
+        formula: str | None = None,
         categorical: Any = None,
         interactions: Any = None,
         missing: str = "error",
+        min_count: int = 1,
         max_new_levels: int = 100_000,
         n_threads: int | None = None,
         verbose: bool = False,
@@ -147,22 +158,25 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
         self.l1_ratio = l1_ratio
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight
+        self.formula = formula
         self.categorical = categorical
         self.interactions = interactions
         self.missing = missing
+        self.min_count = min_count
         self.max_new_levels = max_new_levels
         self.n_threads = n_threads
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None) -> Self:
         """Fit from zero, in epochs over all the rows.
 
         Parameters
         ----------
         X : array, sparse matrix or table of shape (rows, columns)
             A table is a data frame, or a dict of columns.
-        y : array of shape (rows,)
+        y : array of shape (rows,), optional
             Each row's label: whole numbers, booleans or text.
+            By default, the column left of the formula's `~`.
         sample_weight : float or array of shape (rows,), optional
             Each row's weight, 0 or more.
         offset : array of shape (rows,), optional
@@ -180,7 +194,7 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
         >>> fl.SGDLogisticRegression().fit(X, y).coef_.round(2)
         array([[0.45]])
         """
-        rule, options = self._rule(), self._read_options()
+        rule, options = self._rule(self._wants_intercept()), self._read_options(is_penalized=True)
         epochs = None if self.epochs is None else check_count("epochs", self.epochs)
         plan = Plan(epochs, check_number("tol", self.tol), self._seed())
         _refuse_dask(X)
@@ -190,7 +204,13 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
         return self
 
     def partial_fit(
-        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, *, offset: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        classes: Any = None,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
     ) -> Self:
         """Take one step for each row of a batch.
 
@@ -198,8 +218,9 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
         ----------
         X : array, sparse matrix or table of shape (rows, columns)
             A table is a data frame, or a dict of columns.
-        y : array of shape (rows,)
+        y : array of shape (rows,), optional
             Each row's label: whole numbers, booleans or text.
+            By default, the column left of the formula's `~`.
         classes : list of labels, optional
             The first call needs them, unless its batch holds them all or they are 0 and 1.
         sample_weight : float or array of shape (rows,), optional
@@ -222,6 +243,10 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
         """
         _refuse_dask(X)
         batch = Arguments(X, y, sample_weight, offset)
+        if y is None:
+            is_fitted = self.__sklearn_is_fitted__()
+            response = self._schema.response if is_fitted else response_of(self.formula)
+            batch = with_response(batch, response)
         batch.check_alignment()
         if self._locked(self._learn_batch, batch, classes):
             self._warn_of_loss()
@@ -258,7 +283,7 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
                 raise ValueError(f"from_model keeps the model's terms. Set {name} in its fit.")
         if isinstance(fitted, SGDLogisticRegression):
             model = cls(**fitted.get_params() | params)
-            learning = Learning.decode(state).with_rule(model._rule())
+            learning = Learning.decode(state).with_rule(model._rule(fitted._has_intercept()))
             model._adopt(learning, model._saved_attributes_of(state))
             return model
         # A cross-validated model has `alpha_`, and `Logit` has no penalty at all.
@@ -269,7 +294,7 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
             if hasattr(fitted, attribute)
         }
         model = cls(**known | params)
-        learning = Learning.after_batch_fit(state, model._rule())
+        learning = Learning.after_batch_fit(state, model._rule(fitted._has_intercept()))
         # A class_weight that does not suit the classes is refused now, and not at the first event.
         class_factors(model.class_weight, learning.classes, learning.class_totals)
         model._adopt(learning, fit_record([], False))
@@ -306,7 +331,7 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
         super().__setattr__(name, value)
         self._locked(self._set_event_learner, None)
 
-    def _rule(self) -> Rule:
+    def _rule(self, fit_intercept: bool) -> Rule:
         plain = check_choice("update", self.update, ("auto", "ftrl", "plain")) == "plain"
         alpha = check_number("alpha", self.alpha)
         l1_ratio = check_number("l1_ratio", self.l1_ratio, 0, 1)
@@ -321,14 +346,15 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
         rate = check_number("learning_rate", self.learning_rate, positive=True) if plain else 0.0
         name, l1, l2 = "plain" if plain else "ftrl", alpha * l1_ratio, alpha * (1 - l1_ratio)
         learning_rate = check_number("learning_rate", rate, 0, MAX_LEARNING_RATE)
-        fit_intercept = check_flag("fit_intercept", self.fit_intercept)
         return Rule(name, l1, l2, learning_rate, fit_intercept)
 
     def _seed(self) -> int | None:
         return as_seed(self.random_state) if check_flag("shuffle", self.shuffle) else None
 
     def _stream_settings(self) -> StreamSettings:
-        rule, draw_seed, owner = self._rule(), self._seed, type(self).__name__
+        is_fitted = self.__sklearn_is_fitted__()
+        rule = self._rule(self._has_intercept() if is_fitted else self._wants_intercept())
+        draw_seed, owner = self._seed, type(self).__name__
         return StreamSettings(rule, self.class_weight, self.max_new_levels, draw_seed, owner)
 
     def _adopt(self, learning: Learning, record: dict[str, Any]) -> None:
@@ -346,7 +372,7 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
             if learning is not self._learning:
                 self._adopt(learning, {})
         else:
-            table = self._read_options().table
+            table = self._read_options(is_penalized=True).table
             learning, has_risen = learn_first_batch(batch, classes, table, settings)
             self._adopt(learning, fit_record([], False))
         return has_risen
@@ -389,6 +415,9 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
             )
         )
         return schema, classes, center, to_theta(coef, intercept, center)
+
+    def _term_spreads(self) -> tuple[Floats, Floats]:
+        return spreads(self._locked(lambda: self._learning.stream()))
 
     def _fitted_state(self) -> FittedState:
         self._check_fitted()

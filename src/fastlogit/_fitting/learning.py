@@ -37,7 +37,7 @@ class Learning(NamedTuple):
         means = self.learner.coefficients()[2].tolist()
         features = (
             each._replace(fill=means[each.start] or each.fill)
-            if each.levels is None and not each.has_missing
+            if each.levels is None and each.start < each.stop and not each.has_missing
             else each
             for each in self.schema.features
         )
@@ -60,7 +60,7 @@ class Learning(NamedTuple):
         return self._replace(learner=Learner(rule, stream))
 
     def widened(self, schema: Schema, moved: Indices, max_new_levels: int) -> Learning:
-        """With terms for new levels. `schema` and `moved` are those of `Schema.extended`."""
+        """With terms for new levels. `schema` and `moved` are those of a `Growth`."""
         added = [
             after.width - before.width
             for before, after in zip(self.schema.features, schema.features, strict=True)

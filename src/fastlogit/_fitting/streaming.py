@@ -13,6 +13,7 @@ import numpy as np
 from fastlogit._data.arrays import is_sparse
 from fastlogit._data.columns import as_level
 from fastlogit._data.design import Design
+from fastlogit._data.growth import Growth
 from fastlogit._data.inputs import TableOptions, extend_schema, learn_design
 from fastlogit._data.labels import encode_known, encode_labels
 from fastlogit._data.tables import preview
@@ -50,7 +51,14 @@ def learn_first_batch(
 ) -> tuple[Learning, bool]:
     """Start a stream. Also returns whether its loss is above that of guessing."""
     schema, design = learn_design(batch.X, options, batch.read_weights)
-    if design.n_rows == 1:  # a column's mean would be that row, kept for good
+    if design.n_rows < options.min_count:
+        raise ValueError(
+            f"min_count={options.min_count} would pool every level, because a stream counts them "
+            "in its first batch. Begin with fit, or with a larger batch."
+        )
+    if (
+        design.n_rows == 1 and not schema.derived
+    ):  # a column's mean would be that row, kept for good
         features = tuple(each._replace(fill=0.0) for each in schema.features)
         schema = schema._replace(features=features)
     known = _guess_classes(batch.y, design.n_rows) if classes is None else _read_classes(classes)
@@ -101,8 +109,13 @@ def learn_event(
     classes = learning.classes.tolist()
     label = classes[encode_known([y], learning.classes, 1)[0]]
     reader = RowReader(learning.schema, as_level)
-    if unseen := reader.unseen(x):
-        schema, moved = learning.current_schema().extended(unseen)
+    levels, combinations = reader.unseen(x)
+    if levels or combinations:
+        growth = Growth(learning.current_schema()).with_levels(levels)
+        if levels:  # Their combinations are new too.
+            _, combinations = RowReader(growth.schema, as_level).unseen(x)
+        schema, moved = growth.with_combinations(combinations)
+        assert moved is not None
         learning = learning.widened(schema, moved, settings.max_new_levels)
         reader = RowReader(learning.schema, as_level)
     factors = class_factors(settings.class_weight, learning.classes, learning.class_totals)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastlogit._inference.estimate import ChiSquare, chi_square
-from fastlogit._inference.refit import Refit
+from fastlogit._inference.formula_refit import refit_for
 from fastlogit._inference.report import Report
 from fastlogit._inference.results import Results
 from fastlogit._inference.settings import LogitSettings
@@ -17,7 +17,7 @@ from fastlogit._sources.arguments import Arguments
 
 
 def drop_each(results: Results, settings: LogitSettings, data: Arguments) -> Report:
-    refit = Refit(results, settings, data, (), covariances=False)
+    refit = refit_for(results, settings, data, (), covariances=False)
     family, full, positions = refit.family, refit.fitted(results), refit.term_positions(results)
     left_out, removable = full.left_out(), set(family.removable(refit.present))
     rows = {}
@@ -33,12 +33,12 @@ def drop_each(results: Results, settings: LogitSettings, data: Arguments) -> Rep
 
 
 def add_each(results: Results, settings: LogitSettings, data: Arguments, candidates: Any) -> Report:
-    refit = Refit(results, settings, data, candidates)
+    refit = refit_for(results, settings, data, candidates)
     family, current = refit.family, refit.fitted(results)
     addable = family.addable(refit.present, refit.scope)
     if lacking := refit.scope - refit.present - set(addable):
         name = family.attributes[min(lacking)].name
-        raise ValueError(f"{name!r} can be tested only in a model that has both its columns.")
+        raise ValueError(f"{name!r} can be tested only in a model that has all its columns.")
     if not addable:
         raise ValueError("There is nothing to add. Pass an X with more columns, or candidates=.")
     rows = {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from math import isclose
+from typing import Any
 
 import numpy as np
 
@@ -32,15 +33,20 @@ def compare_fits(small: Results, large: Results) -> ChiSquare:
     return chi_square(2 * (inner.loss - outer.loss), df)
 
 
-def _attributes(model: Results) -> dict[frozenset[str], str]:
+def _attributes(model: Results) -> dict[frozenset[Any], str]:
     """The names of those with an estimate, by the columns that they are made of."""
     attributes, estimated = model.schema.attributes(), ~model.estimate.left_out()
-    excluded = model.estimate.excluded
-    found = {frozenset[str](): "intercept"} if estimated[0] else {}
+    schema, excluded = model.schema, model.estimate.excluded
+    operands = schema.operands()
+    found = {frozenset[Any](): "intercept"} if estimated[0] else {}
     for each in attributes:
         if excluded is None or not excluded[1 + each.start : 1 + each.stop].any():
-            columns = [attributes[at].name for at in each.parents] or [each.name]
-            found[frozenset(columns + [":"] * bool(each.parents))] = each.name
+            # Two spellings of one function, such as log(x) and np.log(x), have the same transform.
+            crossed = [
+                (operands[schema.column_of(at)].name, operands[at].transform)
+                for at in each.operands
+            ]
+            found[frozenset([*crossed, len(crossed)])] = each.name
     return found
 
 
@@ -64,7 +70,7 @@ def _difference_in_rows(small: Results, large: Results) -> str | None:
     centers = [
         {
             each.name: model.estimate.center[each.start]
-            for each in model.schema.all_features()
+            for each in model.schema.main_features()
             if each.levels is None and model.estimate.center[each.start]
         }
         for model in (small, large)

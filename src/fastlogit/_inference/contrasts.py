@@ -50,12 +50,13 @@ class _Reader:
         names, attributes = ["intercept", *schema.term_names()], schema.attributes()
         self.terms = names if found.excluded is None else list(compress(names, ~found.excluded))
         self.spans: dict[Any, range] = {name: range(at, at + 1) for at, name in enumerate(names)}
-        for at, each in enumerate(attributes):
+        operands = schema.operands()
+        for each in attributes:
             self.spans[each.name] = span = range(1 + each.start, 1 + each.stop)
-            if each.parents:
-                self.spans[":".join(attributes[at].name for at in each.parents[::-1])] = span
-            else:
-                self.spans[at] = span
+            if len(each.operands) > 1:
+                self.spans[":".join(operands[at].name for at in each.operands[::-1])] = span
+            elif each.operands[0] < schema.n_features:
+                self.spans[each.operands[0]] = span
         if found.excluded is not None:
             self.spans = {key: at for key, at in self.spans.items() if not found.excluded[at].any()}
 

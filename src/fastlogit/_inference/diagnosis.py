@@ -58,7 +58,8 @@ def check_unambiguous(name: str, names: list[str]) -> None:
 
 def aliased_names(terms: Mask | None, schema: Schema) -> list[str]:
     """And those of categoricals with only a reference level, which make no term."""
-    constant = [each.name for each in schema.features if each.start == each.stop]
+    main_effects = () if schema.is_plain else schema.main_features()
+    constant = [each.name for each in main_effects if each.start == each.stop]
     return constant if terms is None else names_of(terms, schema) + constant
 
 

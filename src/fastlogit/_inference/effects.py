@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastlogit._data.changes import Change, Scenario, list_changes, terms_moved
 from fastlogit._data.design import Design
-from fastlogit._data.encoding import Encoding, Product
 from fastlogit._data.schema import Schema
 from fastlogit._inference.estimate import Estimate
 from fastlogit._inference.maximum import is_identified
 from fastlogit._sources.products import chunks
-from fastlogit._typing import Floats
+from fastlogit._typing import Floats, Indices
 
 
 def covariances_of_logits(found: Estimate, design: Design) -> Floats:
@@ -47,12 +47,8 @@ class _Rows(NamedTuple):
     """Some rows of the design, with what it takes to predict them."""
 
     x: Floats  # (rows, 1 + terms): a 1 for the intercept, and then the centred terms.
-    center: Floats  # (1 + terms,), with 0 for the intercept.
     theta: Floats  # (classes, 1 + terms). Of two classes, the first has zeros.
     offset: Floats | float
-
-    def uncentred(self, terms: slice) -> Floats:
-        return self.x[:, terms] + self.center[terms]
 
     def probabilities(self) -> tuple[Floats, Floats]:
         """Each row's probabilities, and their derivatives by each logit."""
@@ -62,85 +58,66 @@ class _Rows(NamedTuple):
         return p, p[:, :, None] * (np.eye(p.shape[1]) - p[:, None, :])
 
 
-class _Column(NamedTuple):
-    """An input column, and the terms that depend on it."""
-
-    position: int  # Of the column, and so of the variable that reads it as it stands.
-    products: list[Product]  # Those that have this variable. The main effect is the first.
-    indicator: int | None  # The position in x of the term that marks a missing number.
-
-
 def marginal_effects(
-    found: Estimate, schema: Schema, design: Design, weights: Floats, offset: Floats | None
+    found: Estimate,
+    schema: Schema,
+    scenario: Scenario | None,
+    design: Design,
+    weights: Floats,
+    offset: Floats | None,
 ) -> tuple[list[str], Floats, Floats]:
-    """Names, and the average effects and their errors, shaped (names, classes)."""
+    """Names, and the average effects and their errors, shaped (names, classes).
+
+    `design` is that of the `scenario`. A plain schema needs no scenario.
+    """
     theta = found.theta.reshape(-1, found.width)
     theta = np.vstack([np.zeros(found.width), theta]) if len(theta) == 1 else theta
-    center, left_out = np.r_[0.0, found.center], found.left_out()
-    diverging = np.asarray(found.diverging().reshape(-1, found.width).any(axis=0))
-    term_names, encoding = ["intercept", *schema.term_names()], schema.encoding
-    shown = [
-        column
-        for column in _columns(encoding, schema.n_features)
-        if encoding.variables[column.position].width
-        and (found.excluded is None or not found.excluded[1 + column.products[0].start])
-    ]
-    totals: dict[int, Floats] = {}
-    owners: dict[int, _Column] = {}
-    for rows, x in chunks(design, found.center):
-        part = _Rows(
-            x=x, center=center, theta=theta, offset=0.0 if offset is None else offset[rows]
-        )
-        fitted = part.probabilities()
-        for column in shown:
-            if encoding.variables[column.position].kind == "number":
-                sums = [_derivative(part, encoding, column, weights[rows], *fitted)]
-            else:
-                sums = list(_differences(part, encoding, column, weights[rows]))
-            for term, each in sums:
-                totals[term], owners[term] = totals.get(term, 0) + each, column
+    left_out = found.left_out()[1:]
+    diverging = np.asarray(found.diverging().reshape(-1, found.width).any(axis=0))[1:]
+    in_model = np.ones_like(left_out) if found.excluded is None else ~found.excluded[1:]
+    terms = {each: terms_moved(schema, each) for each in list_changes(schema)}
+    changes = [each for each, moved in terms.items() if in_model[moved[:1]].any()]
 
-    effects, errors = np.full((2, len(totals), len(theta)), np.nan)
-    for row, (term, total) in enumerate(totals.items()):
-        if left_out[term] or not total[0, 0]:
+    def parts(design: Design) -> Iterator[tuple[slice, _Rows]]:
+        for rows, x in chunks(design, found.center):
+            yield rows, _Rows(x=x, theta=theta, offset=0.0 if offset is None else offset[rows])
+
+    def mean_probabilities(scenario: Scenario) -> Floats:
+        sums = []
+        for rows, part in parts(scenario.design()):
+            p, dp = part.probabilities()
+            sums.append(_sums(weights[rows], p, _gradient(weights[rows], dp, part.x)))
+        return np.add.reduce(sums)  # type: ignore[no-any-return]
+
+    totals: dict[Change, Any] = {each: 0 for each in changes if each.slot is None}
+    slopes = {each: scenario and scenario.slopes(each.variable) for each in totals}
+    # A row that lacks a number has no derivative by it.
+    held = {each: scenario and scenario.has_number(each.variable) for each in totals}
+    for rows, part in parts(design) if totals else ():
+        fitted = part.probabilities()
+        for each, slope in slopes.items():
+            d_terms, counted = np.ones((len(part.x), 1)), weights[rows]
+            if slope is not None:
+                d_terms = slope.dense(rows.start, rows.stop)[:, terms[each]]
+                counted = counted * held[each][rows]  # type: ignore[index]
+            with np.errstate(invalid="ignore"):  # A root has an infinite slope at 0.
+                totals[each] += _derivative(part, 1 + terms[each], d_terms, counted, *fitted)
+    for each in changes:
+        if scenario is not None and each.slot is not None:
+            before, after = map(mean_probabilities, scenario.either_side(each))
+            before[:, 0] = 0  # The total weight must survive the subtraction.
+            totals[each] = after - before
+
+    effects, errors = np.full((2, len(changes), len(theta)), np.nan)
+    for row, each in enumerate(changes):
+        total = totals[each]
+        if left_out[terms[each][0]] or not total[0, 0] or not np.isfinite(total).all():
             continue
         effects[row] = total[:, 1] / total[:, 0]
         gradient = total[:, -len(found.theta) :] / total[:, :1]
-        interactions = owners[term].products[1:]
-        if not (diverging[term] or any(diverging[_span(each)].any() for each in interactions)):
+        if not diverging[terms[each]].any():
             errors[row] = np.sqrt(found.centered_covariance().variances(gradient))
-    return [term_names[term] for term in totals], effects, errors
-
-
-def _columns(encoding: Encoding, n_columns: int) -> list[_Column]:
-    products: list[list[Product]] = [[] for _ in encoding.variables]
-    for product in encoding.products:
-        for at in set(product.variables):
-            products[at].append(product)
-    indicators = {
-        variable.column: 1 + encoding.main_effects[at].start
-        for at, variable in enumerate(encoding.variables)
-        if variable.kind == "is_missing"
-    }
-    return [
-        _Column(position=at, products=products[at], indicator=indicators.get(at))
-        for at in range(n_columns)
-    ]
-
-
-def _span(product: Product) -> slice:
-    """The product's terms in x, which starts with the intercept."""
-    return slice(1 + product.start, 1 + product.stop)
-
-
-def _multiply(part: _Rows, encoding: Encoding, variables: Sequence[int]) -> Floats:
-    """The uncentred terms of a product of these variables, from their main effects in x."""
-    if not variables:
-        return np.ones((len(part.x), 1))
-    terms, *others = (part.uncentred(_span(encoding.main_effects[at])) for at in variables)
-    for other in others:
-        terms = (other[:, :, None] * terms[:, None, :]).reshape(len(terms), -1)
-    return terms
+    return [each.name for each in changes], effects, errors
 
 
 def _sums(weights: Floats, effects: Floats, gradient: Floats) -> Floats:
@@ -159,19 +136,9 @@ def _gradient(weights: Floats, by_logit: Floats, x: Floats) -> Floats:
 
 
 def _derivative(
-    part: _Rows, encoding: Encoding, column: _Column, weights: Floats, p: Floats, dp: Floats
-) -> tuple[int, Floats]:
-    """A numeric column's term, and the `_sums` of the derivative by it, interactions included."""
-    if column.indicator is not None:  # A row that lacks the number has no derivative by it.
-        weights = weights * (1 - part.x[:, column.indicator])
-    terms: list[int] = []
-    blocks = []
-    for start, stop, variables, _ in column.products:
-        for at, variable in enumerate(variables):  # By the product rule, a square counts twice.
-            if variable == column.position:
-                terms += range(1 + start, 1 + stop)
-                blocks.append(_multiply(part, encoding, variables[:at] + variables[at + 1 :]))
-    d_terms = np.hstack(blocks)
+    part: _Rows, terms: Indices, d_terms: Floats, weights: Floats, p: Floats, dp: Floats
+) -> Floats:
+    """The `_sums` of the derivative by a column, given that of some terms of x."""
     d_logits = d_terms @ part.theta[:, terms].T
     d_logits -= (p * d_logits).sum(axis=1, keepdims=True)
     effects = p * d_logits
@@ -179,28 +146,4 @@ def _derivative(
     by_logit = dp * d_logits[:, :, None] - p[:, :, None] * effects[:, None]
     gradient, direct = _gradient(weights, by_logit, part.x), _gradient(weights, dp, d_terms)
     np.add.at(np.moveaxis(gradient, -1, 0), terms, np.moveaxis(direct, -1, 0))
-    return terms[0], _sums(weights, effects, gradient)
-
-
-def _differences(
-    part: _Rows, encoding: Encoding, column: _Column, weights: Floats
-) -> Iterator[tuple[int, Floats]]:
-    """Each level's term, and the `_sums` of the change from the reference level to that one."""
-    main_effect, *interactions = column.products
-    span = _span(main_effect)
-    part = part._replace(x=part.x.copy())
-
-    def at_level(term: int) -> Floats:
-        part.x[:, span] = np.arange(span.start, span.stop) == term
-        for product in interactions:
-            terms = _span(product)
-            part.x[:, terms] = _multiply(part, encoding, product.variables) - part.center[terms]
-        p, dp = part.probabilities()
-        return _sums(weights, p, _gradient(weights, dp, part.x))
-
-    # The reference has no term, so a position before the span selects it.
-    first = span.start - (encoding.variables[column.position].reference is not None)
-    base = at_level(first)
-    base[:, 0] = 0  # The total weight must survive the subtraction.
-    for term in range(first + 1, span.stop):
-        yield term, at_level(term) - base
+    return _sums(weights, effects, gradient)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from fastlogit._inference.refit import Refit
+from fastlogit._inference.formula_refit import refit_for
 from fastlogit._inference.results import Results
 from fastlogit._inference.selection import Stepwise
 from fastlogit._inference.settings import LogitSettings
@@ -44,11 +44,13 @@ def choose_features(
         raise ValueError("candidates= needs direction='forward' or 'both'.")
 
     from_nothing = direction == "forward" and settings.reading.features is None and results is None
-    if from_nothing:
+    if from_nothing and settings.reading.table.formula is None:
         settings = settings._replace(reading=settings.reading._replace(features=[]))
     if candidates is not None:
         candidates = as_list(candidates) + as_list(keep)
-    refit = Refit(results, settings, data, () if direction == "backward" else candidates)
+    # Unless candidates are given, a formula is the scope.
+    has_scope = direction == "backward" or (candidates is None and settings.reading.table.formula)
+    refit = refit_for(results, settings, data, () if has_scope else candidates)
     family, scope, present = refit.family, refit.scope, refit.present
     near = None if results is None else refit.fitted(results)
     kept = frozenset(refit.attribute(each) for each in refit.locate(keep, "keep"))
@@ -59,11 +61,4 @@ def choose_features(
     stepwise = Stepwise(family, criterion, p_enter, p_remove)
     present, steps = stepwise.run(direction, present | kept, scope, kept, near)
 
-    places = [refit.places[at] for at in sorted(present)]
-    parameters = {
-        "features": [refit.key(each) for each in places if type(each) is not tuple],
-        "interactions": [refit.key(each) for each in places if type(each) is tuple] or None,
-        "categorical": refit.options.categorical,
-        "reference": refit.options.reference,
-    }
-    return parameters, steps
+    return refit.parameters(present), steps

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from fastlogit._data.alignment import check_alignment
+from fastlogit._data.changes import Scenario
 from fastlogit._data.design import Design
-from fastlogit._data.inputs import make_design
+from fastlogit._data.inputs import make_design, read_table
 from fastlogit._data.vectors import as_weights
 from fastlogit._inference.distributions import normal_limit
 from fastlogit._inference.effects import (
@@ -58,14 +59,16 @@ def effects_report(
 ) -> Report:
     found, schema, classes = results.estimate, results.schema, results.classes.tolist()
     check_alignment(X=X, sample_weight=sample_weight, offset=offset)
-    design = _finite_design(results, X)
+    scenario = None if schema.is_plain else Scenario.of(read_table(X, schema, "Logit"), schema)
+    design = make_design(X, schema, "Logit") if scenario is None else scenario.design()
+    design.check_finite()
     weights = as_weights(1.0 if sample_weight is None else sample_weight, design.n_rows)
     if weights is None or not weights.any():
         raise ValueError("There is no row with any weight to average over.")
     if found.has_offset and offset is None:
         raise ValueError("The model was fitted with an offset. Pass offset= for these rows.")
     offset = read_offset(offset, design.n_rows, len(classes))
-    names, effects, errors = marginal_effects(found, schema, design, weights, offset)
+    names, effects, errors = marginal_effects(found, schema, scenario, design, weights, offset)
     first = int(len(classes) == 2)  # of two classes, only the second is shown
     columns = wald_columns("effect", effects.T[first:], errors.T[first:], level)
     return Report(

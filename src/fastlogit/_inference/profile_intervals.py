@@ -10,8 +10,8 @@ import numpy as np
 from fastlogit._data.tables import preview
 from fastlogit._inference.diagnosis import check_unambiguous
 from fastlogit._inference.distributions import normal_limit
+from fastlogit._inference.formula_refit import refit_for
 from fastlogit._inference.profile import Profile
-from fastlogit._inference.refit import Refit
 from fastlogit._inference.results import Results
 from fastlogit._inference.settings import LogitSettings
 from fastlogit._objective.firth import Firth
@@ -32,7 +32,7 @@ def profile_intervals(
         for term in terms:
             check_unambiguous(term, names)
         wanted = wanted[..., [names.index(term) for term in terms]]
-    refit = Refit(results, settings, data, (), covariances=False)
+    refit = refit_for(results, settings, data, (), covariances=False)
     fitted = refit.fitted(results)
     objective, best = fitted.objective, fitted.point
     if refit.family.firth:

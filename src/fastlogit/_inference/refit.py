@@ -50,22 +50,8 @@ class Refit:
         table = open_input(data.X)
         self.labels = table.labels if isinstance(table, Table) else None
         self.width = table.n_columns if isinstance(table, Table) else table.n_terms
-        if results is None:
-            own, self.options = self._from_parameters(settings.reading)
-        else:
-            own, self.options = self._from_fit(results.schema, settings.reading)
-        wanted = range(self.width) if candidates is None else self.locate(candidates, "candidates")
-        scope = [*own, *wanted]
-        pairs = list(
-            {frozenset(each): each for each in scope[::-1] if type(each) is tuple}.values()
-        )
-        pairs.reverse()
-        columns = sorted({at for each in scope for at in (each if type(each) is tuple else [each])})
-        options = self.options._replace(interactions=[self.key(pair) for pair in pairs] or None)
-        X, options, _ = narrow(data.X, options, [self.key(at) for at in columns])
-        columns = list(range(self.width)) if self.labels is None else columns or [0]
-        self.places: list[Any] = [*columns, *pairs]
-        self._attributes = {_unordered(each): at for at, each in enumerate(self.places)}
+        own, wanted, X, options = self.arrange(results, settings.reading, data.X, table, candidates)
+        self._attributes = {self.identity(each): at for at, each in enumerate(self.places)}
         self.own = [self.attribute(each) for each in own]
         self.present = frozenset(self.own) - (self._excluded(results) if results else frozenset())
         self.scope = self.present | {self.attribute(each) for each in wanted}
@@ -81,6 +67,41 @@ class Refit:
             settings.sampling(training.groups) if covariances else Sampling(),
             settings.goal,
         )
+
+    def arrange(
+        self, results: Results | None, reading: ReadOptions, X: Any, table: Any, candidates: Any
+    ) -> tuple[list[Any], list[Any], Any, TableOptions]:
+        """Set `places`. Returns the model's and the candidates', and X with the options to read."""
+        if results is None:
+            own, self.options = self._from_parameters(reading)
+        else:
+            own, self.options = self._from_fit(results.schema, reading)
+        wanted = range(self.width) if candidates is None else self.locate(candidates, "candidates")
+        scope = [*own, *wanted]
+        pairs = list(
+            {frozenset(each): each for each in scope[::-1] if type(each) is tuple}.values()
+        )
+        pairs.reverse()
+        columns = sorted({at for each in scope for at in (each if type(each) is tuple else [each])})
+        options = self.options._replace(interactions=[self.key(pair) for pair in pairs] or None)
+        X, options, _ = narrow(X, options, [self.key(at) for at in columns])
+        columns = list(range(self.width)) if self.labels is None else columns or [0]
+        self.places: list[Any] = [*columns, *pairs]
+        return own, list(wanted), X, options
+
+    def identity(self, place: Any) -> Any:
+        """What is the same for a pair in either order."""
+        return frozenset(place) if type(place) is tuple else place
+
+    def parameters(self, present: frozenset[int]) -> dict[str, Any]:
+        """Those of a `Logit` that has these attributes."""
+        places = [self.places[at] for at in sorted(present)]
+        return {
+            "features": [self.key(each) for each in places if type(each) is not tuple],
+            "interactions": [self.key(each) for each in places if type(each) is tuple] or None,
+            "categorical": self.options.categorical,
+            "reference": self.options.reference,
+        }
 
     def position(self, key: Any, option: str) -> int:
         names = tuple(map(str, self.labels)) if self.labels else None
@@ -108,9 +129,9 @@ class Refit:
         return place if self.labels is None else self.labels[place]
 
     def attribute(self, place: Any) -> int:
-        if _unordered(place) not in self._attributes:
+        if self.identity(place) not in self._attributes:
             raise ValueError(f"{self.key(place)!r} is neither in the model nor a candidate.")
-        return self._attributes[_unordered(place)]
+        return self._attributes[self.identity(place)]
 
     def _from_parameters(self, reading: ReadOptions) -> tuple[list[Any], TableOptions]:
         listed, table = reading.features, reading.table
@@ -138,7 +159,7 @@ class Refit:
             others = (set(self.labels or ()) | set(range(self.width))).__contains__
             categorical += [key for key in as_list(table.categorical) if others(key)]
             reference = {k: v for k, v in (table.reference or {}).items() if others(k)} | reference
-        pairs = [(columns[pair.first], columns[pair.second]) for pair in schema.interactions]
+        pairs = [tuple(columns[at] for at in pair.operands) for pair in schema.interactions]
         options = table._replace(
             categorical=list(dict.fromkeys(categorical)) or None, reference=reference or None
         )
@@ -200,7 +221,3 @@ class Refit:
 
 
 _OTHER_DATA = "This is not the data that the model was fitted on"
-
-
-def _unordered(place: Any) -> Any:
-    return frozenset(place) if type(place) is tuple else place

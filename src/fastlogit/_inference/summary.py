@@ -50,7 +50,7 @@ def outcome_facts(found: Estimate, schema: Schema, classes: list[Any]) -> list[t
     used = np.ones(found.width, bool) if found.excluded is None else ~found.excluded
     references = [
         f"{each.name} = {each.reference!r}"
-        for each in schema.features
+        for each in schema.features + schema.derived
         if each.reference is not None and used[1 + each.start : 1 + each.stop].all()
     ]
     return facts + [("reference levels", ", ".join(references))] * bool(references)
@@ -115,7 +115,7 @@ def odds_ratios(results: Results, unit: Any, level: float) -> Report:
     first = int(found.excluded is None or not found.excluded[0])
     terms, classes = results.terms()[first:], results.classes.tolist()
     if not isinstance(unit, Mapping):  # a level has no unit
-        features = results.schema.all_features()
+        features = results.schema.operands()
         numeric = {each.name for each in features if each.levels is None}
         unit = {term: unit for term in terms if term in numeric and unit is not None}
     unit = {str(key): value for key, value in unit.items()}

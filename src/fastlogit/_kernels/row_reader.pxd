@@ -9,7 +9,11 @@
 cimport cython
 from cpython.object cimport PyObject
 
+from fastlogit._kernels.combinations cimport Buckets
+from fastlogit._kernels.curves cimport Shape
+
 cdef enum:
+    MOST_OPERANDS = 16  # `_data/encoding.py` has the same limit.
     STACK_ENTRIES = 512  # A row of so many entries needs no allocation, and takes 8 KB of stack.
 
 cdef enum:  # These slots select no term. `_data/encoding.py` defines the first two.
@@ -20,32 +24,51 @@ cdef enum:  # These slots select no term. `_data/encoding.py` defines the first 
 cdef struct Row:
     Py_ssize_t count
     const double* values
-    # NULL for a dense row. A sparse row's terms are in range, but may be unsorted or repeated.
-    # A table's rise, and always include those of its numbers and of products of two numbers.
+    # NULL for a dense row. A sparse row's terms are in range, but may be unsorted or repeated. So
+    # may those of a list. A table's come product by product, and include all the numeric ones.
     Py_ssize_t* terms
-    Py_ssize_t n_unseen  # The number of columns whose slot is UNSEEN.
+    Py_ssize_t n_unseen  # The number of levels and combinations that the schema has no term for.
     # A table's row has one cell for each column, with a number and a slot. A categorical's number
     # is 1. A numeric column's slot is that of its "is_missing" variable, or UNSEEN if it is missing
-    # and has none. One more cell follows, with number 1 and slot 0, which changes no product.
+    # and has none. A list's is UNSEEN if that of any entry is. One more cell follows, with number 1
+    # and slot 0, which changes no product. Then come two cells for each list, whose slots give the
+    # range of its entries, and one for each curve and bin. The entries and the terms come last.
     double* numbers
     Py_ssize_t* slots
+    Py_ssize_t n_used, capacity  # Of those two arrays.
     double[STACK_ENTRIES] stack_numbers
     Py_ssize_t[STACK_ENTRIES] stack_slots
 
 cdef struct Field:  # This says how to read a column into its cell.
     PyObject* name
     PyObject* positions  # A dict from level to slot, or NULL for a number.
-    Py_ssize_t missing_slot
+    Py_ssize_t range_cell  # The first of a list's two further cells, or 0 for any other column.
+    PyObject* reference  # NULL if there is none.
+    PyObject* example  # A level, which shows whether they are text, or NULL if there is none.
+    Py_ssize_t missing_slot, other_slot
     double fill
+    bint is_unused
+
+cdef struct Derivation:  # A transform of a column's number, whose results begin at `cell`.
+    const Shape* shape
+    Py_ssize_t variable, column, cell
+    bint is_bins
+    Py_ssize_t lowest_slot  # That of the first bin.
 
 cdef struct Operand:  # A variable in a product: the cells with its slot and value, and its stride.
     Py_ssize_t slot_cell, number_cell, stride
+    bint is_list, with_reference
 
 cdef struct Product:
-    Py_ssize_t start
+    Py_ssize_t start, n_others
     Operand first  # Most products have no other, so it is stored in place.
-    Py_ssize_t n_others
     Operand* others
+    # A general product has a list, combinations, or a slot for a reference level. All its operands
+    # are in `others`, and only it uses the remaining fields.
+    bint is_general, has_other
+    const Buckets* buckets  # Those of its combinations, or NULL.
+    Py_ssize_t stop
+    Py_ssize_t cross  # The position of its cross in the schema.
 
 cdef struct Key:  # An entry of the hash table that finds a column by its name.
     Py_hash_t hash
@@ -62,9 +85,11 @@ cdef class RowReader:
     cdef list buffers  # These own the memory and the dicts that the structs point to.
     cdef tuple variables
     cdef bint allows_missing, allows_unseen
-    cdef Py_ssize_t n_products, n_entries
+    cdef Py_ssize_t n_derivations, n_products, n_cells
+    cdef Py_ssize_t n_entries  # What a row without lists needs.
     cdef size_t key_mask
     cdef Field* fields
+    cdef Derivation* derivations
     cdef Product* products
     cdef Key* keys
 
@@ -73,12 +98,8 @@ cdef class RowReader:
     # Raises for NaN, infinity or a value past 1e140, which `read` lets through.
     cdef int check(self, const Row* row) except -1
 
-    cdef int load_encoding(self, encoding) except -1
-    cdef int index_names(self, names) except -1
-    cdef object read_any(self, object x, Row* row, dict unseen)
+    cdef object read_any(self, object x, Row* row, tuple unseen)
     cdef object read_sparse(self, object indices, object values, Row* row)
-    cdef object read_other(self, object x, Row* row, dict unseen)
-    cdef int read_dict(self, dict x, Row* row, dict unseen) except -1
-    cdef int read_unusual(self, object value, Py_ssize_t at, Row* row, dict unseen) except -1
-    cdef void multiply(self, Row* row) noexcept
+    cdef object read_other(self, object x, Row* row, tuple unseen)
+    cdef int read_dict(self, dict x, Row* row, tuple unseen) except -1
     cdef str place(self, Py_ssize_t at)

@@ -1,6 +1,7 @@
 """One row, as users pass it, read into the terms of a schema. The .pxd shows how to call it.
 
-For a table, `read_cell` is step 1 of `_data/encoding.py`, and `RowReader.multiply` is step 2.
+This file takes the forms that a row can have. For a table, the two steps of `_data/encoding.py` are
+in `row_parts/cells.pxi` and `row_parts/products.pxi`.
 """
 
 cimport cython
@@ -16,6 +17,9 @@ from libc.math cimport INFINITY, NAN, fabs, isfinite, isnan
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcmp
 
+from fastlogit._kernels.combinations cimport CombinationTable, find_bucket
+from fastlogit._kernels.curves cimport Curve, find_piece, take_steps, write_values
+
 import sys
 from collections.abc import Mapping, Sequence
 
@@ -29,24 +33,23 @@ cdef tuple NUMPY_REALS = (np.floating, np.integer, np.bool)
 cdef tuple NUMPY_TIMES = (np.datetime64, np.timedelta64)
 cdef tuple VECTORS = (np.ndarray, list, tuple, range)
 cdef tuple NOT_CELLS = (*VECTORS, dict, set, complex, np.complexfloating)
+cdef tuple COLLECTIONS = (list, tuple, set, frozenset)
 
-
-cdef void* zeros(list buffers, Py_ssize_t n_bytes) except NULL:
-    """Zeroed memory that lives as long as `buffers`."""
-    cdef cnp.ndarray memory = np.zeros(n_bytes // 8 + 1)
-    buffers.append(memory)
-    return cnp.PyArray_DATA(memory)
+include "row_parts/loading.pxi"
+include "row_parts/names.pxi"
+include "row_parts/cells.pxi"
+include "row_parts/products.pxi"
 
 
 cdef inline object reserve(Row* row, Py_ssize_t count):
-    """Point `numbers` and `slots` at `count` entries each, and return their owner."""
+    """Point `numbers` and `slots` at `count` entries or more, and return their owner."""
     cdef cnp.npy_intp size = 2 * count
     if count <= STACK_ENTRIES:
-        row.numbers, row.slots = row.stack_numbers, row.stack_slots
+        row.numbers, row.slots, row.capacity = row.stack_numbers, row.stack_slots, STACK_ENTRIES
         return None
     owner = cnp.PyArray_EMPTY(1, &size, cnp.NPY_FLOAT64, 0)
     row.numbers = <double*>cnp.PyArray_DATA(<cnp.ndarray>owner)
-    row.slots = <Py_ssize_t*>(row.numbers + count)
+    row.slots, row.capacity = <Py_ssize_t*>(row.numbers + count), count
     return owner
 
 
@@ -79,82 +82,6 @@ cdef inline bint copy_reals(object x, double* out) noexcept:
     return True
 
 
-cdef inline bint same_bytes(const char* a, const char* b, Py_ssize_t size) noexcept:
-    """Names are short, and a memcmp of a constant size is a load rather than a call."""
-    if size < 4:  # Even an empty text has its terminator, so byte 0 can be read.
-        return a[0] == b[0] and (size < 2 or not memcmp(a + size - 2, b + size - 2, 2))
-    if size <= 8:
-        return not (memcmp(a, b, 4) or memcmp(a + size - 4, b + size - 4, 4))
-    if size <= 16:
-        return not (memcmp(a, b, 8) or memcmp(a + size - 8, b + size - 8, 8))
-    return not memcmp(a, b, size)
-
-
-cdef inline bint same_text(PyObject* a, PyObject* b) noexcept:
-    if a == b:
-        return True
-    cdef Py_ssize_t length = PyUnicode_GET_LENGTH(<object>a), kind = PyUnicode_KIND(<object>a)
-    return (
-        length == PyUnicode_GET_LENGTH(<object>b)
-        and kind == <Py_ssize_t>PyUnicode_KIND(<object>b)
-        and same_bytes(
-            <char*>PyUnicode_DATA(<object>a), <char*>PyUnicode_DATA(<object>b), length * kind
-        )
-    )
-
-
-cdef inline Py_ssize_t find_name(RowReader reader, PyObject* key, Py_ssize_t guess) except -2:
-    """The position of the column with this name, or -1."""
-    if not PyUnicode_CheckExact(<object>key):
-        return -1
-    if guess >= 0 and same_text(key, reader.fields[guess].name):
-        return guess
-    cdef Py_hash_t hashed = hash(<object>key)
-    cdef size_t at = <size_t>hashed & reader.key_mask
-    cdef PyObject* name
-    while reader.keys[at].position >= 0:
-        if reader.keys[at].hash == hashed:
-            name = reader.fields[reader.keys[at].position].name
-            if same_text(name, key):
-                break
-        at = (at + 1) & reader.key_mask
-    return reader.keys[at].position
-
-
-cdef inline int read_cell(
-    RowReader reader, PyObject* value, Py_ssize_t at, Row* row, dict unseen
-) except -1:
-    """Fill the cell of column `at`. The usual values are read here, with no further call."""
-    cdef PyObject* positions = reader.fields[at].positions
-    cdef int overflow
-    if positions == NULL:
-        row.slots[at] = NO_TERM
-        if PyFloat_CheckExact(<object>value):
-            row.numbers[at] = PyFloat_AS_DOUBLE(<object>value)
-            if not isnan(row.numbers[at]):
-                return 0
-        elif PyLong_Check(<object>value):
-            row.numbers[at] = <double>PyLong_AsLongLongAndOverflow(<object>value, &overflow)
-            if not overflow:
-                return 0
-    elif PyUnicode_CheckExact(<object>value) or PyLong_CheckExact(<object>value):
-        slot = (<dict>positions).get(<object>value)
-        if slot is not None:
-            row.numbers[at], row.slots[at] = 1, slot
-            return 0
-    held = <object>value  # This keeps it alive, even if its methods drop it from the row.
-    return reader.read_unusual(held, at, row, unseen)
-
-
-cdef Operand make_operand(RowReader reader, product, Py_ssize_t at) except *:
-    """Variable `at` of a product. A number has only a value, and any other kind only a slot."""
-    variable = reader.variables[product.variables[at]]
-    cdef Py_ssize_t column = variable.column, neutral = reader.n_features
-    if variable.kind == "number":
-        return Operand(slot_cell=neutral, number_cell=column, stride=product.strides[at])
-    return Operand(slot_cell=column, number_cell=neutral, stride=product.strides[at])
-
-
 @cython.final
 cdef class RowReader:
     """Reads rows for one `Schema`, and never changes. `as_level` is `_data.columns.as_level`.
@@ -170,55 +97,10 @@ cdef class RowReader:
         self.n_entries = self.n_features
         self.fields = <Field*>zeros(self.buffers, self.n_features * sizeof(Field))
         if not self.is_plain:
-            self.load_encoding(schema.encoding)
+            load_encoding(self, schema.encoding)
         # A wide model without names, such as one of text, is not worth a name for each column.
         if schema.feature_names is not None or self.n_features <= STACK_ENTRIES:
-            self.index_names(schema.feature_names or map("x{}".format, range(self.n_features)))
-
-    cdef int load_encoding(self, encoding) except -1:
-        """Copy a table's variables and products into structs."""
-        self.variables, self.n_products = encoding.variables, len(encoding.products)
-        self.allows_missing, self.allows_unseen = encoding.allows_missing, encoding.allows_unseen
-        self.n_entries = self.n_features + 1 + self.n_products  # The cells, and then the terms.
-        cdef Py_ssize_t at, n_others = 0
-        for at in range(self.n_features):
-            variable = self.variables[at]
-            self.fields[at].fill = variable.fill
-            self.fields[at].missing_slot = variable.missing_slot
-            if variable.kind == "level":
-                positions = variable.levels.positions
-                self.buffers.append(positions)
-                self.fields[at].positions = <PyObject*>positions
-        for given in encoding.products:
-            n_others += len(given.variables) - 1
-        self.products = <Product*>zeros(self.buffers, self.n_products * sizeof(Product))
-        cdef Operand* others = <Operand*>zeros(self.buffers, n_others * sizeof(Operand))
-        cdef Product* product = self.products
-        for given in encoding.products:
-            product.start, product.first = given.start, make_operand(self, given, 0)
-            product.others, product.n_others = others, len(given.variables) - 1
-            for at in range(product.n_others):
-                others[at] = make_operand(self, given, 1 + at)
-            others += product.n_others
-            product += 1
-        return 0
-
-    cdef int index_names(self, names) except -1:
-        """Build the hash table of `find_name`. It is at most a quarter full, so probes are few."""
-        cdef Py_ssize_t at
-        self.names = tuple([sys.intern(str.__str__(name)) for name in names])
-        self.key_mask = (1 << (4 * len(self.names)).bit_length()) - 1
-        self.keys = <Key*>zeros(self.buffers, (self.key_mask + 1) * sizeof(Key))
-        for at in range(<Py_ssize_t>self.key_mask + 1):
-            self.keys[at].position = -1
-        cdef size_t home
-        for at, name in enumerate(self.names):
-            self.fields[at].name = <PyObject*>name
-            home = <size_t>hash(name) & self.key_mask
-            while self.keys[home].position >= 0:
-                home = (home + 1) & self.key_mask
-            self.keys[home] = Key(hash=hash(name), position=at)
-        return 0
+            index_names(self, schema.feature_names or map("x{}".format, range(self.n_features)))
 
     def __reduce__(self):
         return RowReader, (self.schema, self.as_level)
@@ -232,11 +114,15 @@ cdef class RowReader:
         return terms, [value for value in row.values[:row.count]]
 
     def unseen(self, x):
-        """The row's unseen levels, as `Schema.extended` takes them; None is a missing value."""
+        """What `_data.growth.Growth` must add for this row: its levels, and its combinations.
+
+        A combination is found only once the schema has all its levels.
+        """
         cdef Row row
-        cdef dict found = {}
-        self.read_any(x, &row, found)
-        return found
+        cdef dict levels = {}, combinations = {}
+        self.read_any(x, &row, (levels, combinations))
+        slots = {at: np.array(list(each), np.int32) for at, each in combinations.items()}
+        return levels, slots
 
     cdef object read(self, object x, Row* row):
         if (
@@ -265,34 +151,42 @@ cdef class RowReader:
                 raise ValueError(f"The row contains {kind} in {place}.")
         return 0
 
-    cdef object read_any(self, object x, Row* row, dict unseen):
+    cdef object read_any(self, object x, Row* row, tuple unseen):
         """`read`, for any form of row. Unseen levels are noted in `unseen`, unless it is None."""
-        row.n_unseen = 0
-        if type(x) is dict:
-            owner = reserve(row, self.n_entries)
-            self.read_dict(<dict>x, row, unseen)
-        elif type(x) is list or type(x) is tuple:
-            if len(x) == 2 and isinstance(x[0], VECTORS) and isinstance(x[1], VECTORS):
+        cdef bint is_dict = type(x) is dict
+        if not is_dict:
+            if type(x) is not list and type(x) is not tuple:
+                return self.read_other(x, row, unseen)
+            if len(x) == 2 and is_sparse_pair(self, x):
                 return self.read_sparse(x[0], x[1], row)
-            owner = reserve(row, self.n_entries)
-            read_sequence(self, x, row, unseen)
-        elif (
+        cdef Py_ssize_t wanted = self.n_entries
+        while True:  # Only long lists make a second round.
+            owner = reserve(row, wanted)
+            row.n_unseen, row.n_used = 0, self.n_cells
+            if is_dict:
+                self.read_dict(<dict>x, row, unseen)
+            else:
+                read_sequence(self, x, row, unseen)
+            if self.is_plain:
+                row.count, row.terms, row.values = self.n_features, NULL, row.numbers
+                return owner
+            derive_cells(self, row)
+            multiply(self, row, unseen)
+            if row.n_used <= row.capacity:
+                return owner
+            wanted = 2 * row.n_used
+
+    cdef object read_other(self, object x, Row* row, tuple unseen):
+        """Anything else that holds one row, by way of a dict, a list or a pair."""
+        if (
             self.is_plain
             and (is_vector_of(x, cnp.NPY_FLOAT32) or is_vector_of(x, cnp.NPY_FLOAT64))
             and cnp.PyArray_DIM(<cnp.ndarray>x, 0) == self.n_features
         ):
             owner = reserve(row, self.n_features)
             copy_reals(x, row.numbers)
-        else:
-            return self.read_other(x, row, unseen)
-        if self.is_plain:
-            row.count, row.terms, row.values = self.n_features, NULL, row.numbers
-        else:
-            self.multiply(row)
-        return owner
-
-    cdef object read_other(self, object x, Row* row, dict unseen):
-        """Anything else that holds one row, by way of a dict, a list or a pair."""
+            row.count, row.terms, row.values, row.n_unseen = self.n_features, NULL, row.numbers, 0
+            return owner
         cdef bint named = self.schema.feature_names is not None
         if isinstance(x, np.ndarray | np.void):
             if x.dtype.kind in "mM":
@@ -361,7 +255,7 @@ cdef class RowReader:
         row.count, row.terms, row.values, row.n_unseen = count, row.slots, row.numbers, 0
         return owner
 
-    cdef int read_dict(self, dict x, Row* row, dict unseen) except -1:
+    cdef int read_dict(self, dict x, Row* row, tuple unseen) except -1:
         cdef Py_ssize_t at, cursor = 0, found = 0, following = 0, count = self.n_features
         cdef bint in_order = True
         cdef PyObject* key
@@ -378,87 +272,26 @@ cdef class RowReader:
                         found += 1
                         in_order, following = at == following, min(at + 1, count - 1)
         for at in range(count if found < count else 0):
-            if row.slots[at] == UNREAD:
+            if row.slots[at] == UNREAD and not self.fields[at].is_unused:
                 held = look_up(self, x, at)
                 read_cell(self, <PyObject*>held, at, row, unseen)
         return 0
-
-    cdef int read_unusual(self, object value, Py_ssize_t at, Row* row, dict unseen) except -1:
-        """Missing values, unseen and reference levels, and all but Python's own types."""
-        cdef Field* field = self.fields + at
-        level = None
-        if field.positions == NULL:
-            row.numbers[at], row.slots[at] = as_number(self, value, at), NO_TERM
-            if not isnan(row.numbers[at]):
-                return 0
-            row.numbers[at] = field.fill
-        else:
-            level = as_cell(self, value, at)
-            row.numbers[at], row.slots[at] = 1, (<dict>field.positions).get(level, UNSEEN)
-            if row.slots[at] != UNSEEN:
-                return 0
-        if level is None:
-            if not self.allows_missing:
-                raise ValueError(
-                    f"The row has a missing value (NaN or None) in {self.place(at)}. Fill it, or "
-                    "fit with missing='indicator'."
-                )
-            row.slots[at] = field.missing_slot
-        else:
-            variable = self.variables[at]
-            example = variable.levels[0] if variable.levels else variable.reference
-            if level == variable.reference or variable.is_reference(level):
-                row.slots[at] = NO_TERM
-            elif example is not None and isinstance(level, str) != isinstance(example, str):
-                kinds = ("numbers", "text") if isinstance(level, str) else ("text", "numbers")
-                raise ValueError(
-                    f"The row's {self.place(at)} held {kinds[0]} when the model was fitted, such "
-                    f"as {example!r}, but now holds {kinds[1]}: {level!r:.60}."
-                )
-        if row.slots[at] == UNSEEN:
-            if not self.allows_unseen:
-                what = "a missing value" if level is None else f"the level {level!r:.60}"
-                raise ValueError(
-                    f"The row has {what} in {self.place(at)}, which the model was not fitted on."
-                )
-            row.n_unseen += 1
-            if unseen is not None:
-                unseen[at] = [level]
-        return 0
-
-    cdef void multiply(self, Row* row) noexcept:
-        """From a table's cells to its terms, which are stored after the cells."""
-        cdef Py_ssize_t* slots = row.slots
-        cdef double* numbers = row.numbers
-        cdef Py_ssize_t* terms = slots + self.n_features + 1
-        cdef double* values = numbers + self.n_features + 1
-        cdef const Product* product = self.products
-        cdef const Product* end = product + self.n_products
-        cdef const Operand* operand
-        cdef Py_ssize_t at, term, signs, count = 0
-        cdef double value
-        slots[self.n_features], numbers[self.n_features] = 0, 1
-        while product != end:
-            signs, value = slots[product.first.slot_cell], numbers[product.first.number_cell]
-            term = product.start + signs
-            if product.n_others:
-                for at in range(product.n_others):
-                    operand = product.others + at
-                    signs |= slots[operand.slot_cell]  # It turns negative if any slot is.
-                    term += slots[operand.slot_cell] * operand.stride
-                    value *= numbers[operand.number_cell]
-            if signs >= 0:
-                terms[count], values[count] = term, value
-                count += 1
-            product += 1
-        row.count, row.terms, row.values = count, terms, values
 
     cdef str place(self, Py_ssize_t at):
         names = self.schema.feature_names
         return f"column {at}" if names is None else f"column {names[at]!r}"
 
 
-cdef int read_sequence(RowReader reader, object x, Row* row, dict unseen) except -1:
+cdef inline bint is_sparse_pair(RowReader reader, object pair) except -1:
+    """Whether two values are (indices, values), and not the cells of two columns of lists."""
+    return (
+        isinstance(pair[0], VECTORS)
+        and isinstance(pair[1], VECTORS)
+        and not (reader.n_features == 2 and reader.fields[0].range_cell)
+    )
+
+
+cdef int read_sequence(RowReader reader, object x, Row* row, tuple unseen) except -1:
     cdef Py_ssize_t at
     if len(x) != reader.n_features:
         raise ValueError(f"The row has {len(x)} values, but the model takes {reader.n_features}.")
@@ -474,53 +307,3 @@ cdef inline object item_at(object vector, Py_ssize_t at):
     if type(vector) is list:
         return (<list>vector)[at]
     return (<tuple>vector)[at] if type(vector) is tuple else vector[at]
-
-
-cdef object look_up(RowReader reader, dict x, Py_ssize_t at):
-    name = f"x{at}" if reader.names is None else reader.names[at]
-    value = x.get(name, x)
-    if value is x and reader.schema.feature_names is None:
-        value = x.get(at, x)
-    elif value is x:  # A table's labels, most often integers, were turned into text.
-        value = x.get(int(name), x) if name.isdecimal() and name == str(int(name)) else x
-        if value is x:
-            value = {str(key): held for key, held in x.items()}.get(name, x)
-    if value is x:
-        keys = ", ".join([repr(key)[:60] for key in list(x)[:8]]) + ", ..." * (len(x) > 8)
-        raise ValueError(f"The row lacks the field {name!r}. It has {keys or 'none'}.")
-    return value
-
-
-cdef object as_cell(RowReader reader, object value, Py_ssize_t at):
-    """A value as text, a Python number, or None if it is missing."""
-    if value is None or type(value) is str or type(value) is int:
-        return value
-    if type(value) is bool or type(value) is NUMPY_TEXT:
-        return value if type(value) is bool else str(value)
-    if isinstance(value, NUMPY_INTEGER) and not isinstance(value, NUMPY_TIMES):
-        return int(value)
-    if isinstance(value, NUMPY_TIMES) or hasattr(value, "isoformat") or hasattr(value, "days"):
-        raise TypeError(
-            f"The row holds a date, time or duration in {reader.place(at)}. Convert it as the "
-            "training data were."
-        )
-    if isinstance(value, NOT_CELLS):
-        raise TypeError(
-            f"The row holds a {type(value).__name__} in {reader.place(at)}, not one number or text."
-        )
-    return reader.as_level(value)
-
-
-cdef double as_number(RowReader reader, object value, Py_ssize_t at) except? -1:
-    """NaN if it is missing."""
-    if PyFloat_Check(value):
-        return PyFloat_AS_DOUBLE(value)
-    if isinstance(value, NUMPY_REALS) and not isinstance(value, NUMPY_TIMES):
-        return value
-    cell = as_cell(reader, value, at)
-    if isinstance(cell, str):
-        raise ValueError(f"The row's {reader.place(at)} must be a number, not {value!r:.60}.")
-    try:
-        return NAN if cell is None else cell
-    except OverflowError:
-        return INFINITY

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from math import isfinite
 from string import Template
-from typing import Any
 
-from fastlogit._data.encoding import NO_TERM, UNSEEN, Encoding, Product, Variable
+from fastlogit._serving.c_terms import table_terms
+from fastlogit._serving.c_text import braces, literal, number, utf8
 from fastlogit._serving.files import Path, write_atomically
-from fastlogit._serving.linear_model import LinearModel, exported_levels
+from fastlogit._serving.linear_model import LinearModel
 
 # Users' text appears only inside escaped string literals, never in a comment.
 _HEADER = """\
@@ -131,83 +130,6 @@ static inline int ${p}_add_terms_(const double *row, double *logits) {
 }
 """
 
-# `_data/encoding.py` defines the variables, the products and the two steps. Main effects are added
-# as their variables are read, and each interaction is a statement of its own. A general loop over
-# the products would make a call about 40% slower.
-_TABLE_TERMS = """
-enum { ${p}_number_kind_, ${p}_level_kind_, ${p}_is_missing_kind_ };
-enum { ${p}_no_term_ = $no_term, ${p}_unseen_ = $unseen };
-enum { ${p}_n_variables_ = $n_variables };
-
-/* A variable reads one column, and gives a slot and a value. Variable i reads column i, and any
- * further ones are derived from a column. The terms of its main effect begin at `start`. Its
- * levels are sorted, from `first` to `last`. */
-static const struct ${p}_variable_ {
-    int kind, column, start, missing_slot, first, last;
-    double fill;
-} ${p}_variables_[] = $variables;
-static const struct ${p}_level_ {
-    const char *text;
-    double value;
-    int slot;
-} ${p}_levels_[] = $levels;
-static const int ${p}_allows_missing_ = $allows_missing, ${p}_allows_unseen_ = $allows_unseen;
-
-/* What to put in the row for a column of text, given in UTF-8. NULL is a missing value. */
-static inline double ${p}_level(int column, const char *text) {
-    if (column < 0 || column >= ${P}_N_COLUMNS) return ${p}_infinity_();
-    if (!text) return ${p}_nan_();
-    int low = ${p}_variables_[column].first, high = ${p}_variables_[column].last;
-    if (${p}_variables_[column].kind == ${p}_number_kind_
-        || (low < high && !${p}_levels_[low].text))
-        return ${p}_infinity_(); /* this column takes a number, so the row will be refused */
-    while (low < high) {
-        int middle = low + (high - low) / 2, order = strcmp(${p}_levels_[middle].text, text);
-        if (order == 0) return ${p}_levels_[middle].value;
-        if (order < 0) low = middle + 1; else high = middle;
-    }
-    return -1;
-}
-
-/* The slot of a level, which is negative for the reference and for an unseen one. */
-static inline int ${p}_slot_(const struct ${p}_variable_ *variable, double value) {
-    int low = variable->first, high = variable->last;
-    while (low < high) {
-        int middle = low + (high - low) / 2;
-        if (${p}_levels_[middle].value < value) low = middle + 1;
-        else if (${p}_levels_[middle].value > value) high = middle;
-        else return ${p}_levels_[middle].slot;
-    }
-    return ${p}_unseen_;
-}
-
-static inline int ${p}_add_terms_(const double *row, double *logits) {
-    double values[${p}_n_variables_];
-    int slots[${p}_n_variables_];
-    for (int at = 0; at < ${p}_n_variables_; at++) {
-        const struct ${p}_variable_ *variable = ${p}_variables_ + at;
-        double cell = row[variable->column];
-        int missing = ${p}_is_nan_(cell), slot = 0;
-        if (missing && !${p}_allows_missing_) return 0;
-        if (missing && variable->missing_slot == ${p}_unseen_ && !${p}_allows_unseen_) return 0;
-        if (variable->kind == ${p}_number_kind_) {
-            values[at] = missing ? variable->fill : cell;
-        } else if (variable->kind == ${p}_level_kind_) {
-            values[at] = 1;
-            slot = missing ? variable->missing_slot : ${p}_slot_(variable, cell);
-            if (slot == ${p}_unseen_ && !missing && !(${p}_allows_unseen_ && ${p}_is_finite_(cell)))
-                return 0;
-        } else {
-            values[at] = 1;
-            slot = missing ? 0 : (int)${p}_no_term_;
-        }
-        slots[at] = slot;
-        if (slots[at] >= 0) ${p}_add_(logits, variable->start + slots[at], values[at]);
-    }$interactions
-    return 1;
-}
-"""
-
 
 def to_c(model: LinearModel, path: Path | None, prefix: str) -> str:
     """The header's text, which is also written to `path` if that is given."""
@@ -220,7 +142,7 @@ def to_c(model: LinearModel, path: Path | None, prefix: str) -> str:
     if schema.is_plain:
         terms = Template(_PLAIN_TERMS).substitute(names)
     else:
-        terms = Template(_TABLE_TERMS).substitute(names, **_tables(schema.encoding, prefix))
+        terms = table_terms(schema.encoding, prefix)
     header = Template(_HEADER).substitute(
         names,
         n_columns=schema.n_features,
@@ -231,66 +153,16 @@ def to_c(model: LinearModel, path: Path | None, prefix: str) -> str:
             f",\n    {prefix.upper()}_COLUMN_{name} = {at}"
             for at, name in enumerate(_identifiers(schema.feature_names or ()))
         ),
-        intercept=_braces(map(_number, model.intercept.tolist())),
-        center=_braces(map(_number, model.center.tolist())),
-        coef=_braces(map(_number, model.coef.T.ravel().tolist())),
-        classes=_braces(_literal(_utf8(label)) for label in model.classes),
+        intercept=braces(map(number, model.intercept.tolist())),
+        center=braces(map(number, model.center.tolist())),
+        coef=braces(map(number, model.coef.T.ravel().tolist())),
+        classes=braces(literal(utf8(label)) for label in model.classes),
         terms=terms,
         binary=Template(_BINARY).substitute(names) if len(model.classes) == 2 else "",
     )
     if path is not None:
         write_atomically(path, header.encode())
     return header
-
-
-def _tables(encoding: Encoding, prefix: str) -> dict[str, Any]:
-    """The values of the placeholders in `_TABLE_TERMS`."""
-    variables: list[str] = []
-    levels: list[str] = []
-    for at, variable in enumerate(encoding.variables):
-        first = len(levels)
-        levels += _levels(variable)
-        variables.append(
-            f"{{{prefix}_{variable.kind}_kind_, {variable.column}, "
-            f"{encoding.main_effects[at].start}, {variable.missing_slot}, "
-            f"{first}, {len(levels)}, {_number(variable.fill)}}}"
-        )
-    interactions = [each for each in encoding.products if len(each.variables) > 1]
-    return {
-        "no_term": NO_TERM,
-        "unseen": UNSEEN,
-        "n_variables": len(variables),
-        "variables": _braces(variables, 1),
-        "levels": _braces(levels or ["{NULL, 0, 0}"], 1),
-        "interactions": "".join(_interaction(each, encoding, prefix) for each in interactions),
-        "allows_missing": int(encoding.allows_missing),
-        "allows_unseen": int(encoding.allows_unseen),
-    }
-
-
-def _interaction(product: Product, encoding: Encoding, prefix: str) -> str:
-    """The statement that adds a product to the logits.
-
-    A number's slot and a level's value are constants, so they are left out.
-    """
-    tests, term, values = [], [str(product.start)], []
-    for at, stride in zip(product.variables, product.strides, strict=True):
-        if encoding.variables[at].kind == "number":
-            values.append(f"values[{at}]")
-        else:
-            tests.append(f"slots[{at}] >= 0")
-            term.append(f"slots[{at}] * {stride}")
-    condition = f"if ({' && '.join(tests)}) " if tests else ""
-    return f"\n    {condition}{prefix}_add_(logits, {' + '.join(term)}, {' * '.join(values) or 1});"
-
-
-def _levels(variable: Variable) -> list[str]:
-    """Text is searched in the order of its bytes, and stands in a row as its rank."""
-    slots = exported_levels(variable)
-    if not any(isinstance(level, str) for level in slots):
-        return [f"{{NULL, {_number(level)}, {slot}}}" for level, slot in sorted(slots.items())]
-    texts = sorted((_utf8(level), slot) for level, slot in slots.items())
-    return [f"{{{_literal(text)}, {rank}, {slot}}}" for rank, (text, slot) in enumerate(texts)]
 
 
 def _identifiers(names: Iterable[str]) -> list[str]:
@@ -302,25 +174,3 @@ def _identifiers(names: Iterable[str]) -> list[str]:
             identifier += f"_{at}"
         found[identifier] = None
     return list(found)
-
-
-def _utf8(label: Any) -> bytes:
-    text = label if isinstance(label, bytes) else str(label).encode(errors="surrogatepass")
-    if b"\0" in text:
-        raise ValueError(f"{label!r} holds a NUL character, which a C string cannot.")
-    return text
-
-
-def _literal(text: bytes) -> str:
-    """A C string, with an octal escape for each byte that could end it or form a trigraph."""
-    return '"' + re.sub(rb"[^\w .,:+-]", lambda odd: b"\\%03o" % odd[0][0], text).decode() + '"'
-
-
-def _number(value: float) -> str:
-    return repr(float(value)) if isfinite(value) else "-" * (value < 0) + "HUGE_VAL"
-
-
-def _braces(items: Iterable[str], per_line: int = 4) -> str:
-    texts = list(items) or ["0"]  # C has no empty arrays.
-    lines = (", ".join(texts[at : at + per_line]) for at in range(0, len(texts), per_line))
-    return "{\n    " + ",\n    ".join(lines) + "\n}"

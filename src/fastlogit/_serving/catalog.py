@@ -2,7 +2,7 @@
 
 The logit of a player and an item is the sum of three parts: the terms of the player's columns,
 with the intercept; those of the item's columns, which are summed here once; and the interactions
-between the two sides, whose coefficients are arranged here for `ranking.pyx` to look up.
+between the two sides, whose coefficients `cross_terms.py` arranges for `ranking.pyx` to look up.
 """
 
 from __future__ import annotations
@@ -17,28 +17,17 @@ from fastlogit._data.columns import read_levels
 from fastlogit._data.design import Design
 from fastlogit._data.inputs import make_design
 from fastlogit._data.tables import Table, open_input, preview
+from fastlogit._serving.cross_terms import CrossTerms, pair_sides, take_side
+from fastlogit._serving.frozen_model import FrozenModel
 from fastlogit._serving.linear_model import LinearModel
 from fastlogit._serving.ranking import Catalog
-from fastlogit._serving.scorer import Scorer
 from fastlogit._typing import Array, Floats
 from fastlogit._warnings import warn
 
 
-class CrossTerms(NamedTuple):
-    """An interaction between a column of the player and one of the items."""
-
-    column: int  # The position among the player's columns.
-    has_levels: bool  # Whether the player's column is categorical.
-    items: Array  # Each item's number, or its code: the slot of its level plus 1, or 0 for none.
-    table: Floats  # The coefficients, by output, the player's slot and the item's code.
-    center: float
-
-
-# The names that catalogs pickled by release 0.1.0 have for these.
-Link, rebuild = CrossTerms, Catalog
-
-
-def make_catalog(scorer: Scorer, model: LinearModel, items: Any, ids: Any, label: Any) -> Catalog:
+def make_catalog(
+    scorer: FrozenModel, model: LinearModel, items: Any, ids: Any, label: Any
+) -> Catalog:
     """`Scorer.catalog` documents the arguments."""
     check_alignment(items=items, ids=ids)
     table = open_input(items)
@@ -57,10 +46,10 @@ def make_catalog(scorer: Scorer, model: LinearModel, items: Any, ids: Any, label
             f"It has {preview(table.names)}."
         )
     ranked, names = _label_position(model.classes, label), _ids(ids, table)
-    player, item = _part(model, of_player), _part(model, of_items)
-    design = make_design(items, item.schema)
+    player, item = take_side(model, of_player), take_side(model, of_items)
+    design = make_design(items, item.model.schema)
     design.check_finite()
-    crosses = _cross_terms(model, of_player, of_items, item, design)
+    crosses = tuple(pair_sides(model, player, item, design))
     # Among more classes, the player's own columns can reorder the items too.
     if len(model.classes) == 2 and not any(cross.table.any() for cross in crosses):
         example = (features[of_player[0]].name if of_player else "role", features[of_items[0]].name)
@@ -68,14 +57,8 @@ def make_catalog(scorer: Scorer, model: LinearModel, items: Any, ids: Any, label
             "The model has no interaction between a column of the player and one of the items, so "
             f"every player gets the same ranking. Fit with, say, interactions=[{example!r}]."
         )
-    return Catalog(scorer, Scorer(player), _item_logits(item, design), crosses, names, ranked)
-
-
-def _part(model: LinearModel, columns: list[int]) -> LinearModel:
-    """The model of some columns and the interactions among them, with the whole intercept."""
-    schema, kept = model.schema.select(columns)
-    coef = np.ascontiguousarray(model.coef[:, kept])
-    return model._replace(schema=schema, center=model.center[kept], coef=coef)
+    logits = _item_logits(item.model, design)
+    return Catalog(scorer, FrozenModel(player.model), logits, crosses, names, ranked)
 
 
 def _numbers(design: Design) -> dict[int, Array]:
@@ -93,46 +76,12 @@ def _item_logits(model: LinearModel, design: Design) -> Floats:
     for factor in design.factors:
         held = (factor.terms >= 0) * (1.0 if factor.values is None else factor.values)
         logits += model.coef[:, factor.terms] * held
+    if design.sparse is not None:
+        values, terms, indptr = design.sparse
+        rows = np.repeat(np.arange(design.n_rows), np.diff(indptr))
+        for out, coef in zip(logits, model.coef, strict=True):
+            out += np.bincount(rows, coef[terms] * (values - model.center[terms]), design.n_rows)
     return logits
-
-
-def _cross_terms(
-    model: LinearModel, of_player: list[int], of_items: list[int], item: LinearModel, design: Design
-) -> tuple[CrossTerms, ...]:
-    """The products that have a variable on each side. `design` holds the terms of `item`."""
-    if model.schema.is_plain:
-        return ()
-    encoding, numbers = model.schema.encoding, _numbers(design)
-    terms = {factor.start: factor.terms for factor in design.factors}
-    item_positions = {column: at for at, column in enumerate(of_items)}
-    crosses = []
-    for product in encoding.products:
-        variables = [encoding.variables[at] for at in product.variables]
-        is_items = [variable.column in item_positions for variable in variables]
-        if all(is_items) or not any(is_items) or product.start == product.stop:
-            continue
-        first, second = variables
-        table = model.coef[:, product.start : product.stop].reshape(-1, second.width, first.width)
-        if is_items[0]:
-            players, items = second, first
-        else:
-            players, items, table = first, second, table.transpose(0, 2, 1)
-        start = item.schema.encoding.main_effects[item_positions[items.column]].start
-        if items.kind == "number":
-            values = numbers[start].astype(np.float64)
-        else:
-            values = np.maximum(terms[start] - start + 1, 0)
-            table = np.pad(table, ((0, 0), (0, 0), (1, 0)))
-        crosses.append(
-            CrossTerms(
-                column=of_player.index(players.column),
-                has_levels=players.kind != "number",
-                items=values,
-                table=table.copy(),
-                center=float(model.center[product.start]),
-            )
-        )
-    return tuple(crosses)
 
 
 def _label_position(classes: tuple[Any, ...], label: Any) -> int:
@@ -162,3 +111,24 @@ def _ids(ids: Any, table: Table) -> tuple[Any, ...] | None:
     if len(set(found)) < len(found):
         raise ValueError(f"ids has {Counter(found).most_common(1)[0][0]!r} more than once.")
     return tuple(found)
+
+
+class Link(NamedTuple):
+    """A cross, as release 0.1.0 pickled it: one of the player's columns with one of the items'."""
+
+    column: int
+    has_levels: bool
+    items: Array  # Each item's value, or else its code.
+    table: Floats
+    center: float
+
+
+def rebuild(scorer: FrozenModel, player: FrozenModel, logits: Floats, *rest: Any) -> Catalog:
+    """Opens a catalog that release 0.1.0 pickled."""
+    features, (links, ids, label) = player.model.schema.all_features(), rest
+    crosses = []
+    for column, _, items, table, center in links:
+        start, stop = features[column].start, features[column].start + features[column].width
+        codes, values = (None, items) if items.dtype.kind == "f" else (items, None)
+        crosses.append(CrossTerms(start, stop, codes, values, table, center))
+    return Catalog(scorer, player, logits, tuple(crosses), ids, label)

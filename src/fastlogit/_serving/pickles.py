@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 from fastlogit._serving.fields import FittedState
 from fastlogit._serving.json_values import Omitted
 from fastlogit._serving.linear_model import LinearModel
-from fastlogit._serving.model_file import decode_schema, encode_schema
 from fastlogit._serving.saving import fitted_state_of
+from fastlogit._serving.schema_file import decode_schema, encode_schema
 from fastlogit._serving.versions import VERSION, check_version, upgrade
 
 KEY = "fastlogit model"  # no attribute's name has a space

@@ -1,15 +1,15 @@
 from collections.abc import Iterable
 from typing import Any, SupportsIndex, final
 
-from fastlogit._serving.scorer import Scorer
+from fastlogit._serving.frozen_model import FrozenModel
 from fastlogit._typing import Floats
 
 @final
 class Catalog:
     def __new__(
         cls,
-        scorer: Scorer,
-        player: Scorer,
+        scorer: FrozenModel,
+        player: FrozenModel,
         item_logits: Floats,
         crosses: tuple[Any, ...],
         ids: tuple[Any, ...] | None,

@@ -3,27 +3,28 @@
 cimport cython
 cimport numpy as cnp
 from libc.math cimport INFINITY, exp, isfinite, log
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, int64_t
 from libc.stdlib cimport calloc, free
 
-from fastlogit._kernels.row_reader cimport Row
+from fastlogit._kernels.combinations cimport Buckets, CombinationTable, find_bucket
+from fastlogit._kernels.row_reader cimport MOST_OPERANDS, Row
 from fastlogit._kernels.shared.simd cimport (
     LANES, v_if_less, v_load, v_set, v_sum, v_zero, vec,
 )
-from fastlogit._serving.scorer cimport Scorer, sigmoid
+from fastlogit._serving.frozen_model cimport FrozenModel, logit_of, sigmoid
 
 from operator import index
-from types import SimpleNamespace
 
 import numpy as np
 
 from fastlogit._public import public
+from fastlogit._serving.cross_terms import CrossTerms as GivenCrossTerms
+from fastlogit._serving.pickles import decode_linear_model, encode_linear_model
 
 cnp.import_array()
 
 cdef object BOOLEAN = np.bool
 cdef tuple NUMBERS = (int, float, np.number)
-cdef tuple CROSS_FIELDS = ("column", "has_levels", "items", "table", "center")
 
 cdef enum:
     BLOCK = 256  # The logits of so many items take 2 KB, and stay in L1 while terms are added.
@@ -31,13 +32,14 @@ cdef enum:
     # Below this many items times passes, regaining the GIL could take longer than the work.
     LEAST_WORK_WITHOUT_GIL = 200000
 
-cdef struct CrossTerms:  # `catalog.CrossTerms` describes the fields.
-    Py_ssize_t column
-    bint has_levels
-    const double* values
+cdef struct CrossTerms:  # `cross_terms.py` describes the fields. An array that is None is NULL.
+    Py_ssize_t start, stop
+    const int64_t* indptr
     const int32_t* codes
+    const double* values
     double center
     const double* table
+    const Buckets* pairs
     Py_ssize_t output_stride, slot_stride
 
 cdef struct Entry:
@@ -76,6 +78,47 @@ cdef inline void sift_up(Entry* heap, Py_ssize_t at, Entry entry) noexcept nogil
     heap[at] = entry
 
 
+cdef inline Py_ssize_t first_entry(const Row* row, Py_ssize_t start) noexcept nogil:
+    """Where a row's terms of the product that begins at `start` are, or would be."""
+    cdef Py_ssize_t middle, low = 0, high = row.count
+    if row.terms == NULL:
+        return start
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if row.terms[middle] < start else (low, middle)
+    return low
+
+
+cdef inline void add_cross_terms(
+    CrossTerms cross, Py_ssize_t output, Py_ssize_t slot, double number, Py_ssize_t start,
+    Py_ssize_t count, double* out,
+) noexcept nogil:
+    """Add to a block of items what they make with one of the player's terms."""
+    cdef const double* table = cross.table + output * cross.output_stride + slot * cross.slot_stride
+    cdef Py_ssize_t at, entry, first, last, position
+    cdef int32_t[MOST_OPERANDS] pair  # The compiler cannot tell that only two are read.
+    cdef double coef
+    if cross.codes == NULL:
+        coef = table[0]
+        for at in range(count):
+            out[at] += (number * cross.values[start + at] - cross.center) * coef
+    elif cross.values == NULL and cross.indptr == NULL and cross.pairs == NULL:
+        for at in range(count):
+            out[at] += number * table[cross.codes[start + at]]
+    else:
+        pair[0] = <int32_t>slot
+        for at in range(count):
+            first, last = start + at, start + at + 1
+            if cross.indptr != NULL:
+                first, last = cross.indptr[first], cross.indptr[last]
+            for entry in range(first, last):
+                position = pair[1] = cross.codes[entry]
+                if cross.pairs != NULL and position:
+                    position = 2 + find_bucket(cross.pairs, pair)[0]
+                coef = table[position]
+                out[at] += number * (coef if cross.values == NULL else coef * cross.values[entry])
+
+
 @cython.final
 cdef class Catalog:
     """Items that are prepared for ranking. `Scorer.catalog` makes one.
@@ -98,7 +141,7 @@ cdef class Catalog:
     [('dagger', 0.5), ('staff', 0.25)]
     """
 
-    cdef Scorer scorer, player
+    cdef FrozenModel scorer, player
     cdef tuple arguments
     cdef readonly tuple ids
     cdef dict positions
@@ -108,8 +151,8 @@ cdef class Catalog:
     cdef list buffers
 
     def __cinit__(
-        self, Scorer scorer not None, Scorer player not None, item_logits, tuple crosses, tuple ids,
-        Py_ssize_t label,
+        self, FrozenModel scorer not None, FrozenModel player not None, item_logits, tuple crosses,
+        tuple ids, Py_ssize_t label,
     ):
         self.arguments = scorer, player, item_logits, crosses, ids, label
         self.scorer, self.player, self.item_logits, self.label = scorer, player, item_logits, label
@@ -122,16 +165,25 @@ cdef class Catalog:
         self.crosses = <CrossTerms*>self.pointer_to(memory, np.float64)
         cdef CrossTerms* cross
         cdef Py_ssize_t at
+        cdef CombinationTable pairs
         for at, given in enumerate(crosses):
             cross = self.crosses + at
-            cross.column, cross.has_levels = given.column, given.has_levels
-            cross.center = given.center
-            if given.items.dtype.kind == "f":
-                cross.values = <double*>self.pointer_to(given.items, np.float64)
-            else:
-                cross.codes = <int32_t*>self.pointer_to(given.items, np.int32)
+            cross.start, cross.stop, cross.center = given.start, given.stop, given.center
+            if given.indptr is not None:
+                cross.indptr = <int64_t*>self.pointer_to(given.indptr, np.int64)
+            if given.codes is not None:
+                cross.codes = <int32_t*>self.pointer_to(given.codes, np.int32)
+            if given.values is not None:
+                cross.values = <double*>self.pointer_to(given.values, np.float64)
             cross.table = <double*>self.pointer_to(given.table, np.float64)
-            cross.output_stride, cross.slot_stride = given.table[0].size, given.table.shape[2]
+            cross.output_stride = given.table[0].size
+            if given.pairs is None:
+                cross.slot_stride = given.table.shape[2]
+            else:
+                pairs = CombinationTable(2, len(given.pairs))
+                pairs.add(np.array(given.pairs, np.int32, order="C"))
+                self.buffers.append(pairs)
+                cross.pairs = &pairs.buckets
 
     cdef void* pointer_to(self, array, dtype) except NULL:
         """The array's data, contiguous and aligned. It lives as long as the catalog."""
@@ -140,12 +192,12 @@ cdef class Catalog:
         return cnp.PyArray_DATA(buffer)
 
     def __reduce__(self):
-        scorer, player, item_logits, crosses, ids, label = self.arguments
+        scorer, _, item_logits, crosses, ids, label = self.arguments
         state = {
             "scorer": scorer,  # Its own pickle has the version.
-            "player": player,
+            "player": encode_linear_model(self.player.model),
             "item_logits": item_logits,
-            "crosses": [{name: getattr(each, name) for name in CROSS_FIELDS} for each in crosses],
+            "crosses": [each._asdict() for each in crosses],
             "ids": ids,
             "label": label,
         }
@@ -193,7 +245,7 @@ cdef class Catalog:
                 excluded = <char*>heap + n_bytes
                 self.mark_excluded(exclude, excluded)
             for at in range(self.n_outputs):
-                player_logits[at] = self.player.logit_of(&row, at)
+                player_logits[at] = logit_of(self.player, &row, at)
             if self.n_items * (1 + self.n_crosses) * self.n_outputs < LEAST_WORK_WITHOUT_GIL:
                 size = self.select(&row, player_logits, excluded, heap, wanted)
             else:
@@ -301,33 +353,27 @@ cdef class Catalog:
         Py_ssize_t count, double* out,
     ) noexcept nogil:
         cdef const double* item_logits = &self.item_logits[output, start]
-        cdef const double* table
-        cdef double number, coef, player_logit = player_logits[output]
-        cdef Py_ssize_t at, each, slot
-        cdef CrossTerms cross
+        cdef double player_logit = player_logits[output]
+        cdef Py_ssize_t at, each, term
+        cdef const CrossTerms* cross
         for at in range(count):
             out[at] = item_logits[at] + player_logit
         for each in range(self.n_crosses):
-            cross = self.crosses[each]
-            number = row.values[cross.column] if row.terms == NULL else row.numbers[cross.column]
-            slot = row.slots[cross.column] if cross.has_levels else 0
-            if slot < 0:
-                continue
-            table = cross.table + output * cross.output_stride + slot * cross.slot_stride
-            if cross.values != NULL:
-                coef = table[0]
-                for at in range(count):
-                    out[at] += (number * cross.values[start + at] - cross.center) * coef
-            else:
-                for at in range(count):
-                    out[at] += number * table[cross.codes[start + at]]
+            cross = self.crosses + each
+            for at in range(first_entry(row, cross.start), row.count):
+                term = at if row.terms == NULL else row.terms[at]
+                if term >= cross.stop:
+                    break
+                add_cross_terms(
+                    cross[0], output, term - cross.start, row.values[at], start, count, out
+                )
 
 
 @public
 def restore_catalog(state):
     """Only pickles call this. They must not name this module, which suits one instruction set."""
-    crosses = tuple([SimpleNamespace(**each) for each in state["crosses"]])
+    player = FrozenModel(decode_linear_model(state["player"]))
+    crosses = tuple([GivenCrossTerms(**each) for each in state["crosses"]])
     return Catalog(
-        state["scorer"], state["player"], state["item_logits"], crosses, state["ids"],
-        state["label"],
+        state["scorer"], player, state["item_logits"], crosses, state["ids"], state["label"]
     )

@@ -11,6 +11,7 @@ from fastlogit._serving import json_values, model_file
 from fastlogit._serving.fields import Field, FittedState
 from fastlogit._serving.files import Path
 from fastlogit._serving.json_values import decode_value, expect, members
+from fastlogit._serving.schema_file import decode_schema, encode_schema
 from fastlogit._serving.versions import upgrade
 from fastlogit._sources.arguments import count_outputs
 from fastlogit._version import __version__
@@ -38,7 +39,7 @@ def write_model(path: Path, saved: SavedModel, fields: Mapping[str, Field]) -> N
         "parameters": {
             name: json_values.encode_parameter(value) for name, value in saved.parameters.items()
         },
-        "schema": model_file.encode_schema(fitted.schema),
+        "schema": encode_schema(fitted.schema),
         "classes": model_file.encode_classes(fitted.classes),
         **{name: _encode(getattr(fitted, name), each) for name, each in COEFFICIENTS.items()},
         "state": {name: _encode(fitted.state[name], each) for name, each in fields.items()},
@@ -77,7 +78,7 @@ def read_model(path: Path, fields_of: Callable[[str], Mapping[str, Field]]) -> S
 def fitted_state_of(model: dict[str, Any], trusted: bool) -> FittedState:
     """From what `upgrade` returns. See `decode_schema` for `trusted`."""
     return FittedState(
-        schema=model_file.decode_schema(model["schema"], trusted),
+        schema=decode_schema(model["schema"], trusted),
         classes=model["classes"],
         coef=model["coef"],
         intercept=model["intercept"],

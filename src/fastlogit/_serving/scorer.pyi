@@ -1,13 +1,12 @@
 from typing import Any, final
 
+from fastlogit._serving.frozen_model import FrozenModel
 from fastlogit._serving.linear_model import LinearModel
 from fastlogit._serving.ranking import Catalog
 
 @final
-class Scorer:
+class Scorer(FrozenModel):
     def __new__(cls, model: LinearModel) -> Scorer: ...
-    @property
-    def classes(self) -> tuple[Any, ...]: ...
     @property
     def unseen(self) -> dict[str, int]: ...
     def __call__(self, row: Any, values: Any = None, *, offset: float = 0.0) -> Any: ...

@@ -5,14 +5,9 @@ cimport numpy as cnp
 from cpython.object cimport PyObject
 from libc.math cimport exp, isfinite
 
-from fastlogit._kernels.row_reader cimport UNSEEN, Row, RowReader
-from fastlogit._kernels.shared.simd cimport (
-    LANES, v_add, v_fma, v_load, v_sub, v_sum, v_zero, vec,
-)
+from fastlogit._kernels.row_reader cimport Row
+from fastlogit._serving.frozen_model cimport FrozenModel, logit_of, sigmoid
 
-import numpy as np
-
-from fastlogit._data.columns import as_level
 from fastlogit._public import public
 
 cnp.import_array()
@@ -25,29 +20,7 @@ cdef extern from "Python.h":
     Py_ssize_t PyVectorcall_NARGS(size_t count)
 
 
-cdef inline vec add_terms(
-    vec total, const double* values, const double* center, const double* coef, Py_ssize_t at
-) noexcept nogil:
-    return v_fma(v_sub(v_load(values + at), v_load(center + at)), v_load(coef + at), total)
-
-
-cdef inline double centred_dot(
-    const double* values, const double* center, const double* coef, Py_ssize_t count
-) noexcept nogil:
-    """(values - center) · coef. Four sums run side by side, to hide the latency of an addition."""
-    cdef vec a = v_zero(), b = v_zero(), c = v_zero(), d = v_zero()
-    cdef Py_ssize_t at = 0
-    cdef double rest = 0
-    while at + 4 * LANES <= count:
-        a = add_terms(a, values, center, coef, at)
-        b = add_terms(b, values, center, coef, at + LANES)
-        c = add_terms(c, values, center, coef, at + 2 * LANES)
-        d = add_terms(d, values, center, coef, at + 3 * LANES)
-        at += 4 * LANES
-    while at < count:
-        rest += (values[at] - center[at]) * coef[at]
-        at += 1
-    return v_sum(v_add(v_add(a, b), v_add(c, d))) + rest
+ctypedef object (*Vectorcall)(object, PyObject**, size_t, PyObject*)
 
 
 cdef inline Py_ssize_t argmax(const double* values, Py_ssize_t count) noexcept nogil:
@@ -70,7 +43,7 @@ cdef object call_scorer(object scorer, PyObject** arguments, size_t flagged, PyO
 
 
 @cython.final
-cdef class Scorer:
+cdef class Scorer(FrozenModel):
     """A fitted model, frozen for scoring one row at a time. A model's `scorer()` makes one.
 
     `scorer(row)` is the probability of `classes[1]`. With more than two classes it is an array,
@@ -98,18 +71,10 @@ cdef class Scorer:
     1
     """
 
+    cdef Vectorcall vectorcall
+    cdef object __weakref__
+
     def __cinit__(self, model):
-        self.model, self.classes, self.unseen_counts = model, model.classes, {}
-        self.reader = RowReader(model.schema, as_level)
-        self.center, self.intercept, self.coef = model.center, model.intercept, model.coef
-        self.n_outputs, self.n_terms = self.intercept.shape[0], self.reader.n_terms
-        if (
-            self.n_outputs != (1 if len(self.classes) == 2 else len(self.classes))
-            or self.center.shape[0] != self.n_terms
-            or model.coef.shape != (self.n_outputs, self.n_terms)
-        ):
-            raise ValueError("The coefficients do not fit the model's terms and classes.")
-        self.intercept_at_zero = model.intercept - np.einsum("kt,t->k", model.coef, model.center)
         self.vectorcall = call_scorer
 
     def __reduce__(self):
@@ -241,7 +206,7 @@ cdef class Scorer:
         cdef Py_ssize_t k
         _owner = self.reader.read(x, &row)
         for k in range(self.n_outputs):
-            out[k] = self.logit_of(&row, k) + offset
+            out[k] = logit_of(self, &row, k) + offset
             if not isfinite(out[k]):
                 self.reader.check(&row)
                 if not isfinite(offset):
@@ -249,30 +214,6 @@ cdef class Scorer:
                 raise ValueError("The logit is not finite: the coefficients are far too large.")
         if row.n_unseen:
             self.count_unseen(self.reader, &row)
-        return 0
-
-    cdef double logit_of(self, const Row* row, Py_ssize_t output) noexcept:
-        cdef const double* coef = &self.coef[output, 0]
-        cdef const double* center = &self.center[0]
-        cdef double total = 0
-        cdef Py_ssize_t at
-        if row.terms == NULL:
-            return self.intercept[output] + centred_dot(row.values, center, coef, row.count)
-        if self.reader.is_plain:  # Centring would make a sparse row dense.
-            for at in range(row.count):
-                total += row.values[at] * coef[row.terms[at]]
-            return self.intercept_at_zero[output] + total
-        for at in range(row.count):
-            total += (row.values[at] - center[row.terms[at]]) * coef[row.terms[at]]
-        return self.intercept[output] + total
-
-    cdef int count_unseen(self, RowReader reader, const Row* row) except -1:
-        cdef Py_ssize_t at
-        for at in range(reader.n_features):
-            if row.slots[at] == UNSEEN:
-                name = reader.schema.features[at].name
-                with cython.critical_section(self):
-                    self.unseen_counts[name] = self.unseen_counts.get(name, 0) + 1
         return 0
 
 

@@ -4,22 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from operator import itemgetter
+from typing import Any, TypeVar
 
-from fastlogit._data.inputs import TableOptions
+from fastlogit._data.inputs import TableOptions, read_table
+from fastlogit._data.schema import Schema
 from fastlogit._data.tables import open_frame, position_of
+from fastlogit._data.variables import ReadColumns
 from fastlogit._sources.arguments import Arguments
 from fastlogit._sources.batches import Batches, changed
+from fastlogit._sources.response import response_of, with_response
 from fastlogit._sources.scan import Reader, Scan, located, scan, settle
 from fastlogit._sources.source import Block
 from fastlogit._sources.training import ReadOptions, Training
 
+Result = TypeVar("Result")
 _FORMS = "(X, y), (X, y, sample_weight) or a dict of fit's arguments"
 
 
 def read_batches(batches: Any, names: Sequence[str], options: ReadOptions) -> Training:
     """`names` are those of the arguments that a batch may have."""
-    walk = partial(_walk, _opener(batches), names)
+    walk = partial(_walk, _opener(batches), names, response_of(options.table.formula))
     whole: Scan | None = None
     marks: list[tuple[int, int]] = []  # each batch's number of rows, and `_digest`
     for batch in walk():
@@ -36,11 +41,20 @@ def read_batches(batches: Any, names: Sequence[str], options: ReadOptions) -> Tr
         whole = whole.followed_by(found) if whole else found
     if whole is None:
         raise ValueError("The data has no batches.")
-    reader, census = settle(whole, options.table, options.n_threads)
+
+    def narrowed() -> Iterator[Arguments]:
+        return map(partial(_narrowed, labels), walk())
+
+    def visit(schema: Schema, task: Callable[[ReadColumns], Any]) -> Iterator[Any]:
+        def read(batch: Arguments, first_row: int) -> tuple[int, Any]:
+            columns = read_table(batch.X, schema, "fit", first_row)
+            return columns.n_rows, task(columns)
+
+        return map(itemgetter(1), _read_again(narrowed, marks, options.table, whole.names, read))
+
+    reader, census = settle(whole, options.table, options.n_threads, visit)
     read = partial(
-        _read_blocks,
-        lambda: map(partial(_narrowed, labels), walk()),
-        *(marks, reader, options.table, whole.names),
+        _read_again, narrowed, marks, options.table, whole.names, partial(_block, reader)
     )
     source = Batches(read, census, held=type(batches) in (list, tuple))
     return Training(
@@ -67,11 +81,15 @@ def _opener(batches: Any) -> Callable[[], Iterable[Any]]:
     return lambda: batches
 
 
-def _walk(opener: Callable[[], Iterable[Any]], names: Sequence[str]) -> Iterator[Arguments]:
-    return map(partial(_as_batch, names), opener())
+def _walk(
+    opener: Callable[[], Iterable[Any]], names: Sequence[str], response: str | None
+) -> Iterator[Arguments]:
+    return map(partial(_as_batch, names, response), opener())
 
 
-def _as_batch(names: Sequence[str], item: Any) -> Arguments:
+def _as_batch(names: Sequence[str], response: str | None, item: Any) -> Arguments:
+    if response is not None and not isinstance(item, tuple | list):
+        item = item if isinstance(item, Mapping) and "X" in item else {"X": item}
     if isinstance(item, tuple | list) and len(item) in (2, 3):
         item = dict(zip(("X", "y", "sample_weight"), item, strict=False))
     if not isinstance(item, Mapping):
@@ -79,9 +97,11 @@ def _as_batch(names: Sequence[str], item: Any) -> Arguments:
         raise TypeError(f"Each batch must be {_FORMS}, but one is a {type(item).__name__}{size}.")
     if spare := [name for name in item if name not in names]:
         raise TypeError(f"A batch has the key {spare[0]!r}; its keys can be {', '.join(names)}.")
-    if lacking := [name for name in ("X", "y") if item.get(name) is None]:
+    if lacking := [
+        name for name in (("X", "y") if response is None else ("X",)) if item.get(name) is None
+    ]:
         raise TypeError(f"A batch has no {lacking[0]}.")
-    return Arguments(**item)
+    return with_response(Arguments(**item), response)
 
 
 def _narrowed(labels: list[Any] | None, batch: Arguments) -> Arguments:
@@ -96,35 +116,41 @@ def _digest(found: Scan) -> int:
     return hash((found.survey, frozenset(found.labels.seen), found.names))
 
 
-def _read_blocks(
+def _block(reader: Reader, batch: Arguments, first_row: int) -> tuple[int, Block]:
+    block = reader.block(batch, first_row)
+    return block.design.n_rows, block
+
+
+def _read_again(
     walk: Callable[[], Iterator[Arguments]],
     marks: list[tuple[int, int]],
-    reader: Reader,
     options: TableOptions,
     names: frozenset[str],
-) -> Iterator[tuple[int, Block]]:
+    read: Callable[[Arguments, int], tuple[int, Result]],
+) -> Iterator[tuple[int, Result]]:
+    """The number of each batch that has rows, and what `read` gives for it after their count."""
     number = first_row = 0
     for batch in walk():  # `enumerate` would keep a batch alive while the next is read
         if number == len(marks):
             raise changed(f"it had {len(marks)} batches, and now has more")
         n_rows, digest = marks[number]
         try:
-            block = reader.block(batch, first_row) if n_rows else None
+            found = read(batch, first_row) if n_rows else None
         except (TypeError, ValueError) as error:
             if _is_same(batch, options, digest):
                 raise located(error, f"In batch {number}") from None
             raise changed(
                 f"batch {number} has other columns, levels or labels than before"
             ) from error
-        if block is None:
+        if found is None:
             same = _is_same(batch, options, digest)
         else:
-            same = block.design.n_rows == n_rows and batch.given() == names
+            same = found[0] == n_rows and batch.given() == names
         if not same:
             raise changed(f"batch {number}, which had {n_rows} rows, has another shape")
-        if block is not None:
-            yield number, block
-        del batch, block
+        if found is not None:
+            yield number, found[1]
+        del batch, found
         number, first_row = number + 1, first_row + n_rows
     if number < len(marks):
         hint = "" if number else " (an iterator can be read only once; make a fresh one each time)"

@@ -15,6 +15,7 @@ from fastlogit._data.inputs import (
     survey,
 )
 from fastlogit._data.label_tally import LabelTally, tally_labels, tally_shares
+from fastlogit._data.lowering import Visit
 from fastlogit._data.schema import Schema
 from fastlogit._sources.arguments import Arguments, check_classes, count_outputs, read_row_values
 from fastlogit._sources.pieces import Census
@@ -56,7 +57,8 @@ def scan(batch: Arguments, options: TableOptions, first_row: int) -> Scan:
         assert values.weights is not None
         labels = tally_shares(values.target, values.weights)
     # A value takes 8 bytes, or 16 with its index. A row's label and weight take 12.
-    n_bytes = 16 * batch.X.nnz if is_sparse(batch.X) else 8 * n_rows * found.n_features
+    n_bytes = 16 * batch.X.nnz if is_sparse(batch.X) else 8 * n_rows * len(found.kept_columns())
+    n_bytes += 16 * sum(column.n_entries for column in found.columns)
     return Scan(survey=found, labels=labels, n_bytes=n_bytes + 12 * n_rows, names=batch.given())
 
 
@@ -74,14 +76,18 @@ class Reader(NamedTuple):
         return values.block(design, self.n_threads)
 
 
-def settle(whole: Scan, options: TableOptions, n_threads: int | None) -> tuple[Reader, Census]:
+def settle(
+    whole: Scan, options: TableOptions, n_threads: int | None, visit: Visit
+) -> tuple[Reader, Census]:
     """Fix the schema and the classes, given the scan of all the batches."""
-    schema = schema_from_survey(whole.survey, options)
+    schema = schema_from_survey(whole.survey, options, visit)
     classes, class_weights = whole.labels.settle()
     check_classes(classes, class_weights)
     n_rows = whole.survey.n_rows
     size = count_outputs(classes) * (schema.n_terms + 1)
-    row_bytes = whole.n_bytes / n_rows + 12 * len(schema.interactions)
+    # Each cross and each function of a column adds to a row.
+    n_further = 0 if schema.is_plain else max(0, len(schema.encoding.products) - schema.n_features)
+    row_bytes = whole.n_bytes / n_rows + 12 * n_further
     reader = Reader(schema=schema, classes=classes, n_threads=n_threads)
     return reader, Census(
         n_rows=n_rows, size=size, class_weights=class_weights, row_bytes=row_bytes

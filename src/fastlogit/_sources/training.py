@@ -10,6 +10,7 @@ from fastlogit._data.schema import Schema
 from fastlogit._data.vectors import encode_groups
 from fastlogit._sources.arguments import Arguments, check_classes, read_row_values
 from fastlogit._sources.features import narrow
+from fastlogit._sources.response import response_of, with_response
 from fastlogit._sources.source import Source
 from fastlogit._typing import Array, Codes
 
@@ -44,6 +45,8 @@ class Training(NamedTuple):
 
 def read_in_memory(arguments: Arguments, options: ReadOptions) -> Training:
     """The source is one `Block`."""
+    if options.table.formula is not None:
+        arguments = with_response(arguments, response_of(options.table.formula))
     arguments.check_alignment()
     X, groups = arguments.X, arguments.groups
     if options.features is not None:

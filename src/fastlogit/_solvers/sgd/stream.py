@@ -47,11 +47,8 @@ def dense_terms(rule: Rule, schema: Schema, center: Floats, is_sparse: bool) -> 
     if schema.is_plain and (not is_sparse or schema.n_terms <= MOST_ALWAYS_DENSE):
         return np.ones(schema.n_terms, bool)
     dense: Mask = (center != 0) & (rule.name != "plain")
-    numeric = [feature.levels is None for feature in schema.features]
-    dense[[feature.start for feature in schema.features if feature.levels is None]] = True
-    dense[
-        [at for first, second, at, _ in schema.interactions if numeric[first] & numeric[second]]
-    ] = 1
+    if not schema.is_plain:
+        dense[schema.encoding.numeric_terms()] = True
     return dense
 
 
@@ -91,6 +88,14 @@ def resume(
         return Stream(lines[None], dense, tally)
     fields = recenter(theta, center, moments, dense, rule.fit_intercept)
     return repenalize(Stream(fields, dense, tally), rule)
+
+
+def spreads(stream: Stream) -> tuple[Floats, Floats]:
+    """Each term's mean and variance, as far as they are tracked. The plain rule gives 0 and 1."""
+    if len(stream.fields) == 1:
+        return np.zeros_like(stream.fields[COEF, :, 1:]), np.ones_like(stream.fields[COEF, :, 1:])
+    precision = stream.fields[PRECISION]
+    return stream.fields[MEAN, :, 1:], precision[:, 1:] / np.maximum(precision[:, :1], 1e-300)
 
 
 def repenalize(stream: Stream, rule: Rule) -> Stream:

@@ -1,0 +1,75 @@
+"""The stored values of a design as (row, term, value), whatever its form, and CSR from those."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlogit._data.design import Column, Design, Factor, Sparse
+from fastlogit._typing import Indices, Reals
+
+
+class Entries(NamedTuple):
+    """The rows do not fall. A row may have a term twice, and the values then add up."""
+
+    rows: Indices
+    terms: Indices
+    values: Reals | None  # None means 1.
+
+
+def entries_of(part: Column | Factor | Entries, rows: Indices | None = None) -> Entries:
+    """`rows` says which row each of a factor's values is in, if they are not simply in order."""
+    if isinstance(part, Entries):
+        return part
+    if isinstance(part, Column):
+        n_rows = len(part.values)
+        return Entries(np.arange(n_rows), np.full(n_rows, part.term, np.int32), part.values)
+    if part.terms.min(initial=0) >= 0:
+        return Entries(
+            np.arange(len(part.terms)) if rows is None else rows, part.terms, part.values
+        )
+    held = np.flatnonzero(part.terms >= 0)
+    values = None if part.values is None else part.values[held]
+    return Entries(held if rows is None else rows[held], part.terms[held], values)
+
+
+def entries_between(design: Design, start: int, stop: int) -> Entries:
+    """Those of the terms `start` to `stop`, which are the terms of one product."""
+    if design.matrix is not None:
+        return entries_of(Column(start, design.matrix[:, start]))
+    if design.sparse is None:
+        parts: list[Column | Factor] = [*design.columns, *design.factors]
+        return entries_of(next(part for part in parts if part[0] == start))
+    values, terms, indptr = design.sparse
+    held = np.flatnonzero((start <= terms) & (terms < stop))
+    return Entries(np.searchsorted(indptr, held, side="right") - 1, terms[held], values[held])
+
+
+def gather(parts: Sequence[Entries], n_rows: int) -> Sparse:
+    """The CSR matrix of some entries. Within a row, they keep the order of the parts."""
+    counts = [np.bincount(part.rows, minlength=n_rows) for part in parts]
+    indptr = np.zeros(n_rows + 1, np.int64)
+    np.cumsum(sum(counts, np.zeros(n_rows, np.int64)), out=indptr[1:])
+    kind = np.int32 if indptr[-1] < 2**31 else np.int64
+    values, terms, free = np.ones(indptr[-1]), np.empty(indptr[-1], kind), indptr[:-1].copy()
+    for part, count in zip(parts, counts, strict=True):
+        # An entry goes to its row's first free place, plus its rank among the row's entries.
+        places = (free - np.cumsum(count) + count)[part.rows] + np.arange(len(part.rows))
+        terms[places] = part.terms
+        if part.values is not None:
+            values[places] = part.values
+        free += count
+    return Sparse(values, terms, indptr.astype(kind))
+
+
+def as_sparse(design: Design) -> Sparse:
+    """A design of any form as CSR. One that is CSR already is not copied."""
+    if design.sparse is not None:
+        return design.sparse
+    if design.matrix is None:
+        parts: list[Column | Factor] = [*design.columns, *design.factors]
+        return gather(list(map(entries_of, parts)), design.n_rows)
+    rows, terms = np.nonzero(design.matrix)
+    return gather([Entries(rows, terms, design.matrix[rows, terms])], design.n_rows)

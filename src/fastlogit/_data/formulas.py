@@ -1,0 +1,299 @@
+"""A formula's text as plain data. Nothing in it is ever evaluated.
+
+formulaic expands the operators into terms. Each function call in them is then read from its syntax
+tree, which may hold only the known functions, one column and literal numbers.
+"""
+
+from __future__ import annotations
+
+import ast
+import keyword
+import re
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import pairwise
+from math import inf, isfinite
+from typing import Any, NamedTuple, TypeAlias
+
+from fastlogit._data.encoding import MOST_OPERANDS
+from fastlogit._data.transforms import Step
+
+# Each function, as the error for an unknown one lists it.
+USAGE = {
+    "C": "C(x)",
+    "log": "log(x)",
+    "log1p": "log1p(x)",
+    "sqrt": "sqrt(x)",
+    "clip": "clip(x, low, high)",
+    "I": "I(x**power)",
+    "poly": "poly(x, degree)",
+    "ns": "ns(x, df) or ns(x, knots=[...])",
+    "cut": "cut(x, count) or cut(x, [edges])",
+}
+_KEYWORDS = {
+    "clip": ("low", "high"),
+    "poly": ("degree",),
+    "ns": ("df", "knots"),
+    "cut": ("count", "edges"),
+}
+# The least and the most that a function's count may be. Beyond degree 10, sums of powers lose more
+# than four digits. The other two limits are chosen, far above any use, to catch a slip.
+_COUNTS = {"poly": (1, 10), "ns": (1, 100), "cut": (2, 1000)}
+
+
+class Basis(NamedTuple):
+    """A call of `poly`, `ns` or `cut`, which gives several terms."""
+
+    function: str
+    size: int = 0  # The degree, the degrees of freedom or the number of bins, or else 0.
+    points: tuple[float, ...] = ()  # The knots or edges, if the formula gives them.
+
+
+class Operand(NamedTuple):
+    """A column, or a function of one."""
+
+    name: str  # The column's name, or the function's text.
+    column: str
+    steps: tuple[Step, ...] = ()
+    basis: Basis | None = None
+    as_levels: bool = False
+
+    @property
+    def is_derived(self) -> bool:
+        return bool(self.steps or self.basis)
+
+    @property
+    def meaning(self) -> tuple[Any, ...]:
+        """What two spellings share, such as `log(x)` and `np.log(x)`, or `x` and `C(x)`."""
+        return self.column, self.steps, self.basis
+
+    def text(self) -> str:
+        if self.is_derived:
+            return self.name
+        return f"C({quote(self.column)})" if self.as_levels else quote(self.column)
+
+
+Effect: TypeAlias = tuple[Operand, ...]  # A main effect has one operand, and a cross has several.
+
+
+class Formula(NamedTuple):
+    effects: tuple[Effect, ...]
+    response: str | None = None
+    has_intercept: bool = True
+    absorbed: tuple[str, ...] = ()  # The columns after `|`.
+
+    def operands(self) -> list[Operand]:
+        return [operand for effect in self.effects for operand in effect]
+
+    def text(self) -> str:
+        right = " + ".join(":".join(each.text() for each in effect) for effect in self.effects)
+        left = "" if self.response is None else f"{quote(self.response)} "
+        absorbed = f" | {' + '.join(map(quote, self.absorbed))}" if self.absorbed else ""
+        return f"{left}~ {right or 1}{'' if self.has_intercept else ' - 1'}{absorbed}"
+
+
+def quote(name: str) -> str:
+    return name if name.isidentifier() and not keyword.iskeyword(name) else f"`{name}`"
+
+
+def meaning_of(effect: Effect) -> frozenset[Any]:
+    """What is the same for `a:b` and `b:C(a)`."""
+    return frozenset(operand.meaning for operand in effect)
+
+
+def distinct(effects: Iterable[Effect]) -> tuple[Effect, ...]:
+    """Each effect once, in its first spelling."""
+    found: dict[frozenset[Any], Effect] = {}
+    for effect in effects:
+        found.setdefault(meaning_of(effect), effect)
+    return tuple(found.values())
+
+
+def outline_formula(formula: Any) -> Formula:
+    """A formula before X is known, for its response, its intercept and its absorbed columns."""
+    if not isinstance(formula, str):
+        raise ValueError(f"formula must be text, such as 'y ~ a + log(b)', not {formula!r:.60}.")
+    return parse_formula(formula, ("x0",))
+
+
+def check_formula(formula: Any, **other_ways: Any) -> None:
+    """Refuse a faulty formula, or one beside the other parameters that choose terms."""
+    if absorbed := outline_formula(formula).absorbed:
+        raise ValueError(
+            f"The formula absorbs {', '.join(absorbed)} after '|', which this model cannot do. "
+            f"Give it terms instead, with + C({quote(absorbed[0])})."
+        )
+    for name, value in other_ways.items():
+        if value is not None:
+            raise ValueError(f"formula= and {name}= both choose the terms. Pass only one.")
+
+
+@lru_cache(maxsize=32)  # Parsing takes a millisecond, and is asked for with every batch.
+def parse_formula(text: str, columns: tuple[str, ...]) -> Formula:
+    """`columns` are those that a dot stands for, less the response and the absorbed ones."""
+    left, right, *others = _expand(text, columns)
+    if len(others) > 1:
+        raise ValueError(f"The formula {text!r} has more than one '|'.")
+    responses = _plain_names(left, "Left of '~'")
+    if len(responses) > 1:
+        raise ValueError(f"The formula {text!r} has more than one column left of '~'.")
+    absorbed = _plain_names([term for part in others for term in part if term], "After '|'")
+    if set(absorbed) & set(columns):
+        return parse_formula(text, tuple(name for name in columns if name not in absorbed))
+    effects = [tuple({each.meaning: each for each in term}.values()) for term in right if term]
+    if any(len(effect) > MOST_OPERANDS for effect in effects):
+        raise ValueError(f"The formula crosses more than {MOST_OPERANDS} columns in one term.")
+    # Another spelling of the same effect may be the one that says that a column holds levels.
+    levels = {each.column for term in right for each in term if each.as_levels}
+    effects = [
+        tuple(each._replace(as_levels=each.column in levels) for each in effect)
+        for effect in effects
+    ]
+    return Formula(
+        effects=distinct(sorted(effects, key=len)),
+        response=responses[0] if responses else None,
+        has_intercept=() in right,
+        absorbed=absorbed,
+    )
+
+
+def _expand(text: str, columns: Sequence[str]) -> list[list[Effect]]:
+    """The terms left of `~`, those right of it, and those after each `|`. The intercept is ()."""
+    try:
+        from formulaic.errors import FormulaicError
+        from formulaic.parser import DefaultFormulaParser
+    except ImportError as error:
+        raise ImportError(
+            "formula= needs the formulaic package: pip install 'fastlogit[formula]'"
+        ) from error
+    try:
+        context = {"__formulaic_variables_available__": columns}
+        parsed: Any = DefaultFormulaParser().get_terms(text, context=context)
+    except (FormulaicError, SyntaxError, TypeError, ValueError, IndexError) as error:
+        cause = (str(error).splitlines() or [""])[0]
+        raise ValueError(f"The formula {text!r} cannot be read: {cause}") from None
+    left, right = (parsed.lhs, parsed.rhs) if "lhs" in parsed else ((), parsed.root)
+    if left and isinstance(left, tuple):
+        raise ValueError(f"The formula {text!r} has a '|' left of '~'.")
+    parts = (left, *right) if isinstance(right, tuple) else (left, right)
+    return [[_effect(term) for term in part] for part in parts]
+
+
+def _effect(term: Any) -> Effect:
+    operands = []
+    for factor in term.factors:
+        kind = factor.eval_method.value
+        if kind == "literal" and factor.expr != "1":
+            raise ValueError(f"The formula has the constant {factor.expr} in the term {term}.")
+        if kind != "literal":
+            is_name = kind == "lookup"
+            operands.append(
+                Operand(factor.expr, factor.expr) if is_name else read_call(factor.expr)
+            )
+    return tuple(operands)
+
+
+def _plain_names(terms: list[Effect], place: str) -> tuple[str, ...]:
+    for term in terms:
+        if len(term) != 1 or term[0].is_derived:
+            found = ":".join(each.name for each in term) or "1"
+            raise ValueError(f"{place} a formula takes only the name of a column, not {found!r}.")
+    return tuple(term[0].column for term in terms)
+
+
+def read_call(text: str) -> Operand:
+    """A function of a column, from its text. This needs no formulaic."""
+    quoted: dict[str, str] = {}
+
+    def stand_in(match: re.Match[str]) -> str:
+        quoted[name := f"_quoted_{len(quoted)}_"] = match[1]
+        return name
+
+    try:
+        tree = ast.parse(re.sub("`([^`]*)`", stand_in, text).strip(), mode="eval").body
+        operand = _read(tree)
+    except (SyntaxError, ValueError, OverflowError) as error:
+        raise ValueError(f"The formula cannot use {text!r}: {error}.") from None
+    column = quoted.get(operand.column, operand.column)
+    return operand._replace(name=text if operand.is_derived else column, column=column)
+
+
+def _read(node: ast.expr) -> Operand:
+    """Errors are phrases, for `read_call` to complete."""
+    if (column := _dotted(node)) is not None:
+        return Operand(column, column)
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow):
+        if not (power := _number(node.right)) or not isfinite(power):
+            raise ValueError("a power must be a finite number other than 0")
+        return _with_step(node.left, Step("power", (power,)))
+    known = f"a term is a column, or one of {', '.join(USAGE.values())}"
+    if not isinstance(node, ast.Call):
+        raise ValueError(known)
+    function = re.sub(r"^(np|numpy)\.(?=log|sqrt|clip)", "", _dotted(node.func) or "")
+    if function not in USAGE:
+        raise ValueError(f"the function {ast.unparse(node.func)} is unknown; {known}")
+    names = _KEYWORDS.get(function, ())
+    given = dict(zip(names, node.args[1:], strict=False))
+    given |= {each.arg: each.value for each in node.keywords if each.arg in names}
+    n_wanted = 2 if function == "clip" else min(1, len(names))
+    if not node.args or not len(node.args) - 1 + len(node.keywords) == len(given) == n_wanted:
+        raise ValueError(f"write it as {USAGE[function]}")
+    inner = node.args[0]
+    if function == "I":
+        return _read(inner)
+    if function == "C":
+        if _read(inner).is_derived:
+            raise ValueError("C takes the name of a column")
+        return _read(inner)._replace(as_levels=True)
+    if function in _COUNTS:
+        return _number_operand(inner)._replace(basis=_basis(function, *given.popitem()))
+    if function != "clip":
+        return _with_step(inner, Step(function))
+    low, high = _number(given["low"], -inf), _number(given["high"], inf)
+    if not low < high:
+        raise ValueError("low must be below high")
+    return _with_step(inner, Step("clip", (low, high)))
+
+
+def _dotted(node: ast.expr) -> str | None:
+    """A name, which may hold dots as R's often do."""
+    if isinstance(node, ast.Attribute) and (start := _dotted(node.value)) is not None:
+        return f"{start}.{node.attr}"
+    return node.id if isinstance(node, ast.Name) else None
+
+
+def _number_operand(node: ast.expr) -> Operand:
+    operand = _read(node)
+    if operand.basis or operand.as_levels:
+        raise ValueError("C, poly, ns and cut cannot stand inside another function")
+    return operand
+
+
+def _with_step(node: ast.expr, step: Step) -> Operand:
+    operand = _number_operand(node)
+    return operand._replace(steps=(*operand.steps, step))
+
+
+def _number(node: ast.expr, if_none: float | None = None) -> float:
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub | ast.UAdd):
+        return _number(node.operand) * (-1 if isinstance(node.op, ast.USub) else 1)
+    if isinstance(node, ast.Constant):
+        if isinstance(node.value, int | float) and not isinstance(node.value, bool):
+            return float(node.value)
+        if node.value is None and if_none is not None:
+            return if_none
+    raise ValueError(f"{ast.unparse(node)} must be a number, written out")
+
+
+def _basis(function: str, argument: str, node: ast.expr) -> Basis:
+    least, most = _COUNTS[function]
+    if isinstance(node, ast.List | ast.Tuple) and function != "poly":
+        points = tuple(map(_number, node.elts))
+        if not 0 < len(points) < most or not all(a < b for a, b in pairwise((-inf, *points, inf))):
+            raise ValueError(f"the list must hold 1 to {most - 1} finite numbers, in rising order")
+        return Basis(function, points=points)
+    if argument in ("knots", "edges"):
+        raise ValueError(f"{argument} must be a list of numbers")
+    if not least <= (count := _number(node)) <= most or not count.is_integer():
+        raise ValueError(f"{argument} must be a whole number from {least} to {most}")
+    return Basis(function, size=int(count))

@@ -1,0 +1,206 @@
+"""From a survey and the options, or a formula, to a schema.
+
+Knots, edges and the combinations that occur depend on what the survey found, so each takes a
+further pass over the rows. A model without them takes none.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fastlogit._data.encoding import Combinations
+from fastlogit._data.formulas import Formula, Operand
+from fastlogit._data.knots import given_transform, learn_transforms, needs_rows
+from fastlogit._data.schema import Cross, Feature, Schema, describe_column
+from fastlogit._data.survey import Survey, TableOptions, features_from_survey
+from fastlogit._data.tables import position_of
+from fastlogit._data.terms import combinations_in
+from fastlogit._data.transforms import Transform
+from fastlogit._data.variables import ReadColumns, apply_transform, as_floats, evaluate_variables
+from fastlogit._kernels.combinations import CombinationTable
+from fastlogit._typing import Codes, Floats, Indices
+
+# Makes one pass over the rows. It reads each batch's columns as the schema says, calls the task on
+# them, and gives the results. The task can be pickled.
+Visit: TypeAlias = Callable[[Schema, Callable[[ReadColumns], Any]], Iterable[Any]]
+
+
+def schema_from_survey(survey: Survey, options: TableOptions, visit: Visit) -> Schema:
+    if not survey.n_rows:
+        raise ValueError(
+            f"X has 0 sample(s) (shape={(0, survey.n_features)}) while a minimum of 1 is required."
+        )
+    is_text = all(issubclass(each, str) for each in set(map(type, survey.labels or ())))
+    schema = Schema(survey.n_features, survey.names, survey.n_features, text_labels=is_text)
+    pairs = _pairs(survey, options.interactions)
+    if not (survey.columns or pairs or options.reference or survey.formula):
+        return schema
+    features = features_from_survey(survey, options)
+    schema = schema._replace(
+        n_features=len(features),
+        feature_names=survey.names and tuple([feature.name for feature in features]),
+        features=tuple(features),
+        interactions=tuple(map(Cross, pairs)),
+        missing=options.missing,
+        drop_reference=options.drop_reference,
+    )
+    for first, second in pairs:
+        if first == second and features[first].levels is not None:
+            place = describe_column(survey.names, first)
+            raise ValueError(f"interactions= crosses {place} with itself.")
+    if survey.formula is not None:
+        schema = _with_formula(schema, survey.formula, visit)
+    if options.is_penalized or options.min_count > 1:
+        schema = _with_combinations(schema, options.min_count, visit)
+    return schema.laid_out()
+
+
+def _pairs(survey: Survey, interactions: Sequence[Any] | None) -> list[tuple[int, int]]:
+    pairs: dict[frozenset[int], tuple[int, int]] = {}
+    for pair in () if interactions is None else interactions:
+        if isinstance(pair, str) or not hasattr(pair, "__len__") or len(pair) != 2:
+            raise ValueError(
+                "interactions= takes pairs of columns, such as [('a', 'b')], but got "
+                f"{pair!r}. To cross more, use formula=."
+            )
+        first, second = (
+            position_of(key, survey.labels, survey.n_features, "interactions") for key in pair
+        )
+        pairs.setdefault(frozenset((first, second)), (first, second))
+    return list(pairs.values())
+
+
+def _with_formula(schema: Schema, formula: Formula, visit: Visit) -> Schema:
+    """Add the formula's functions, main effects and crosses to a schema of its columns."""
+    columns = {feature.name: at for at, feature in enumerate(schema.features)}
+    functions: dict[Any, Operand] = {}
+    for operand in formula.operands():
+        if operand.is_derived:
+            functions.setdefault(operand.meaning, operand)
+    positions = {meaning: at for at, meaning in enumerate(functions, schema.n_features)}
+    effects = [
+        tuple(positions.get(each.meaning, columns[each.column]) for each in effect)
+        for effect in formula.effects
+    ]
+    schema = schema._replace(
+        derived=_derived(
+            schema, [(each, columns[each.column]) for each in functions.values()], visit
+        ),
+        main_effects=tuple(effect[0] for effect in effects if len(effect) == 1),
+        response=formula.response,
+        allows_intercept=formula.has_intercept,
+    )
+    operands = schema.operands()
+    crosses = (
+        Cross(effect, with_reference=_with_reference(effect, effects[:at], operands))
+        for at, effect in enumerate(effects)
+        if len(effect) > 1
+    )
+    return schema._replace(interactions=tuple(crosses))
+
+
+def _with_reference(
+    effect: tuple[int, ...], earlier: list[tuple[int, ...]], operands: Sequence[Feature]
+) -> tuple[int, ...]:
+    """The operands of a cross whose reference level needs terms, by R's rule.
+
+    In `a:x`, the slope of x at a's reference level is left to the term `x`. Without that term,
+    or one that crosses it with other categoricals, the cross must hold that slope itself.
+    """
+
+    def is_spanned(margin: set[int]) -> bool:
+        extras = (set(other) - margin for other in earlier if margin.issubset(other))
+        return any(
+            all(operands[at].levels is not None and not operands[at].is_list for at in extra)
+            for extra in extras
+        )
+
+    return tuple(
+        at
+        for at in effect
+        if operands[at].reference is not None and not is_spanned(set(effect) - {at})
+    )
+
+
+def _derived(
+    schema: Schema, functions: list[tuple[Operand, int]], visit: Visit
+) -> tuple[Feature, ...]:
+    """`functions` holds each one with the position of its column."""
+    for operand, column in functions:
+        if schema.features[column].levels is not None:
+            raise ValueError(
+                f"{operand.name} needs numbers, but column {operand.column!r} is read as levels. "
+                "To use a column of numbers both ways, make a copy of it."
+            )
+    learning = [each for each in functions if needs_rows(each[0])]
+    # This schema reads only the columns that are learned from.
+    reading = schema._replace(main_effects=tuple({column: None for _, column in learning}))
+
+    def each_batch(task: Callable[[Sequence[Floats]], Any]) -> Iterable[Any]:
+        return visit(reading, partial(_on_inner_values, reading, learning, task))
+
+    learned = iter(learn_transforms([operand for operand, _ in learning], each_batch))
+    features = []
+    for operand, column in functions:
+        transform = next(learned) if needs_rows(operand) else given_transform(operand)
+        features.append(Feature.of_function(operand.name, column, transform, schema.drop_reference))
+    return tuple(features)
+
+
+def _on_inner_values(
+    schema: Schema,
+    functions: list[tuple[Operand, int]],
+    task: Callable[[Sequence[Floats]], Any],
+    read: ReadColumns,
+) -> Any:
+    """Call a task on the results of each function's steps, in the rows that have a value."""
+    vectors = []
+    for operand, column in functions:
+        numbers, place = read.numbers(column), describe_column(schema.feature_names, column)
+        missing = np.isnan(numbers) if schema.features[column].has_missing else None
+        if missing is not None:  # They are filled for now, so that an error names the right row.
+            numbers = np.where(missing, schema.features[column].fill, as_floats(numbers))
+        inner = Transform(operand.steps)
+        (values,) = apply_transform(inner, numbers, operand.name, place, read.first_row)
+        vectors.append(values if missing is None else values[~missing])
+    return task(vectors)
+
+
+def _with_combinations(schema: Schema, min_count: int, visit: Visit) -> Schema:
+    """Give each cross of several categoricals the combinations that occur often enough."""
+    crosses, operands = list(schema.interactions), schema.operands()
+    tables = {}
+    for at, cross in enumerate(crosses):
+        if (width := len(cross.widths(operands, numeric=False))) > 1:
+            crosses[at] = cross._replace(combinations=Combinations(np.empty((0, width), np.int32)))
+            tables[at] = CombinationTable(width)
+    if not tables:
+        return schema
+    reading = schema._replace(interactions=tuple(crosses)).laid_out()
+    counts: dict[int, Any] = {at: np.zeros(0) for at in tables}
+    for found in visit(reading, partial(_count_combinations, reading, list(tables))):
+        for at, (slots, in_batch) in found.items():
+            merged = np.bincount(tables[at].add(slots), in_batch, len(tables[at]))
+            merged[: len(counts[at])] += counts[at]
+            counts[at] = merged
+    for at, table in tables.items():
+        kept = table.combinations()[counts[at] >= min_count]
+        combinations = Combinations(kept[np.lexsort(kept.T)], has_other=len(kept) < len(table))
+        crosses[at] = crosses[at]._replace(combinations=combinations)
+    return schema._replace(interactions=tuple(crosses))
+
+
+def _count_combinations(
+    schema: Schema, crosses: list[int], read: ReadColumns
+) -> dict[int, tuple[Codes, Indices]]:
+    evaluated, found = evaluate_variables(read, schema), {}
+    for at in crosses:
+        slots = combinations_in(schema.encoding.crosses[at][0], evaluated)
+        table = CombinationTable(slots.shape[1])
+        counts = np.bincount(table.add(slots))
+        found[at] = table.combinations(), counts
+    return found

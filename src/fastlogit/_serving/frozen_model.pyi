@@ -1,0 +1,10 @@
+from typing import Any, Self
+
+from fastlogit._serving.linear_model import LinearModel
+
+class FrozenModel:
+    def __new__(cls, model: LinearModel) -> Self: ...
+    @property
+    def classes(self) -> tuple[Any, ...]: ...
+    @property
+    def model(self) -> LinearModel: ...

@@ -1,0 +1,63 @@
+"""A `LinearModel` and a reader of its rows, compiled. Scorers and catalogs both build on it."""
+
+cimport cython
+
+from fastlogit._kernels.row_reader cimport UNSEEN, Row, RowReader
+from fastlogit._kernels.shared.simd cimport (
+    LANES, v_add, v_fma, v_load, v_sub, v_sum, v_zero, vec,
+)
+
+import numpy as np
+
+from fastlogit._data.columns import as_level
+
+
+cdef inline vec add_terms(
+    vec total, const double* values, const double* center, const double* coef, Py_ssize_t at
+) noexcept nogil:
+    return v_fma(v_sub(v_load(values + at), v_load(center + at)), v_load(coef + at), total)
+
+
+cdef double centred_dot(
+    const double* values, const double* center, const double* coef, Py_ssize_t count
+) noexcept nogil:
+    """(values - center) · coef. Four sums run side by side, to hide the latency of an addition."""
+    cdef vec a = v_zero(), b = v_zero(), c = v_zero(), d = v_zero()
+    cdef Py_ssize_t at = 0
+    cdef double rest = 0
+    while at + 4 * LANES <= count:
+        a = add_terms(a, values, center, coef, at)
+        b = add_terms(b, values, center, coef, at + LANES)
+        c = add_terms(c, values, center, coef, at + 2 * LANES)
+        d = add_terms(d, values, center, coef, at + 3 * LANES)
+        at += 4 * LANES
+    while at < count:
+        rest += (values[at] - center[at]) * coef[at]
+        at += 1
+    return v_sum(v_add(v_add(a, b), v_add(c, d))) + rest
+
+
+cdef class FrozenModel:
+    """It never changes, but for its counts of unseen levels."""
+
+    def __cinit__(self, model):
+        self.model, self.classes, self.unseen_counts = model, model.classes, {}
+        self.reader = RowReader(model.schema, as_level)
+        self.center, self.intercept, self.coef = model.center, model.intercept, model.coef
+        self.n_outputs, self.n_terms = self.intercept.shape[0], self.reader.n_terms
+        if (
+            self.n_outputs != (1 if len(self.classes) == 2 else len(self.classes))
+            or self.center.shape[0] != self.n_terms
+            or model.coef.shape != (self.n_outputs, self.n_terms)
+        ):
+            raise ValueError("The coefficients do not fit the model's terms and classes.")
+        self.intercept_at_zero = model.intercept - np.einsum("kt,t->k", model.coef, model.center)
+
+    cdef int count_unseen(self, RowReader reader, const Row* row) except -1:
+        cdef Py_ssize_t at
+        for at in range(reader.n_features):
+            if row.slots[at] == UNSEEN:
+                name = reader.schema.features[at].name
+                with cython.critical_section(self):
+                    self.unseen_counts[name] = self.unseen_counts.get(name, 0) + 1
+        return 0

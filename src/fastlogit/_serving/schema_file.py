@@ -1,0 +1,262 @@
+"""The schema in a model file or a pickle. docs/model-file.md gives the format.
+
+A field that has its default is left out, so a schema of version 1 is also one of version 2.
+"""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from math import inf, isfinite
+from typing import Any
+
+import numpy as np
+
+from fastlogit._data.encoding import MOST_OPERANDS, Combinations
+from fastlogit._data.schema import Cross, Feature, Levels, Schema
+from fastlogit._data.transforms import STEP_ARGUMENTS, Step, Transform
+from fastlogit._serving.json_values import (
+    decode_array,
+    decode_value,
+    encode_array,
+    encode_value,
+    expect,
+    members,
+)
+
+_SCHEMA_DEFAULTS = {
+    "text_labels": True,
+    "functions": [],
+    "main_effects": None,
+    "response": None,
+    "allows_intercept": True,
+}
+_LEVELS_DEFAULTS = {"other_term": False, "list": False}
+_CROSS_DEFAULTS: dict[str, Any] = {"with_reference": [], "combinations": None, "other_term": False}
+
+
+def _without(defaults: dict[str, Any], *values: Any) -> dict[str, Any]:
+    """The fields whose values, given in the order of `defaults`, are not the default."""
+    pairs = zip(defaults.items(), values, strict=True)
+    return {key: value for (key, default), value in pairs if value != default}
+
+
+def _members(value: Any, name: str, defaults: dict[str, Any], *keys: str) -> list[Any]:
+    """The values of `keys`, and then those of the fields that have defaults."""
+    return members(defaults | expect(value, name, dict), name, *keys, *defaults)
+
+
+def encode_schema(schema: Schema) -> dict[str, Any]:
+    return {
+        "n_columns": schema.n_features,
+        "names": None if schema.feature_names is None else list(schema.feature_names),
+        "columns": [_encode_column(each) for each in schema.features] or None,
+        "interactions": [_encode_cross(each) for each in schema.interactions],
+        "missing": schema.missing,
+        "unseen": "error" if schema.drop_reference else "zero",
+    } | _without(
+        _SCHEMA_DEFAULTS,
+        schema.text_labels,
+        [_encode_function(each) for each in schema.derived],
+        None if schema.main_effects is None else list(schema.main_effects),
+        schema.response,
+        schema.allows_intercept,
+    )
+
+
+def _encode_column(feature: Feature) -> dict[str, Any] | None:
+    if feature.levels is None:
+        if not (feature.has_missing or feature.fill):
+            return None
+        return {"missing_term": bool(feature.has_missing), "fill": float(feature.fill)}
+    levels = list(feature.levels)
+    return {
+        "missing_term": bool(feature.has_missing),
+        "levels": levels if set(map(type, levels)) <= {str, int} else encode_value(levels),
+        "reference": encode_value(feature.reference),
+    } | _without(_LEVELS_DEFAULTS, feature.has_other, feature.is_list)
+
+
+def _encode_function(feature: Feature) -> dict[str, Any]:
+    assert feature.transform is not None
+    steps, breaks, origins, polynomials = feature.transform
+    return {
+        "name": feature.name,
+        "column": feature.column,
+        "steps": [[function, *encode_value(list(arguments))] for function, arguments in steps],
+        "breaks": list(breaks),
+        "origins": list(origins),
+        "polynomials": np.array(polynomials).tolist(),
+        "reference": feature.reference is not None,
+    }
+
+
+def _encode_cross(cross: Cross) -> list[int] | dict[str, Any]:
+    operands, known = list(map(int, cross.operands)), cross.combinations
+    further = _without(
+        _CROSS_DEFAULTS,
+        list(cross.with_reference),
+        known and encode_array(known.slots),
+        known is not None and known.has_other,
+    )
+    return {"operands": operands} | further if further else operands
+
+
+def decode_schema(value: Any, trusted: bool = False) -> Schema:
+    """`trusted` is for a pickle: it skips the checks that visit every name and level."""
+    keys = ("n_columns", "names", "columns", "interactions", "missing", "unseen")
+    count, names, columns, crosses, missing, unseen, *optional = _members(
+        value, "schema", _SCHEMA_DEFAULTS, *keys
+    )
+    is_text, functions, main_effects, response, allows_intercept = optional
+    if expect(count, "n_columns", int) < 0:
+        raise ValueError("n_columns is negative")
+    if expect(names, "names", list, type(None)) is not None:
+        names = tuple(names)
+        if not (trusted or set(map(type, names)) <= {str}):
+            raise ValueError("a column's name must be text")
+        if not (trusted or len(names) == len(set(names)) == count):
+            raise ValueError(f"names must hold {count} different names")
+    if missing not in ("error", "indicator") or unseen not in ("error", "zero"):
+        raise ValueError("the schema's missing or unseen has an unknown value")
+    schema = Schema(
+        count,
+        names,
+        count,
+        text_labels=expect(is_text, "text_labels", bool),
+        response=expect(response, "response", str, type(None)),
+        allows_intercept=expect(allows_intercept, "allows_intercept", bool),
+    )
+    has_more = expect(crosses, "interactions", list) + expect(functions, "functions", list)
+    if columns is main_effects is None and not has_more and (missing == "error" or not count):
+        return schema
+    if len(expect(columns, "columns", list)) != count:
+        raise ValueError(f"columns must hold {count} entries")
+    features = [
+        _decode_column(column, names[at] if names else f"x{at}", trusted)
+        for at, column in enumerate(columns)
+    ]
+    if missing == "error" and any(feature.has_missing for feature in features):
+        raise ValueError("a column has a term for missing values, which the schema refuses")
+    operands = features + [_decode_function(each, features) for each in functions]
+    if main_effects is not None:
+        main_effects = _positions(main_effects, "main_effects", len(operands))
+        if len(set(main_effects)) < len(main_effects):
+            raise ValueError("main_effects must differ")
+    return schema._replace(
+        features=tuple(features),
+        interactions=tuple(_decode_cross(each, operands, trusted) for each in crosses),
+        missing=missing,
+        drop_reference=unseen == "error",
+        derived=tuple(operands[count:]),
+        main_effects=main_effects,
+    ).laid_out()
+
+
+def _positions(value: Any, name: str, count: int) -> tuple[int, ...]:
+    if not all(type(at) is int and 0 <= at < count for at in expect(value, name, list)):
+        raise ValueError(f"{name} must hold the positions of columns or functions")
+    return tuple(value)
+
+
+def _decode_column(column: Any, name: str, trusted: bool) -> Feature:
+    if column is None:
+        return Feature(name)
+    place = f"column {name!r:.60}"
+    if "levels" not in expect(column, place, dict):
+        has_missing, fill = members(column, place, "missing_term", "fill")
+        expect(has_missing, f"missing_term of {place}", bool)
+        fill = float(expect(fill, f"fill of {place}", float, int))
+        return Feature(name, has_missing=has_missing, fill=fill)
+    levels, reference, *flags = _members(
+        column, place, _LEVELS_DEFAULTS, "levels", "reference", "missing_term"
+    )
+    has_missing, has_other, is_list = (
+        expect(flag, f"{key} of {place}", bool)
+        for key, flag in zip(("missing_term", *_LEVELS_DEFAULTS), flags, strict=True)
+    )
+    levels, reference = expect(levels, f"levels of {place}", list), decode_value(reference, place)
+    if dict in map(type, levels):
+        levels = decode_value(levels, place)
+    if not trusted:
+        everything = levels if reference is None else [*levels, reference]
+        kinds = set(map(type, everything))
+        is_one_kind = kinds <= {str} or kinds <= {int, float, bool}
+        if not is_one_kind or len(set(everything)) < len(everything):
+            raise ValueError(f"the levels of {place} must differ, and be all text or all numbers")
+    if is_list and reference is not None:
+        raise ValueError(f"{place} holds lists, which have no reference")
+    return Feature(
+        name, Levels(levels), reference, has_missing, has_other=has_other, is_list=is_list
+    )
+
+
+def _decode_function(value: Any, columns: list[Feature]) -> Feature:
+    keys = ("name", "column", "steps", "breaks", "origins", "polynomials", "reference")
+    name, column, steps, breaks, origins, pieces, has_reference = members(
+        value, "a function", *keys
+    )
+    place = f"the function {expect(name, 'a name', str)!r:.60}"
+    if columns[_positions([column], place, len(columns))[0]].levels is not None:
+        raise ValueError(f"{place} must read a column of numbers")
+    transform = Transform(
+        steps=tuple(_decode_step(step, place) for step in expect(steps, place, list)),
+        breaks=_numbers(breaks, place),
+        origins=_numbers(origins, place),
+        polynomials=tuple(
+            tuple(_numbers(each, place) for each in expect(piece, place, list))
+            for piece in expect(pieces, place, list)
+        ),
+    )
+    n_pieces = len(breaks) + 1 if pieces else 0
+    sizes = {(len(piece), len(each)) for piece in pieces for each in piece or [()]}
+    if not (len(pieces) == len(origins) == n_pieces and len(sizes) <= 1 and all(map(all, sizes))):
+        raise ValueError(f"{place} must have an origin and polynomials of one shape for each piece")
+    if not all(low < high for low, high in pairwise(transform.breaks)):
+        raise ValueError(f"the breaks of {place} must rise")
+    return Feature.of_function(name, column, transform, expect(has_reference, place, bool))
+
+
+def _decode_step(value: Any, place: str) -> Step:
+    function, *arguments = decode_value(expect(value, place, list), place) or [None]
+    if type(function) is not str or STEP_ARGUMENTS.get(function) != len(arguments):
+        raise ValueError(f"{place} has an unknown step")
+    if function != "clip":
+        return Step(function, _numbers(arguments, place))
+    low, high = (float(expect(each, place, float, int)) for each in arguments)
+    if not -inf <= low < high:
+        raise ValueError(f"the limits of {place} must rise")
+    return Step(function, (low, high))
+
+
+def _numbers(value: Any, place: str) -> tuple[float, ...]:
+    numbers = tuple(float(expect(each, place, float, int)) for each in expect(value, place, list))
+    if not all(map(isfinite, numbers)):
+        raise ValueError(f"the numbers of {place} must be finite")
+    return numbers
+
+
+def _decode_cross(value: Any, operands: list[Feature], trusted: bool) -> Cross:
+    name = "an interaction"
+    value = {"operands": value} if type(value) is list else value
+    crossed, with_reference, slots, has_other = _members(value, name, _CROSS_DEFAULTS, "operands")
+    cross = Cross(
+        operands=_positions(crossed, name, len(operands)),
+        with_reference=_positions(with_reference, name, len(operands)),
+    )
+    coded = [at for at in crossed if operands[at].levels is not None]
+    # A catalog's pickle has crosses of one operand.
+    if not (trusted or (2 <= len(crossed) <= MOST_OPERANDS and len(set(coded)) == len(coded))):
+        raise ValueError(f"{name} must hold 2 to {MOST_OPERANDS} columns, and no categorical twice")
+    if any(at not in coded or operands[at].reference is None for at in with_reference):
+        raise ValueError("with_reference must name operands that have a reference")
+    if slots is None:
+        return cross
+    slots, widths = decode_array(slots, "combinations"), cross.widths(operands, numeric=False)
+    if slots.dtype.kind != "i" or slots.shape[1:] != (len(widths),) or not widths:
+        raise ValueError("combinations must have a whole number for each categorical operand")
+    known = Combinations(slots, expect(has_other, "other_term", bool))
+    if not trusted and (
+        ((slots < 0) | (slots >= list(widths.values()))).any() or len(known.table) < len(slots)
+    ):
+        raise ValueError("combinations must differ, and hold only slots that their operands have")
+    return cross._replace(combinations=known)
