@@ -83,8 +83,7 @@ def test_a_kept_sample_saves_passes(form, class_weight):
     model = fl.LogisticRegression(**options).fit_batches(source)
     assert_same_fit(model, fl.LogisticRegression(**options).fit(X, y), X)
     if form != "table":  # whose rare indicator the sample cannot know well
-        checks = form in ("sparse", "mixed")  # whose columns have no known spread
-        assert source.passes <= 6 + (class_weight is not None) + checks
+        assert source.passes <= 6 + (class_weight is not None)
 
 
 def test_the_sample_is_bounded():

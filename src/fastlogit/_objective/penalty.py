@@ -124,9 +124,9 @@ class Penalty:
         share = float((excess / (lasso + excess)).max())
         return gap + dot(excess, np.abs(theta[outside])) + share * objective_value
 
-    def n_barriers(self) -> int:
+    def n_barriers(self, held: Mask) -> int:
         """How many logarithms `with_barrier` adds. Each costs up to its weight in the gap."""
-        return 0 if self.lasso is None else 2 * int(np.count_nonzero(self.lasso))
+        return 0 if self.lasso is None else 2 * int(np.count_nonzero(self.lasso[~held]))
 
     def with_barrier(self, theta: Floats, weight: float) -> tuple[float, Floats, Floats]:
         """The value, gradient and diagonal Hessian of R with its kinks rounded off.

@@ -42,6 +42,8 @@ from fastlogit._typing import Floats, Indices, Mask
 FIRST_BARRIER = 1e-4  # the barrier's total weight at the start, as a share of the objective
 FASTEST_FALL, SLOWEST_FALL = 1e-3, 0.1  # of ν in one iteration
 CENTERED = 5.0  # ν may fall once the decrement is below this many ν, or below half the bound
+SECOND_BARRIER = 0.3  # likewise, for a second attempt
+SHORT_STEP, RESCUE = 0.1, 0.5  # after such a step, the total of ν rises to this share of its gain
 AIM = 0.01  # of the goal's gap, which costs at most one more iteration
 MOST_STALLS = 2  # steps that rounding has swallowed, after which ν falls anyway
 LONGEST_STEP = 1e8  # in Newton steps; along a direction of separation nothing else ends a search
@@ -57,6 +59,7 @@ class Iterate(NamedTuple):
     decrement: float
     barrier: float  # ν times the number of logarithms
     system: NewtonSystem
+    bound_freeing: Callable[[Mask], float]  # the bound, were these fixed parameters free too
 
 
 class BarrierProblem:
@@ -100,13 +103,18 @@ class BarrierProblem:
 
         The first start gives the values of the fixed parameters.
         """
-        first, *others = *starts, self.objective.start()
-        thetas = (self.like(first, theta) for theta in (first, *others))
+        others = [*starts, self.objective.start()]
+        first = others[0]
+        thetas = (self.like(first, theta) for theta in others)
         _, theta = self.lowest_of(map(self._without_recessions, thetas))
         terms = exact_terms(self.objective, self.magnitudes)
-        return _central_path(
-            self.objective, goal, self.pairs, self.held, terms, theta, first_barrier
-        )
+        path = partial(_central_path, self.objective, goal, self.pairs, self.held, terms)
+        is_proven = False
+        for iterate in path(theta, first_barrier):
+            is_proven |= iterate.bound <= goal.tol * iterate.value
+            yield iterate
+        if not is_proven:  # rounding may have caught it beside a row that a larger ν keeps far off
+            yield from path(self._without_recessions(self.like(first, others[-1])), SECOND_BARRIER)
 
     def solve(
         self,
@@ -119,9 +127,17 @@ class BarrierProblem:
 
         If rounding spoils the move along the recessions, the best of the `others` is returned.
         """
-        objective, recessions, history = self.objective, self.recessions, list(history)
-        best = _lowest(iterates, goal, history)
-        best = _with_exact_zeros(objective, goal, self.pairs, self.magnitudes, best)
+        history = list(history)
+        best = lowest_iterate(iterates, goal, history)
+        return self.solution(goal, self.with_exact_zeros(goal, best), history, others)
+
+    def with_exact_zeros(self, goal: Goal, best: Iterate) -> Iterate:
+        return _with_exact_zeros(self.objective, goal, self.pairs, self.magnitudes, best)
+
+    def solution(
+        self, goal: Goal, best: Iterate, history: list[float], others: Sequence[Floats] = ()
+    ) -> Solution:
+        objective, recessions = self.objective, self.recessions
         theta, value = best.theta, best.value
         separation = None
         if recessions:
@@ -154,7 +170,7 @@ class BarrierProblem:
         )
 
 
-def _lowest(iterates: Iterable[Iterate], goal: Goal, history: list[float]) -> Iterate:
+def lowest_iterate(iterates: Iterable[Iterate], goal: Goal, history: list[float]) -> Iterate:
     """The lowest iterate, with the best bound that any of them gives on it. Extends `history`."""
     best, optimum = None, -inf  # the optimum is proven to be at least that
     for iterate in iterates:
@@ -192,18 +208,20 @@ def _central_path(
 ) -> Iterator[Iterate]:
     """Iterates, until rounding allows no more progress."""
     penalty = objective.penalty
-    n_barriers = max(1, pairs.total(_count_live)[0] + penalty.n_barriers())
+    n_barriers = max(1, pairs.total(_count_live)[0] + penalty.n_barriers(held))
     margins = pairs.then(partial(margins_at, theta))
     value = margins.total(Margins.loss)[0] + penalty.value(theta)
     least_value = 0.0 if penalty.covers_all_terms else LEAST_VALUE * objective.null_value()
-    barrier, n_stalls = first_barrier * max(value, least_value) / n_barriers, 0
+    barrier = first_barrier * max(value, least_value) / n_barriers or 1e-300
+    n_stalls, has_fallen = 0, False
     while True:
         diagonal = penalty.with_barrier(theta, barrier)[2]
         curvature = margins.then(methodcaller("curvature", barrier))
         system = NewtonSystem(objective, curvature, diagonal, held, terms)
         step, decrement = system.solve(_gradient(objective, margins, theta, barrier))
         line = margins.then(partial(line_along, step))
-        bound = _bound(objective, line, system, theta, step, barrier, value)
+        bound_freeing = partial(_bound, objective, line, system, theta, step, barrier, value)
+        bound = bound_freeing()
         yield Iterate(
             theta=theta,
             value=value,
@@ -211,11 +229,14 @@ def _central_path(
             decrement=decrement,
             barrier=barrier * n_barriers,
             system=system,
+            bound_freeing=bound_freeing,
         )
 
         least_barrier = 0.1 * AIM * goal.allowed(value) / n_barriers
         is_stalled = n_stalls >= MOST_STALLS
-        is_centered = bound < inf and decrement <= max(CENTERED * barrier, bound / 2)
+        is_centered = bound < inf and decrement <= barrier * max(
+            CENTERED, min(bound / barrier / 2, n_barriers)
+        )
         if is_stalled and (barrier <= least_barrier or barrier * n_barriers < 1e-3 * bound < inf):
             return
         if (is_stalled or is_centered) and barrier > least_barrier:
@@ -236,6 +257,9 @@ def _central_path(
         value = margins.total(Margins.loss)[0] + penalty.value(theta)
         gain = before - _smoothed_value(objective, margins, theta, barrier)
         n_stalls += not gain > LEAST_GAP * value
+        has_fallen |= is_centered or is_stalled
+        if length < SHORT_STEP and not has_fallen:  # then ν is too small for the way still to go
+            barrier = max(barrier, RESCUE * min(gain, value) / n_barriers)
 
 
 def _count_live(pairs: Pairs) -> tuple[int]:
@@ -281,6 +305,7 @@ def _bound(
     step: Floats,
     barrier: float,
     value: float,
+    freed: Mask | None = None,
 ) -> float:
     """The duality gap at the dual point that the step gives."""
     if system.factor.smallest_share == 0:
@@ -294,9 +319,10 @@ def _bound(
         return inf
     _, gradient, diagonal = objective.penalty.with_barrier(theta, barrier)
     slope = gradient - diagonal * step
-    if system.measured is not None:
+    masks = [mask for mask in (system.measured, freed) if mask is not None]
+    if masks:
         measured = -line.total(methodcaller("gradient_after", barrier))[0].rounded()
-        slope = np.where(system.measured, measured, slope)
+        slope = np.where(np.logical_or.reduce(masks), measured, slope)
     return SAFETY * (
         divergence + objective.penalty.conjugate_gap(theta, slope, np.zeros(len(theta)), value)
     )

@@ -52,6 +52,7 @@ def minimize(
     from fastlogit._objective.aliasing import Aliasing, without_aliased
     from fastlogit._solvers.interior_point import BarrierProblem
     from fastlogit._solvers.recession import minimize_or_separate
+    from fastlogit._solvers.working_sets import minimize_in_working_sets
 
     aliasing, aliased = Aliasing(objective.source, objective.center), None
     theta = move_intercepts(descent.proof.theta, aliasing.center - objective.center)
@@ -68,6 +69,8 @@ def minimize(
     problem = BarrierProblem(recentered, aliasing.magnitudes)
     if descent.reached or (len(history) > goal.max_iter and not goal.with_hessian):
         solution = _solution(objective, goal, descent._replace(history=history))
+    elif objective.penalty.covers_all_terms and not objective.penalty.is_smooth:
+        solution = minimize_in_working_sets(problem, goal, theta, history)
     elif objective.penalty.covers_all_terms:
         solution = problem.solve(goal, problem.iterates(goal, [theta]), history)
     else:

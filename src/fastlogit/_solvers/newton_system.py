@@ -30,12 +30,17 @@ MOST_CG_STEPS = 500
 
 def exact_terms(objective: Objective, magnitudes: Magnitudes) -> Indices | None:
     """The terms to factorise, or None for all."""
-    unpenalized = objective.penalty.unpenalized()[1 : objective.shape[1]]
-    if unpenalized.all() or costs.price(objective, Hessian) <= MOST_HESSIAN_PRICE:
+    width = objective.shape[1]
+    unpenalized = objective.penalty.unpenalized()[1:width]
+    if unpenalized.all():
         return None
-    count = max(costs.most_terms_within(objective, BLOCK_PRICE), int(unpenalized.sum()))
+    is_free = ~objective.held().reshape(objective.shape)[:, 1:].all(axis=0)
+    count = int(is_free.sum())
+    if costs.price(objective, Hessian, count) > MOST_HESSIAN_PRICE:
+        count = min(count, max(costs.most_terms_within(objective, BLOCK_PRICE), unpenalized.sum()))
     sizes = np.where(unpenalized, np.inf, magnitudes.greatest[1:])
-    return np.sort(np.argsort(-sizes, kind="stable")[:count])
+    order = np.argsort(-np.where(is_free, sizes, -1), kind="stable")
+    return None if count == width - 1 else np.sort(order[:count])
 
 
 class NewtonSystem:
@@ -58,9 +63,10 @@ class NewtonSystem:
             regauged = self._choose_references()
         self.factor = RefinedFactor(self.matrix, self._multiply_block, np.flatnonzero(~regauged))
         self.measured: Mask | None = None  # the parameters whose equations hold only roughly
-        if terms is not None:
-            self.measured = ~held
-            self.measured[places] = False
+        measured = ~held
+        measured[places] = False
+        if measured.any():
+            self.measured = measured
             # The intercepts take part again, so that the other terms can be centred on them.
             scaled = self.measured.copy()
             scaled[:: objective.shape[1]] = ~held[:: objective.shape[1]]

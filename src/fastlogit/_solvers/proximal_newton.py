@@ -25,6 +25,7 @@ from fastlogit._solvers.stopping import (
     MOST_FAILED_PROOFS,
     MOST_NEWTON_STEPS,
     MOST_STEPS,
+    Fading,
     PartialProof,
     unproven,
 )
@@ -38,7 +39,7 @@ def minimize_proximally(objective: Objective, goal: Goal, start: Floats | None) 
     assert point.curvature is not None
     diagonal = DiagonalInverse(point.curvature, objective)
     fallback = OrthantWise(objective, diagonal)
-    history = [objective.value(point)]
+    history, fading = [objective.value(point)], Fading(objective)
     terms: Indices = np.empty(0, np.int64)
     is_sparse = not objective.source.outline.n_dense
     n_newton_steps, n_failures, last_bound = 0, 0, inf
@@ -78,6 +79,7 @@ def minimize_proximally(objective: Objective, goal: Goal, start: Floats | None) 
             n_failures >= MOST_FAILED_PROOFS
             or n_newton_steps > MOST_NEWTON_STEPS
             or len(history) > MOST_STEPS
+            or fading.shows_in(fallback.diagonal.curvature)
         ):
             break
         if is_newton:

@@ -13,6 +13,7 @@ import numpy as np
 from fastlogit._kernels.linalg import dot
 from fastlogit._objective.certificate import KL_SHARE, Proof, certify, certify_in_part
 from fastlogit._objective.curvature import (
+    Curvature,
     DiagonalInverse,
     Hessian,
     HessianInverse,
@@ -23,7 +24,7 @@ from fastlogit._objective.objective import Objective, Point
 from fastlogit._solvers import costs
 from fastlogit._solvers.goal import Goal
 from fastlogit._sources.source import sample_rates
-from fastlogit._typing import Indices
+from fastlogit._typing import Floats, Indices
 
 # After so many iterations a method is taken to be stuck, and the interior-point method goes on.
 # Newton's method needs under 10 on most data, and some dozens if the classes nearly separate.
@@ -33,6 +34,7 @@ MOST_NEWTON_STEPS = 40
 # while rows approach certainty at one logit a step, or while rounding blurs the Hessian.
 NEAR = 1e-3
 MOST_NEAR_STEPS = 10
+FADED = 1e-4  # of a term's first curvature, beside the intercept's
 MOST_FAILED_PROOFS = 3
 
 # A term with this much more curvature than its penalty gets its equation solved in a proof. Its
@@ -84,6 +86,33 @@ class SmallDecrement(Stopping):
         return Verdict(Proof(point.theta, inf, nan), reached=True)
 
 
+class Fading:
+    """Watches for a term whose curvature comes from rows that are on their way to certainty.
+
+    Such rows hold every step in that term back, and a method without a Hessian may take thousands.
+    """
+
+    first: Floats | None = None
+    last: Curvature | None = None
+
+    def __init__(self, objective: Objective) -> None:
+        self.objective = objective
+
+    def shows_in(self, curvature: Curvature) -> bool:
+        """Takes note of each curvature of a descent, and compares it with the first."""
+        if curvature is self.last:
+            return False
+        self.last, squares = curvature, curvature.moments()[1]
+        shares = squares / (squares[:, :1] + 1e-300)
+        if self.first is None:
+            self.first = shares
+            return False
+        faded = (shares < FADED * self.first)[:, 1:]
+        if faded.any():
+            faded &= squares[:, 1:] > STIFF * _strengths(self.objective)
+        return bool(faded.any())
+
+
 class Certified(Stopping):
     """Stops once the gap is proven to meet the goal, or once this method seems unable to."""
 
@@ -96,6 +125,7 @@ class Certified(Stopping):
 
     def __init__(self, objective: Objective, goal: Goal) -> None:
         self.objective, self.goal = objective, goal
+        self.fading = Fading(objective)
         self.is_penalized = objective.penalty.covers_all_terms
         self.least_value = 0.0 if self.is_penalized else LEAST_VALUE * objective.null_value()
 
@@ -127,6 +157,8 @@ class Certified(Stopping):
         return Verdict(proof) if self.n_failures >= MOST_FAILED_PROOFS else None
 
     def _is_stuck(self, inverse: Inverse, is_exact: bool) -> bool:
+        if type(inverse.curvature) is not Hessian and self.fading.shows_in(inverse.curvature):
+            return has_proof(self.objective)
         if self.n_steps > MOST_STEPS and has_proof(self.objective):
             return True
         if self.n_newton_steps > MOST_NEWTON_STEPS or self.n_near_steps > MOST_NEAR_STEPS:
@@ -225,14 +257,19 @@ class PartialProof:
         return certify(objective, point, HessianInverse(curvature, objective), moments)
 
 
-def _stiff_terms(objective: Objective, diagonal: DiagonalInverse) -> Indices:
+def _strengths(objective: Objective) -> Floats:
+    """Each term's penalty, as a curvature."""
     penalty, width = objective.penalty, objective.shape[1]
     strength = penalty.ridge[1:width]
     if penalty.lasso is not None:
         # A lasso needs the gradient to 1e-8 of itself, and rounding grows with the total weight.
         weight = objective.source.outline.class_weights.sum()
         strength = strength + 1e3 * penalty.lasso[1:width] ** 2 / weight
-    variances = diagonal.variances[:, 1:].max(axis=0)
+    return strength
+
+
+def _stiff_terms(objective: Objective, diagonal: DiagonalInverse) -> Indices:
+    strength, variances = _strengths(objective), diagonal.variances[:, 1:].max(axis=0)
     terms = np.flatnonzero(variances >= STIFF * strength)
     if len(terms):
         room = max(costs.most_terms_within(objective, MOST_STIFF_PRICE), np.sum(strength == 0))
