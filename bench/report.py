@@ -12,6 +12,7 @@ TITLES = {
     "kernels": "Passes, prediction and import",
     "sgd": "Stochastic gradient descent",
     "serving": "Serving",
+    "formulas": "Formulas",
     "scale": "Batches and Dask",
 }
 

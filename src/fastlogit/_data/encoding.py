@@ -42,6 +42,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
+from math import prod
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -105,6 +106,13 @@ class Combinations:
     @property
     def width(self) -> int:
         return len(self.slots) + self.has_other
+
+    def is_full(self, widths: list[int]) -> bool:
+        """Whether these are all the combinations of such slots, with the first varying fastest."""
+        if self.has_other or len(self.slots) != prod(widths):
+            return False
+        positions = self.slots @ np.cumprod([1, *widths[:-1]])
+        return bool((positions == np.arange(len(positions))).all())
 
     @cached_property
     def table(self) -> CombinationTable:

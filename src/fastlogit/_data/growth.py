@@ -12,7 +12,7 @@ from fastlogit._data.encoding import Combinations, Level, Levels
 from fastlogit._data.schema import Cross, Schema
 from fastlogit._data.terms import combinations_in
 from fastlogit._data.unseen import unseen_levels
-from fastlogit._data.variables import ReadColumns, evaluate_variables
+from fastlogit._data.variables import ReadColumns
 from fastlogit._kernels.combinations import CombinationTable
 from fastlogit._typing import Codes, Indices
 
@@ -68,10 +68,9 @@ def grow_for_table(read: ReadColumns, schema: Schema) -> Growth:
         for at, cross in enumerate(growth.schema.interactions)
         if cross.combinations is not None and not cross.combinations.has_other
     }
-    evaluated = evaluate_variables(read, growth.schema) if growing else {}
     new = {}
     for at, known in growing.items():
-        slots = combinations_in(growth.schema.encoding.crosses[at][0], evaluated)
+        slots = combinations_in(read, growth.schema, at)
         if len(slots := slots[known.table.find(slots) < 0]):
             distinct = CombinationTable(slots.shape[1])
             distinct.add(slots)

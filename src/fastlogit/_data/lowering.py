@@ -20,7 +20,7 @@ from fastlogit._data.survey import Survey, TableOptions, features_from_survey
 from fastlogit._data.tables import position_of
 from fastlogit._data.terms import combinations_in
 from fastlogit._data.transforms import Transform
-from fastlogit._data.variables import ReadColumns, apply_transform, as_floats, evaluate_variables
+from fastlogit._data.variables import ReadColumns, apply_transform, as_floats
 from fastlogit._kernels.combinations import CombinationTable
 from fastlogit._typing import Codes, Floats, Indices
 
@@ -164,8 +164,10 @@ def _on_inner_values(
         missing = np.isnan(numbers) if schema.features[column].has_missing else None
         if missing is not None:  # They are filled for now, so that an error names the right row.
             numbers = np.where(missing, schema.features[column].fill, as_floats(numbers))
-        inner = Transform(operand.steps)
-        (values,) = apply_transform(inner, numbers, operand.name, place, read.first_row)
+        values = as_floats(numbers)
+        if operand.steps or not np.isfinite(values).all():
+            inner = Transform(operand.steps)
+            (values,) = apply_transform(inner, values, operand.name, place, read.first_row)
         vectors.append(values if missing is None else values[~missing])
     return task(vectors)
 
@@ -180,10 +182,11 @@ def _with_combinations(schema: Schema, min_count: int, visit: Visit) -> Schema:
             tables[at] = CombinationTable(width)
     if not tables:
         return schema
-    reading = schema._replace(interactions=tuple(crosses)).laid_out()
+    # This schema has only those crosses, and its terms need no numbers.
+    reading = schema._replace(interactions=tuple(crosses[at] for at in tables), main_effects=())
     counts: dict[int, Any] = {at: np.zeros(0) for at in tables}
-    for found in visit(reading, partial(_count_combinations, reading, list(tables))):
-        for at, (slots, in_batch) in found.items():
+    for found in visit(reading, partial(_count_combinations, reading)):
+        for at, (slots, in_batch) in zip(tables, found, strict=True):
             merged = np.bincount(tables[at].add(slots), in_batch, len(tables[at]))
             merged[: len(counts[at])] += counts[at]
             counts[at] = merged
@@ -194,13 +197,12 @@ def _with_combinations(schema: Schema, min_count: int, visit: Visit) -> Schema:
     return schema._replace(interactions=tuple(crosses))
 
 
-def _count_combinations(
-    schema: Schema, crosses: list[int], read: ReadColumns
-) -> dict[int, tuple[Codes, Indices]]:
-    evaluated, found = evaluate_variables(read, schema), {}
-    for at in crosses:
-        slots = combinations_in(schema.encoding.crosses[at][0], evaluated)
+def _count_combinations(schema: Schema, read: ReadColumns) -> list[tuple[Codes, Indices]]:
+    """For each cross, the combinations that occur and how often."""
+    found = []
+    for at in range(len(schema.interactions)):
+        slots = combinations_in(read, schema, at)
         table = CombinationTable(slots.shape[1])
         counts = np.bincount(table.add(slots))
-        found[at] = table.combinations(), counts
+        found.append((table.combinations(), counts))
     return found

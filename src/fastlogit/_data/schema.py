@@ -12,9 +12,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import accumulate, combinations, product
+from itertools import combinations, product
 from math import prod
-from operator import mul
 from typing import Any, NamedTuple
 
 from fastlogit._data.encoding import UNSEEN, Combinations, Encoding, Product, Variable
@@ -189,6 +188,10 @@ class Schema(_SchemaFields):
         firsts = []  # Each operand's first variable.
         for at, feature in enumerate(operands):
             firsts.append(len(variables))
+            if feature[1:5] == _PLAIN_NUMBER and feature.column is None and at not in unused:
+                # This is `Variable(...)`, without a Python call for each of thousands of columns.
+                variables.append(tuple.__new__(Variable, ("number", at, feature.name, *_DEFAULTS)))
+                continue
             variables.append(_variable(at, feature, at in unused))
             if feature.transform is not None and feature.levels is None:
                 variables += [variables[-1]._replace(part=p) for p in range(1, feature.width)]
@@ -196,7 +199,7 @@ class Schema(_SchemaFields):
         for at in self.with_main_effect():
             feature, first = operands[at], firsts[at]
             start, stop = feature.start, feature.start + variables[first].width
-            main_effects[first] = Product(start, stop, (first,))
+            main_effects[first] = tuple.__new__(Product, (start, stop, (first,), (1,), (), None))
             if stop == feature.stop:
                 continue
             for part in range(1, feature.width if feature.levels is None else 1):
@@ -336,6 +339,10 @@ class Schema(_SchemaFields):
         return schema
 
 
+_PLAIN_NUMBER = Feature("")[1:5]  # It has no levels, no reference, no missing term and no fill.
+_DEFAULTS = Variable("number", 0, "")[3:]
+
+
 def _variable(at: int, feature: Feature, is_unused: bool) -> Variable:
     """An operand's variable or, for a curve, the first of them."""
     name, levels, reference, has_missing, fill, _, _, has_other, is_list, transform, column = (
@@ -349,8 +356,6 @@ def _variable(at: int, feature: Feature, is_unused: bool) -> Variable:
         return Variable(
             "bin", column, name, len(levels), 0.0, levels, reference, transform=transform
         )
-    if levels is None and not (has_missing or fill):
-        return Variable("number", at, name)  # A wide table has thousands of these.
     return Variable(
         kind="number" if levels is None else "list" if is_list else "level",
         column=at,
@@ -366,17 +371,26 @@ def _variable(at: int, feature: Feature, is_unused: bool) -> Variable:
 
 def _products(cross: Cross, operands: Sequence[Feature], firsts: list[int]) -> tuple[Product, ...]:
     """A product for each choice of one value from each of the cross's curves."""
-    numeric, coded = cross.widths(operands, numeric=True), cross.widths(operands, numeric=False)
-    places, n_cells, found = range(len(cross.operands)), cross.n_cells(operands), []
-    strides = tuple(accumulate((coded.get(place, 1) for place in places[:-1]), mul, initial=1))
-    with_reference = tuple(firsts[at] for at in cross.with_reference)
-    for block, values in enumerate(_choices(numeric.values())):
-        parts, start = dict(zip(numeric, values, strict=True)), cross.start + block * n_cells
-        variables = tuple(firsts[cross.operands[place]] + parts.get(place, 0) for place in places)
-        found.append(
-            Product(start, start + n_cells, variables, strides, with_reference, cross.combinations)
-        )
-    return tuple(found)
+    choices: list[tuple[int, ...]] = [()]
+    strides, widths, stride = [], [], 1
+    for at in cross.operands:
+        width, n_values = operands[at].width + (at in cross.with_reference), 1
+        strides.append(stride)
+        if operands[at].levels is None:
+            n_values = width
+        else:
+            widths.append(width)
+            stride *= width
+        choices = [(*chosen, firsts[at] + part) for part in range(n_values) for chosen in choices]
+    # A cross that has every combination, in the usual order, is read sooner without its table.
+    known = cross.combinations
+    known = None if known is None or known.is_full(widths) else known
+    size = stride if known is None else known.width
+    rest = tuple(strides), tuple([firsts[at] for at in cross.with_reference]), known
+    return tuple(
+        Product(cross.start + block * size, cross.start + (block + 1) * size, variables, *rest)
+        for block, variables in enumerate(choices)
+    )
 
 
 def _choices(widths: Iterable[int]) -> list[tuple[int, ...]]:

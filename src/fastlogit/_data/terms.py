@@ -69,12 +69,16 @@ def multiply_all(encoding: Encoding, evaluated: Evaluated) -> list[Part]:
     """A part for each product that has terms."""
     parts: list[Part] = []
     for product in encoding.products:
-        start, stop, variables, *_ = product
+        start, variables = product.start, product.variables
         if len(variables) == 1 and type(first := evaluated[variables[0]]) is not Slots:
             parts.append(tuple.__new__(Column, (start, first)))  # A wide table has thousands.
-        elif start < stop:
+        elif start < product.stop:
             numbers = [evaluated[at] for at in variables if type(evaluated[at]) is not Slots]
-            parts.append(place_values(product, evaluated, multiply_numbers(numbers)))
+            values = multiply_numbers(numbers)
+            if len(numbers) == len(variables):
+                parts.append(tuple.__new__(Column, (start, values)))
+            else:
+                parts.append(place_values(product, evaluated, values))
     return parts
 
 
@@ -108,9 +112,11 @@ def place_values(product: Product, evaluated: Evaluated, values: Floats | None) 
     )
 
 
-def combinations_in(product: Product, evaluated: Evaluated) -> Codes:
-    """The slots of a cross in each row that has no negative one, shaped (rows, variables)."""
-    coded = _coded_variables(product, evaluated)
+def combinations_in(read: ReadColumns, schema: Schema, cross: int) -> Codes:
+    """A cross's slots in each row that has no negative one, shaped (rows, categoricals)."""
+    product, variables = schema.encoding.crosses[cross][0], schema.encoding.variables
+    wanted = [at for at in product.variables if not variables[at].is_numeric]
+    coded = _coded_variables(product, evaluate_variables(read, schema, wanted))
     slots = _stacked_slots(coded, _spread(coded))
     if all(min(each.slots, default=0) >= 0 for each in coded.values()):
         return slots
@@ -121,7 +127,7 @@ def _coded_variables(product: Product, evaluated: Evaluated) -> dict[int, Slots]
     """By their places in the product, the variables that are not numeric."""
     coded = {}
     for place, at in enumerate(product.variables):
-        if type(found := evaluated[at]) is Slots:
+        if type(found := evaluated.get(at)) is Slots:
             if at in product.with_reference:
                 slots = [slot + (slot != UNSEEN) for slot in found.slots]
                 found = found._replace(slots=slots, may_lack_term=False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -60,11 +60,17 @@ Evaluated: TypeAlias = dict[int, Any]
 compiled = lru_cache(maxsize=256)(Curve)
 
 
-def evaluate_variables(read: ReadColumns, schema: Schema) -> Evaluated:
-    """Raises for a number that is outside the domain of a function."""
+def evaluate_variables(
+    read: ReadColumns, schema: Schema, wanted: Collection[int] | None = None
+) -> Evaluated:
+    """All of them, or those at some positions. Raises for a number outside a function's domain."""
     encoding = schema.encoding
     evaluated: Evaluated = dict(read.ready)
-    for at, variable in enumerate(encoding.variables):
+    chosen: Iterable[tuple[int, Variable]] = enumerate(encoding.variables)
+    if wanted is not None:
+        needed = {*wanted, *(encoding.variables[at].column for at in wanted)}
+        chosen = [(at, encoding.variables[at]) for at in sorted(needed)]
+    for at, variable in chosen:
         if at in evaluated or variable.kind == "unused":
             continue
         if variable.transform is not None:
@@ -82,8 +88,9 @@ def evaluate_variables(read: ReadColumns, schema: Schema) -> Evaluated:
             evaluated[at] = np.where(is_missing, np.float64(variable.fill), column.values)
         else:
             evaluated[at] = contiguous(column.values)
-    for at in encoding.numbers_only_crossed():
-        _check_finite(evaluated[at], describe_column(schema.feature_names, at), read.first_row)
+    if wanted is None and schema.main_effects is not None:
+        for at in encoding.numbers_only_crossed():
+            _check_finite(evaluated[at], describe_column(schema.feature_names, at), read.first_row)
     return evaluated
 
 

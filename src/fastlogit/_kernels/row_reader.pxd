@@ -14,6 +14,7 @@ from fastlogit._kernels.curves cimport Shape
 
 cdef enum:
     MOST_OPERANDS = 16  # `_data/encoding.py` has the same limit.
+    MOST_COPIED_LEVELS = 4096  # A `TextTable` of so many takes up to 768 KB, and 0.1 ms to build.
     STACK_ENTRIES = 512  # A row of so many entries needs no allocation, and takes 8 KB of stack.
 
 cdef enum:  # These slots select no term. `_data/encoding.py` defines the first two.
@@ -39,9 +40,19 @@ cdef struct Row:
     double[STACK_ENTRIES] stack_numbers
     Py_ssize_t[STACK_ENTRIES] stack_slots
 
+cdef struct Key:  # An empty one has no text, and the position -1.
+    Py_hash_t hash
+    PyObject* text
+    Py_ssize_t position
+
+cdef struct TextTable:  # A hash table from text to its position. It is unused if `keys` is NULL.
+    Key* keys
+    size_t mask
+
 cdef struct Field:  # This says how to read a column into its cell.
     PyObject* name
     PyObject* positions  # A dict from level to slot, or NULL for a number.
+    TextTable levels  # A quicker copy of a small dict of text. What it lacks is sought in the dict.
     Py_ssize_t range_cell  # The first of a list's two further cells, or 0 for any other column.
     PyObject* reference  # NULL if there is none.
     PyObject* example  # A level, which shows whether they are text, or NULL if there is none.
@@ -66,13 +77,10 @@ cdef struct Product:
     # A general product has a list, combinations, or a slot for a reference level. All its operands
     # are in `others`, and only it uses the remaining fields.
     bint is_general, has_other
+    bint is_one_list  # Whether it is the main effect of a list.
     const Buckets* buckets  # Those of its combinations, or NULL.
     Py_ssize_t stop
     Py_ssize_t cross  # The position of its cross in the schema.
-
-cdef struct Key:  # An entry of the hash table that finds a column by its name.
-    Py_hash_t hash
-    Py_ssize_t position  # An empty entry has -1.
 
 
 @cython.final
@@ -87,11 +95,10 @@ cdef class RowReader:
     cdef bint allows_missing, allows_unseen
     cdef Py_ssize_t n_derivations, n_products, n_cells
     cdef Py_ssize_t n_entries  # What a row without lists needs.
-    cdef size_t key_mask
     cdef Field* fields
     cdef Derivation* derivations
     cdef Product* products
-    cdef Key* keys
+    cdef TextTable columns
 
     # Raises for a wrong length or type, a missing field, and a level that the schema refuses.
     cdef object read(self, object x, Row* row)

@@ -263,7 +263,7 @@ cdef class RowReader:
         for at in range(count):
             row.slots[at] = UNREAD
         # Walking a dict costs less than a look-up a column, unless most of it is not needed.
-        if self.keys != NULL and len(x) <= 2 * count:
+        if self.columns.keys != NULL and len(x) <= 2 * count:
             with cython.critical_section(x):
                 while found < count and PyDict_Next(x, &cursor, &key, &value):
                     at = find_name(self, key, following if in_order else -1)

@@ -1,6 +1,9 @@
 from libc.math cimport exp, fabs
 
 from fastlogit._kernels.row_reader cimport Row, RowReader
+from fastlogit._kernels.shared.simd cimport (
+    LANES, v_add, v_fma, v_load, v_sub, v_sum, v_zero, vec,
+)
 
 
 cdef class FrozenModel:
@@ -15,9 +18,29 @@ cdef class FrozenModel:
     cdef int count_unseen(self, RowReader reader, const Row* row) except -1
 
 
-cdef double centred_dot(
+cdef inline vec add_terms(
+    vec total, const double* values, const double* center, const double* coef, Py_ssize_t at
+) noexcept nogil:
+    return v_fma(v_sub(v_load(values + at), v_load(center + at)), v_load(coef + at), total)
+
+
+cdef inline double centred_dot(
     const double* values, const double* center, const double* coef, Py_ssize_t count
-) noexcept nogil
+) noexcept nogil:
+    """(values - center) · coef. Four sums run side by side, to hide the latency of an addition."""
+    cdef vec a = v_zero(), b = v_zero(), c = v_zero(), d = v_zero()
+    cdef Py_ssize_t at = 0
+    cdef double rest = 0
+    while at + 4 * LANES <= count:
+        a = add_terms(a, values, center, coef, at)
+        b = add_terms(b, values, center, coef, at + LANES)
+        c = add_terms(c, values, center, coef, at + 2 * LANES)
+        d = add_terms(d, values, center, coef, at + 3 * LANES)
+        at += 4 * LANES
+    while at < count:
+        rest += (values[at] - center[at]) * coef[at]
+        at += 1
+    return v_sum(v_add(v_add(a, b), v_add(c, d))) + rest
 
 
 cdef inline double logit_of(FrozenModel model, const Row* row, Py_ssize_t output) noexcept:

@@ -97,14 +97,20 @@ cdef inline void add_cross_terms(
     cdef const double* table = cross.table + output * cross.output_stride + slot * cross.slot_stride
     cdef Py_ssize_t at, entry, first, last, position
     cdef int32_t[MOST_OPERANDS] pair  # The compiler cannot tell that only two are read.
+    cdef const int32_t* codes
     cdef double coef
     if cross.codes == NULL:
         coef = table[0]
         for at in range(count):
             out[at] += (number * cross.values[start + at] - cross.center) * coef
     elif cross.values == NULL and cross.indptr == NULL and cross.pairs == NULL:
-        for at in range(count):
-            out[at] += number * table[cross.codes[start + at]]
+        codes = cross.codes + start
+        for at from 0 <= at < count - 1 by 2:  # A shorter loop is bound by its own branch.
+            out[at], out[at + 1] = (
+                out[at] + number * table[codes[at]], out[at + 1] + number * table[codes[at + 1]]
+            )
+        if count % 2:
+            out[count - 1] += number * table[codes[count - 1]]
     else:
         pair[0] = <int32_t>slot
         for at in range(count):

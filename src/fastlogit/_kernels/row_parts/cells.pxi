@@ -1,8 +1,15 @@
 # Step 1 of `_data/encoding.py` for one row: from the user's values to cells, which row_reader.pxd
-# describes. It needs the imports and constants of row_reader.pyx.
+# describes. It needs `find_text` from names.pxi, and the imports and constants of row_reader.pyx.
 
-cdef inline bint is_plain_level(object value) noexcept:
-    return PyUnicode_CheckExact(value) or PyLong_CheckExact(value)
+cdef inline Py_ssize_t known_slot(const Field* field, PyObject* level) except -2:
+    """The slot of a plain `str` or `int` that is among the field's levels, or else -1."""
+    cdef Py_ssize_t slot
+    if PyUnicode_CheckExact(<object>level):
+        if field.levels.keys != NULL and (slot := find_text(&field.levels, level)) >= 0:
+            return slot
+    elif not PyLong_CheckExact(<object>level):
+        return -1
+    return (<dict>field.positions).get(<object>level, -1)
 
 
 cdef inline int read_cell(
@@ -21,10 +28,11 @@ cdef inline int read_cell(
             row.numbers[at] = <double>PyLong_AsLongLongAndOverflow(<object>value, &overflow)
             if not overflow:
                 return 0
-    elif is_plain_level(<object>value) and not reader.fields[at].range_cell:
-        slot = (<dict>positions).get(<object>value)
-        if slot is not None:
-            row.numbers[at], row.slots[at] = 1, slot
+    elif reader.fields[at].range_cell:
+        return read_list(reader, <object>value, at, row, unseen)
+    else:
+        row.numbers[at], row.slots[at] = 1, known_slot(reader.fields + at, value)
+        if row.slots[at] >= 0:
             return 0
     held = <object>value  # This keeps it alive, even if its methods drop it from the row.
     return read_unusual(reader, held, at, row, unseen)
@@ -33,12 +41,10 @@ cdef inline int read_cell(
 cdef int read_unusual(
     RowReader reader, object value, Py_ssize_t at, Row* row, tuple unseen
 ) except -1:
-    """Lists, missing values, unseen and reference levels, and all but Python's own types."""
+    """Missing values, unseen and reference levels, and all but Python's own types."""
     cdef const Field* field = reader.fields + at
     if field.is_unused:
         row.slots[at] = NO_TERM
-    elif field.range_cell:
-        read_list(reader, value, at, row, unseen)
     elif field.positions != NULL:
         row.numbers[at], row.slots[at] = 1, find_slot(reader, value, at, row, unseen)
     else:
@@ -92,8 +98,7 @@ cdef int read_list(RowReader reader, object bag, Py_ssize_t at, Row* row, tuple 
     """Append the entries of a list, a set or a dict. `_data/bags.py` reads the same forms."""
     cdef Py_ssize_t range_cell = reader.fields[at].range_cell
     row.slots[at], row.slots[range_cell] = NO_TERM, row.n_used
-    if type(bag) is not list and type(bag) is not dict:
-        bag = as_bag(reader, bag, at)
+    bag = bag if type(bag) is list or type(bag) is dict else as_bag(reader, bag, at)
     if type(bag) is dict:
         for level, weight in (<dict>bag).items():
             if weight is not None:
@@ -113,9 +118,8 @@ cdef inline int append_entry(
     RowReader reader, object level, double weight, Py_ssize_t at, Row* row, tuple unseen
 ) except -1:
     """An entry for which there is no room is only counted, so that the row is read again."""
-    found = (<dict>reader.fields[at].positions).get(level) if is_plain_level(level) else None
-    cdef Py_ssize_t slot = find_slot(reader, level, at, row, unseen) if found is None else found
-    if slot == UNSEEN:
+    cdef Py_ssize_t slot = known_slot(reader.fields + at, <PyObject*>level)
+    if slot < 0 and (slot := find_slot(reader, level, at, row, unseen)) == UNSEEN:
         row.slots[at] = UNSEEN
     if row.n_used < row.capacity:
         row.slots[row.n_used], row.numbers[row.n_used] = slot, weight

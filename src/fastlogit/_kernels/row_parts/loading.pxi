@@ -1,4 +1,5 @@
-# Copies an `Encoding` into the structs of row_reader.pxd. It needs the imports of row_reader.pyx.
+# Copies an `Encoding` into the structs of row_reader.pxd. It needs `index_texts` from
+# names.pxi, and the imports of row_reader.pyx.
 
 cdef void* zeros(list buffers, Py_ssize_t n_bytes) except NULL:
     """Zeroed memory that lives as long as `buffers`."""
@@ -32,6 +33,8 @@ cdef list load_fields(RowReader reader):
             field.positions = <PyObject*>positions
             field.reference = NULL if reference is None else <PyObject*>reference
             field.example = NULL if example is None else <PyObject*>example
+            if len(positions) <= MOST_COPIED_LEVELS and set(map(type, positions)) == {str}:
+                field.levels = index_texts(tuple(variable.levels), reader.buffers)
         if variable.kind == "list":
             field.range_cell = reader.n_cells
             reader.n_cells += 2
@@ -86,6 +89,8 @@ cdef int load_products(RowReader reader, encoding, list cells) except -1:
             or given.combinations is not None
             or "list" in [variable.kind for variable in variables]
         )
+        product.is_one_list = len(places) == 1 and product.is_general and not given.combinations
+        product.is_one_list &= variables[0].kind == "list"
         if product.is_general:
             product.first.slot_cell = product.first.number_cell = reader.n_features
             places = [at for _, at in sorted([(variables[at].is_numeric, at) for at in places])]

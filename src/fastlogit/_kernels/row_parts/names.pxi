@@ -1,4 +1,5 @@
-# Finds a column by its name, without a Python call. It needs the imports of row_reader.pyx.
+# Finds a column or a level by its text, without a Python call. It needs `zeros` from loading.pxi,
+# and the imports of row_reader.pyx.
 
 cdef inline bint same_bytes(const char* a, const char* b, Py_ssize_t size) noexcept:
     """Names are short, and a memcmp of a constant size is a load rather than a call."""
@@ -24,39 +25,48 @@ cdef inline bint same_text(PyObject* a, PyObject* b) noexcept:
     )
 
 
+cdef TextTable index_texts(tuple texts, list buffers) except *:
+    """The table is at most a quarter full, so probes are few. `buffers` keeps all that it needs."""
+    cdef size_t home, mask = (1 << (4 * len(texts)).bit_length()) - 1
+    cdef Key* keys = <Key*>zeros(buffers, (mask + 1) * sizeof(Key))
+    cdef Py_ssize_t at
+    buffers.append(texts)
+    for home in range(mask + 1):
+        keys[home].position = -1
+    for at, text in enumerate(texts):
+        home = <size_t>hash(text) & mask
+        while keys[home].text != NULL:
+            home = (home + 1) & mask
+        keys[home] = Key(hash=hash(text), text=<PyObject*>text, position=at)
+    return TextTable(keys, mask)
+
+
+cdef inline Py_ssize_t find_text(const TextTable* table, PyObject* text) except -2:
+    """The position of an exact `str`, or -1."""
+    cdef Py_hash_t hashed = hash(<object>text)
+    cdef size_t at = <size_t>hashed & table.mask
+    while table.keys[at].text != NULL:
+        if table.keys[at].hash == hashed and same_text(table.keys[at].text, text):
+            break
+        at = (at + 1) & table.mask
+    return table.keys[at].position
+
+
 cdef inline Py_ssize_t find_name(RowReader reader, PyObject* key, Py_ssize_t guess) except -2:
     """The position of the column with this name, or -1."""
     if not PyUnicode_CheckExact(<object>key):
         return -1
     if guess >= 0 and same_text(key, reader.fields[guess].name):
         return guess
-    cdef Py_hash_t hashed = hash(<object>key)
-    cdef size_t at = <size_t>hashed & reader.key_mask
-    cdef PyObject* name
-    while reader.keys[at].position >= 0:
-        if reader.keys[at].hash == hashed:
-            name = reader.fields[reader.keys[at].position].name
-            if same_text(name, key):
-                break
-        at = (at + 1) & reader.key_mask
-    return reader.keys[at].position
+    return find_text(&reader.columns, key)
 
 
 cdef int index_names(RowReader reader, names) except -1:
-    """Build the hash table of `find_name`. It is at most a quarter full, so probes are few."""
     cdef Py_ssize_t at
     reader.names = tuple([sys.intern(str.__str__(name)) for name in names])
-    reader.key_mask = (1 << (4 * len(reader.names)).bit_length()) - 1
-    reader.keys = <Key*>zeros(reader.buffers, (reader.key_mask + 1) * sizeof(Key))
-    for at in range(<Py_ssize_t>reader.key_mask + 1):
-        reader.keys[at].position = -1
-    cdef size_t home
+    reader.columns = index_texts(reader.names, reader.buffers)
     for at, name in enumerate(reader.names):
         reader.fields[at].name = <PyObject*>name
-        home = <size_t>hash(name) & reader.key_mask
-        while reader.keys[home].position >= 0:
-            home = (home + 1) & reader.key_mask
-        reader.keys[home] = Key(hash=hash(name), position=at)
     return 0
 
 

@@ -24,7 +24,10 @@ cdef int multiply(RowReader reader, Row* row, tuple unseen) except -1:
         if product.n_others:
             if product.is_general:
                 row.count = count
-                expand(product, 0, chosen, 0, 1, row, unseen)
+                if product.is_one_list:
+                    append_list(product, row)
+                else:
+                    expand(product, 0, chosen, 0, 1, row, unseen)
                 count, signs = row.count, -1
             else:
                 for at in range(product.n_others):
@@ -59,13 +62,10 @@ cdef int expand(
                 if slot < 0 and not product.has_other:
                     continue
                 chosen[place] = <int32_t>slot
-                if product.n_others == 1 and product.buckets == NULL:
-                    append_term(row, product.start + slot, row.numbers[entry])
-                else:
-                    expand(
-                        product, place + 1, chosen, term + slot * operand.stride,
-                        value * row.numbers[entry], row, unseen,
-                    )
+                expand(
+                    product, place + 1, chosen, term + slot * operand.stride,
+                    value * row.numbers[entry], row, unseen,
+                )
             return 0
         slot = row.slots[operand.slot_cell]
         slot += operand.with_reference and slot != UNSEEN
@@ -85,6 +85,18 @@ cdef int expand(
             return 0
     append_term(row, product.start + term if term >= 0 else product.stop - 1, value)
     return 0
+
+
+cdef inline void append_list(const Product* product, Row* row) noexcept:
+    """What `expand` does for the main effect of a list, without a call for each entry."""
+    cdef const Py_ssize_t* ends = row.slots + product.others.slot_cell
+    cdef Py_ssize_t entry, count = row.count
+    row.n_used += ends[1] - ends[0]
+    for entry in range(ends[0], ends[1] if row.n_used <= row.capacity else 0):
+        row.terms[count] = product.start + row.slots[entry]
+        (<double*>row.values)[count] = row.numbers[entry]
+        count += row.slots[entry] >= 0
+    row.count = count
 
 
 cdef inline void append_term(Row* row, Py_ssize_t term, double value) noexcept:
