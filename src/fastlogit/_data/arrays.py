@@ -103,24 +103,29 @@ def is_sparse(X: Any) -> bool:
 def sparse_design(X: Any) -> Design:
     check_shape(shape := X.shape)
     n_rows, n_columns = int(shape[0]), int(shape[1])
-    if X.format == "csr" and is_ready_csr(X.data, X.indices, X.indptr, n_rows, n_columns):
-        return Design(n_rows, n_columns, None, Sparse(X.data, X.indices, X.indptr))
+    # The kernels size their buffers by the rows' lengths, so they get their own copy of `indptr`.
+    # Another thread that refills X can then spoil the result, but not the memory.
+    if X.format == "csr":
+        sparse = Sparse(X.data, X.indices, X.indptr.copy())
+        if is_ready_csr(*sparse, n_rows, n_columns):
+            return Design(n_rows, n_columns, None, sparse)
     # SciPy's conversions trust the indices too.
     if X.format == "csc":
-        _check_compressed(X, n_columns, n_rows, "row")
+        _check_compressed(Sparse(X.data, X.indices, X.indptr), n_columns, n_rows, "row")
     elif X.format == "bsr":
-        _check_compressed(X, n_rows // X.blocksize[0], n_columns // X.blocksize[1], "block")
+        blocks = Sparse(X.data, X.indices, X.indptr)
+        _check_compressed(blocks, n_rows // X.blocksize[0], n_columns // X.blocksize[1], "block")
     elif X.format == "coo":
         _check_indices(X.row, n_rows, "row")
         _check_indices(X.col, n_columns, "column")
     X = X.tocsr()
-    _check_compressed(X, n_rows, n_columns, "column")
-    index_type = np.int32 if X.indices.dtype == X.indptr.dtype == np.int32 else np.int64
-    stored = X.indptr[-1]
+    values, indices, indptr = X.data, X.indices, X.indptr.copy()
+    _check_compressed(Sparse(values, indices, indptr), n_rows, n_columns, "column")
+    index_type = np.int32 if indices.dtype == indptr.dtype == np.int32 else np.int64
     sparse = Sparse(
-        contiguous(as_reals(X.data[:stored])),
-        contiguous(X.indices[:stored].astype(index_type, copy=False)),
-        contiguous(X.indptr.astype(index_type, copy=False)),
+        contiguous(as_reals(values[: indptr[-1]])),
+        contiguous(indices[: indptr[-1]].astype(index_type, copy=False)),
+        indptr.astype(index_type, copy=False),
     )
     return Design(n_rows, n_columns, sparse=sparse)
 
@@ -130,12 +135,12 @@ def contiguous(vector: Array) -> Array:
     return vector if flags.c_contiguous and flags.aligned else vector.copy()
 
 
-def _check_compressed(X: Any, n_major: int, n_minor: int, minor: str) -> None:
+def _check_compressed(X: Sparse, n_major: int, n_minor: int, minor: str) -> None:
     indptr = X.indptr
     if (
         indptr.shape != (n_major + 1,)
         or indptr[0] != 0
-        or indptr[-1] > min(len(X.indices), len(X.data))
+        or indptr[-1] > min(len(X.indices), len(X.values))
         or (indptr[1:] < indptr[:-1]).any()
     ):
         raise ValueError(

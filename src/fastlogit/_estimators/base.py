@@ -80,9 +80,8 @@ class LinearClassifier(Persistent):
 
     def _coefficients(self) -> Coefficients:
         """What predictions, scorers and exports read. A model that learns gives one instant's."""
-        self._check_fitted()
-        center = self._center
-        return self._schema, self.classes_, center, to_theta(self.coef_, self.intercept_, center)
+        schema, classes, coef, intercept, center = self._common_attributes()
+        return schema, classes, center, to_theta(coef, intercept, center)
 
     def _counts_successes(self) -> bool:
         """Whether y was fitted as counts of successes, which `score` must not take for labels."""
@@ -154,18 +153,20 @@ class LinearClassifier(Persistent):
         return Predictor(*coefficients, n_threads, owner)
 
     def _predict(self, X: Any, output: Output, offset: Any) -> Array:
-        schema, _, center, theta = coefficients = self._coefficients()
+        """For "classes", the result holds the labels."""
+        schema, classes, center, theta = coefficients = self._coefficients()
+        found = None
         if type(X) is np.ndarray:
             if offset is None and not schema.features:  # `Predictor`'s shortcut, without a record
                 found = predict_few(X, center, theta, output)
-                if found is not None:
-                    return found
         elif is_dask(X):
             from fastlogit._sources.dask_predictions import predict_lazily
 
             lazy: Array = predict_lazily(self._predictor(coefficients), X, output, offset)
             return lazy
-        return self._predictor(coefficients).predict(X, output, offset)
+        if found is None:
+            found = self._predictor(coefficients).predict(X, output, offset)
+        return classes.take(found) if output == "classes" else found
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Floats:
         """The logits.
@@ -261,8 +262,7 @@ class LinearClassifier(Persistent):
         >>> model.predict([[0], [5]])
         array([0, 1])
         """
-        codes = self._predict(X, "classes", offset)
-        return self.classes_.take(codes) if type(codes) is np.ndarray else codes  # Dask's: labels
+        return self._predict(X, "classes", offset)
 
     def score(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None

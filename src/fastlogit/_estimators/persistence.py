@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copyreg
 from functools import cache
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from fastlogit._data.schema import Schema
@@ -27,6 +28,9 @@ BATCH_FIT = {
     "_curvature": Field(float, (2, "outputs", "width")),
     "_class_weights": Field(float, ("classes",), low=0),
 }
+# The attributes behind the first fields of a `FittedState`, in their order.
+COMMON = ("_schema", "classes_", "coef_", "intercept_", "_center")
+_read_common = itemgetter(*COMMON)
 
 
 class Persistent(Estimator):
@@ -72,17 +76,17 @@ class Persistent(Estimator):
     def _saved_attributes_of(self, fitted: FittedState) -> dict[str, Any]:
         return {name: fitted.state[name.strip("_")] for name in self._saved_attributes}
 
+    def _common_attributes(self) -> tuple[Schema, Array, Floats, Floats, Floats]:
+        """They come from one fit. A fit sets them in one call, and this reads them in one."""
+        self._check_fitted()
+        return _read_common(vars(self).copy())  # type: ignore[no-any-return]
+
     def _fitted_state(self) -> FittedState:
         """It shares the model's arrays, which a later fit replaces and does not change."""
         self._check_fitted()
-        return FittedState(
-            schema=self._schema,
-            classes=self.classes_,
-            coef=self.coef_,
-            intercept=self.intercept_,
-            center=self._center,
-            state=self._saved_values(),
-        )
+        attributes = vars(self).copy()  # at one instant, in case another thread is fitting
+        state = {name.strip("_"): attributes[name] for name in self._saved_attributes}
+        return FittedState._make((*_read_common(attributes), state))
 
     def _set_fitted_state(self, fitted: FittedState) -> None:
         vars(self).update(
@@ -127,8 +131,7 @@ class Persistent(Estimator):
         attributes = dict(vars(self))
         if "_schema" not in attributes:
             return attributes, None
-        common = ("_schema", "classes_", "coef_", "intercept_", "_center")
-        for name in (*common, *self._saved_attributes, *self._record_attributes):
+        for name in (*COMMON, *self._saved_attributes, *self._record_attributes):
             attributes.pop(name, None)
         return attributes, self._fitted_state()
 

@@ -47,7 +47,8 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
     ----------
     update : {"auto", "ftrl", "plain"}, default="auto"
         "auto" is "ftrl": each term gets its own step from the curvature that it has met, so
-        columns need no scaling. "plain" is the textbook θ += η (y - h(x)) x.
+        columns need no scaling. It also follows drift, and bounds the influence of a row with a
+        wild value. "plain" is the textbook θ += η (y - h(x)) x.
     learning_rate : float, optional
         η, for "plain" only.
     epochs : int, optional
@@ -200,7 +201,7 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
         _refuse_dask(X)
         training = read_in_memory(Arguments(X, y, sample_weight, offset), options)
         learning, record = fit_epochs(training, rule, plan, self.class_weight, self.verbose)
-        self._locked(self._adopt, learning, record)
+        self._exclusively(self._adopt, learning, record)
         return self
 
     def partial_fit(
@@ -248,7 +249,7 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
             response = self._schema.response if is_fitted else response_of(self.formula)
             batch = with_response(batch, response)
         batch.check_alignment()
-        if self._locked(self._learn_batch, batch, classes):
+        if self._exclusively(self._learn_batch, batch, classes):
             self._warn_of_loss()
         return self
 
@@ -425,7 +426,7 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
         return fitted._replace(state=fitted.state | record)
 
     def _set_fitted_state(self, fitted: FittedState) -> None:
-        self._locked(self._adopt, Learning.decode(fitted), self._saved_attributes_of(fitted))
+        self._exclusively(self._adopt, Learning.decode(fitted), self._saved_attributes_of(fitted))
 
     def _check_loaded(self, fitted: FittedState) -> None:
         check_loaded(fitted.state, fitted.coef)

@@ -30,5 +30,7 @@ def upgrade(model: dict[str, Any], version: int) -> dict[str, Any]:
     """
     if version < 2 and "state" in model:
         added = {"covariance_root": None} if model["estimator"] == "Logit" else {}
+        if model["estimator"] == "SGDLogisticRegression":
+            added = {"reach": None, "mark": None}
         model = model | {"state": model["state"] | {"gap": nan} | added}
     return model

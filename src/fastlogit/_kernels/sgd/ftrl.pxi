@@ -1,4 +1,6 @@
-# The default rule: FTRL-Proximal (McMahan, 2011), with precisions from the loss's curvature.
+# The default rule. It keeps its coefficients as FTRL-Proximal does (McMahan, 2011), but takes its
+# precisions from the loss's curvature, centres the dense terms, damps a step by the row's leverage,
+# forgets, and bounds a row's influence. test_default_rule.py has the same in NumPy.
 #
 # Each coefficient w minimises (precision + l2) w² / 2 - pull × w + l1 |w|, so the penalty counts
 # once however many rows arrive. The fields have the shapes that rules.pxi gives.
@@ -9,7 +11,7 @@
 # predicted better, which is decided by a CUSUM test (Page, 1954).
 #
 # Needs rules.pxi: State, its fields, field_of, scratch_of, link, safe_curvature, logit_factor,
-# v_shrink, scatter_sparse, TINY.
+# v_shrink, scatter_sparse, TINY; influence.pxi: bound_influence, review_terms.
 
 # These are empirical settings, and none is derived. The memories are in units of a row's mean
 # weight.
@@ -59,6 +61,8 @@ cdef inline bint step_ftrl(
     state.counters.n_rows += 1
     state.counters.weight += weight
     unit = state.counters.weight / state.counters.n_rows + TINY  # the mean weight of a row
+    if not state.whole_weight and state.intercepts[PRECISION]:  # the first row has no centre yet
+        weight *= bound_influence(state, size)
     # Using the excess of the row before keeps the test off this step's critical path.
     excess = max(state.counters.cusum - DRIFT_EVIDENCE, 0.0)
     for k in range(state.n_outputs):
@@ -73,6 +77,8 @@ cdef inline bint step_ftrl(
     state.counters.cusum = max(
         0.0, state.counters.cusum - excess + min(evidence * (weight / unit), 1.0)
     )
+    if not state.whole_weight and <uint64_t>state.counters.n_rows % REVIEW_PERIOD == 0:
+        review_terms(state)
     scatter_sparse(state)
     return True
 
@@ -87,11 +93,13 @@ cdef inline void update_output(
     cdef double* inverses = state.spare
     cdef double* place
     cdef double share, inverse, move, prior
+    cdef bint in_epoch = state.whole_weight != 0
     cdef vec centered, shift, square, added, change, precision, coef, pull, trend, renewed
     cdef vec coef_shift = v_zero(), trend_shift = v_zero(), leverage = v_zero()
     cdef vec l1 = v_set(state.l1), l2 = v_set(state.l2 + TINY)
     intercept[PRECISION] = (1 - update.forgotten) * intercept[PRECISION] + update.curvature
-    intercept[PEAK] = max(intercept[PEAK], update.curvature)
+    if in_epoch:
+        intercept[PEAK] = max(intercept[PEAK], update.curvature)
     inverse = 1 / (intercept[PRECISION] + TINY)
     share = update.curvature * inverse
     prior = update.prior * state.n_dense * share * min(share, 0.125)
@@ -107,7 +115,8 @@ cdef inline void update_output(
         coef_shift, trend_shift = v_fma(shift, coef, coef_shift), v_fma(shift, trend, trend_shift)
         square = v_mul(centered, v_sub(centered, shift))
         added = v_mul(square, v_set(update.curvature))
-        v_store(place + PEAK * stride, v_max(v_load(place + PEAK * stride), added))
+        if in_epoch:
+            v_store(place + PEAK * stride, v_max(v_load(place + PEAK * stride), added))
         precision = v_load(place + PRECISION * stride)
         change = v_add(
             added,

@@ -31,6 +31,7 @@ cdef class Learner:
     cdef Arena arena
     cdef cnp.ndarray intercepts, records, slots, dense
     cdef object cached
+    cdef tuple before_batch  # what `run` has changed, as it was, while that call lasts
     cdef readonly object rule
 
     def __cinit__(self, rule, stream):
@@ -105,7 +106,7 @@ cdef class Learner:
                 for field in range(n_fields):
                     if term >= 0 and state.slots[term] >= 0:
                         inner = field_of(state, k, field) + state.slots[term]
-                    elif field == MEAN:
+                    elif field >= MEAN:
                         continue
                     elif term >= 0:
                         inner = state.records + (term * state.n_outputs + k) * n_kept + field
@@ -128,6 +129,8 @@ cdef class Learner:
 
     def state(self):
         """Copies of the parts of a `Stream`."""
+        if self.before_batch is not None:
+            return self.as_before_batch(self.state)
         cdef Counters counters = self.core.counters
         cdef cnp.ndarray fields = np.zeros(
             (self.core.n_fields, self.core.n_outputs, self.core.n_terms + 1)
@@ -139,6 +142,8 @@ cdef class Learner:
     def coefficients(self):
         """(coef, intercept, center), read-only, on the columns as given."""
         cdef State* state = &self.core
+        if self.before_batch is not None:
+            return self.as_before_batch(self.coefficients)
         if self.cached is not None:
             return self.cached
         cdef cnp.ndarray theta = new_array(2, state.n_outputs, state.n_terms + 1)
@@ -197,21 +202,43 @@ cdef class Learner:
         if whole_weight:
             return self.run_chunks(&batch, rows, whole_weight)
 
-        cdef Counters counters = state.counters
-        cdef Py_ssize_t size = state.n_outputs * state.n_fields * state.stride
-        cdef cnp.ndarray working = new_array(1, size)
-        memcpy(data_of(working), state.working, size * sizeof(double))
-        touched = self.touched_terms(rows)
-        intercepts, records = self.intercepts.copy(), self.records[touched].copy()
+        self.before_batch = before = self.copy_part(self.touched_terms(rows))
         failed = -1
         try:
             failed = self.run_chunks(&batch, rows, 0)
         finally:
+            self.before_batch = None
             if failed is not None:
-                state.counters = counters
-                memcpy(state.working, data_of(working), size * sizeof(double))
-                self.intercepts[:], self.records[touched] = intercepts, records
+                self.restore_part(before)
         return failed
+
+    cdef tuple copy_part(self, terms):
+        """All that steps can change, if their sparse terms are among these."""
+        cdef State* state = &self.core
+        cdef Py_ssize_t size = state.n_outputs * state.n_fields * state.stride
+        cdef cnp.ndarray working = new_array(1, size)
+        memcpy(data_of(working), state.working, size * sizeof(double))
+        return terms, state.counters, working, self.intercepts.copy(), self.records[terms].copy()
+
+    cdef restore_part(self, tuple part):
+        terms, self.core.counters, working, self.intercepts[:], records = part
+        memcpy(self.core.working, data_of(working), len(working) * sizeof(double))
+        self.records[terms], self.cached = records, None
+
+    cdef as_before_batch(self, read):
+        """Call `read` from a signal handler that has interrupted `run`.
+
+        It sees none of the batch, so a checkpoint is valid whether or not the batch goes on.
+        """
+        before = self.before_batch
+        now = self.copy_part(before[0])
+        self.restore_part(before)
+        self.before_batch = None
+        try:
+            return read()
+        finally:
+            self.restore_part(now)
+            self.before_batch = before
 
     cdef touched_terms(self, Rows rows):
         """An index of the records that these rows can change."""
@@ -315,6 +342,7 @@ cdef class OnlineBase:
     """The estimator's base, so that `learn_one` needs no Python frame."""
 
     cdef cython.pymutex lock
+    cdef unsigned long holder  # the thread that holds the lock, or 0
     cdef EventLearner event_learner
 
     def _set_event_learner(self, EventLearner event_learner):
@@ -322,9 +350,36 @@ cdef class OnlineBase:
         self.event_learner = event_learner
 
     def _locked(self, function, *arguments):
-        """Call a function while nothing else learns or takes a snapshot."""
-        with self.lock:
+        """Call a function that reads the model, while no other thread learns.
+
+        A signal handler, or a row's own code, may come here while its thread holds the lock.
+        """
+        if self.holder == PyThread_get_thread_ident():
             return function(*arguments)
+        return self._exclusively(function, *arguments)
+
+    def _exclusively(self, function, *arguments):
+        """Call a function that changes the model, while nothing else uses it."""
+        self.acquire()
+        try:
+            return function(*arguments)
+        finally:
+            self.release()
+
+    cdef int acquire(self) except -1:
+        cdef unsigned long thread = PyThread_get_thread_ident()
+        if self.holder == thread:
+            raise RuntimeError(
+                "The model cannot learn here, inside another of its own calls. A signal handler or "
+                "a row may only read it."
+            )
+        self.lock.acquire()
+        self.holder = thread
+        return 0
+
+    cdef void release(self) noexcept:
+        self.holder = 0
+        self.lock.release()
 
     def learn_one(self, x, y, sample_weight=1.0, *, offset=None):
         """Learn from one event: a row and its label.
@@ -351,7 +406,8 @@ cdef class OnlineBase:
         cdef double shift = 0
         cdef EventLearner events
         cdef bint usual, was_losing, is_losing
-        with self.lock:
+        self.acquire()
+        try:
             events = self.event_learner
             if type(sample_weight) is int:
                 sample_weight = float(sample_weight)
@@ -368,5 +424,7 @@ cdef class OnlineBase:
             if not (usual and events.try_learn(x, y, sample_weight, shift)):
                 self._learn_unusual(x, y, sample_weight, offset)
             is_losing = self.event_learner is not None and losing(&self.event_learner.learner.core)
+        finally:
+            self.release()
         if is_losing and not was_losing:
             self._warn_of_loss()

@@ -19,14 +19,15 @@ cdef enum Rule:
     ANCHORED
 
 # The fields of each term and output. The plain rule keeps only the first. Only dense terms have a
-# mean, so MEAN is also the number of fields that a sparse term or an intercept has.
+# mean and a mark, so MEAN is also the number of fields that a sparse term or an intercept has.
 cdef enum:
     COEF  # for the anchored rule, the coefficient at the anchor
     PULL  # the linear part of the quadratic that the coefficient minimises; -z in McMahan's papers
     PRECISION  # that quadratic's curvature, without the penalty's
     TREND  # the coefficient's recent moves; for the anchored rule, the full gradient at the anchor
-    PEAK  # the most curvature that any one row gave
+    PEAK  # in an epoch, the most curvature that any one row gave; in a stream, the term's reach
     MEAN  # the term's mean, weighted by curvature
+    MARK  # the fingerprint of the term's value at the last review; see influence.pxi
     N_FIELDS
 
 # What a step computes for each output.

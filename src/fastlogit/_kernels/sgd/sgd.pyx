@@ -7,6 +7,7 @@ rules.pxi. The loop over the rows of a batch is `run_steps` in loop.pxi.
 cimport cython
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.pythread cimport PyThread_get_thread_ident
 from libc.math cimport copysign, exp, fabs, log
 from libc.stdint cimport int32_t, uint64_t
 from libc.stdlib cimport free
@@ -19,6 +20,7 @@ import numpy as np
 cnp.import_array()
 
 include "rules.pxi"
+include "influence.pxi"
 include "ftrl.pxi"
 include "loop.pxi"
 include "learner.pxi"

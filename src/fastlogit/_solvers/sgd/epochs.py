@@ -35,6 +35,7 @@ from fastlogit._solvers.sgd.stream import (
     Rule,
     Stream,
     begin,
+    guess_reach,
     recenter,
     resume,
 )
@@ -216,7 +217,7 @@ class Anchored(Epochs):
 
     def stream(self) -> Stream:
         if len(self.history) == 2:
-            return super().stream()
+            return guess_reach(super().stream())
         moments, center = _moments(self.point), self.objective.center
         seen = self.learner.n_rows, self.weight
         return resume(self.rule, self.point.theta, center, moments, self.dense, seen)

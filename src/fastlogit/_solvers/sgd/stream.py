@@ -10,7 +10,8 @@ from fastlogit._data.schema import Schema
 from fastlogit._serving.fields import Field
 from fastlogit._typing import Floats, Indices, Mask
 
-COEF, PULL, PRECISION, TREND, PEAK, MEAN = range(6)
+N_FIELDS = 7
+COEF, PULL, PRECISION, TREND, PEAK, MEAN, MARK = range(N_FIELDS)
 
 MOST_ALWAYS_DENSE = 64  # so few terms cost less as a dense row than as a sparse one
 
@@ -39,7 +40,8 @@ class Stream(NamedTuple):
 
 def begin(rule: Rule, n_outputs: int, dense: Mask) -> Stream:
     """A stream that has seen nothing."""
-    return Stream(np.zeros((1 if rule.name == "plain" else 6, n_outputs, 1 + len(dense))), dense)
+    n_fields = 1 if rule.name == "plain" else N_FIELDS
+    return Stream(np.zeros((n_fields, n_outputs, 1 + len(dense))), dense)
 
 
 def dense_terms(rule: Rule, schema: Schema, center: Floats, is_sparse: bool) -> Mask:
@@ -63,7 +65,7 @@ def recenter(
     total = moments[0, :, :1]
     # A term with a centre is dense, so only dense terms move.
     shift = sums / np.maximum(total, 1e-300) * (dense & fit_intercept)
-    fields = np.zeros((6, *moments.shape[1:]))
+    fields = np.zeros((N_FIELDS, *moments.shape[1:]))
     fields[COEF] = theta.reshape(fields.shape[1:])
     fields[COEF, :, 0] += (fields[COEF, :, 1:] * shift).sum(axis=1)
     fields[MEAN, :, 1:] = center + shift
@@ -87,7 +89,20 @@ def resume(
         lines[:, 0] -= (lines[:, 1:] * center).sum(axis=1)
         return Stream(lines[None], dense, tally)
     fields = recenter(theta, center, moments, dense, rule.fit_intercept)
-    return repenalize(Stream(fields, dense, tally), rule)
+    return repenalize(guess_reach(Stream(fields, dense, tally)), rule)
+
+
+def guess_reach(stream: Stream) -> Stream:
+    """Set each term's reach (see sgd/influence.pxi) from its precision, in place.
+
+    A fit does not record it. The guess errs on the high side, since a reach soon fades: it is the
+    precision of all the rows together, and at least 4 standard deviations or a level's value of 1.
+    """
+    total, precision = stream.fields[PRECISION, 0, 0], stream.fields[PRECISION, 0, 1:]
+    least = np.where(stream.dense, 16 * precision / max(total, 1e-20), precision > 0)
+    stream.fields[PEAK] = 0
+    stream.fields[PEAK, 0, 1:] = np.maximum(precision, least)
+    return stream
 
 
 def spreads(stream: Stream) -> tuple[Floats, Floats]:
@@ -118,14 +133,16 @@ def widen(stream: Stream, rule: Rule, moved: Indices, n_terms: int) -> Stream:
     return Stream(fields, dense, stream.tally)
 
 
-# The arrays of `Stream.fields`, by their names in a model file. PEAK serves only within a fit.
+# The arrays of `Stream.fields`, by their names in a model file.
 _ARRAYS = {"theta": COEF, "pull": PULL, "precision": PRECISION, "trend": TREND, "mean": MEAN}
+_BY_TERM = {"reach": PEAK, "mark": MARK}  # Only the first output has these.
 _TALLY = ("rows_seen", "weight_seen", "alarm", "scale")
 _RULE = ("l1", "l2", "learning_rate", "fit_intercept")
 
 # What a model file holds of a `Stream` and its `Rule`. The plain rule has only the array "theta".
 STREAM_FIELDS = {
     **{name: Field(float, ("outputs", "width"), optional=name != "theta") for name in _ARRAYS},
+    **{name: Field(float, ("terms",), low=0, optional=True) for name in _BY_TERM},
     **{name: Field(float, low=0, high=1e300) for name in _TALLY},
     **{name: Field(float, low=0) for name in ("l1", "l2", "learning_rate")},
     "fit_intercept": Field(bool),
@@ -138,6 +155,7 @@ def encode(stream: Stream, rule: Rule) -> dict[str, Any]:
     fields = stream.fields
     return {
         **{name: fields[at] if at < len(fields) else None for name, at in _ARRAYS.items()},
+        **{name: fields[at, 0, 1:] if at < len(fields) else None for name, at in _BY_TERM.items()},
         **dict(zip(_TALLY, stream.tally, strict=True)),
         **{name: getattr(rule, name) for name in _RULE},
         "dense": stream.dense,
@@ -146,13 +164,17 @@ def encode(stream: Stream, rule: Rule) -> dict[str, Any]:
 
 def decode(state: dict[str, Any]) -> tuple[Stream, Rule]:
     plain = state["pull"] is None
-    fields = np.zeros((1 if plain else MEAN + 1, *state["theta"].shape))
+    fields = np.zeros((1 if plain else N_FIELDS, *state["theta"].shape))
     for name, at in _ARRAYS.items():
         if at < len(fields):
             fields[at] = state[name]
     stream = Stream(
         fields=fields, dense=state["dense"], tally=tuple(state[name] for name in _TALLY)
     )
+    if not plain and (state["reach"] is None or state["mark"] is None):  # as in version 1
+        guess_reach(stream)
+    elif not plain:
+        fields[PEAK, 0, 1:], fields[MARK, 0, 1:] = state["reach"], state["mark"]
     return stream, Rule(name="plain" if plain else "ftrl", **{name: state[name] for name in _RULE})
 
 
