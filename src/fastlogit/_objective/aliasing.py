@@ -14,6 +14,7 @@ from fastlogit._objective.null_space import (
     unit_gram,
 )
 from fastlogit._objective.pairs import pairs_of
+from fastlogit._objective.parameters import Parameters
 from fastlogit._sources.source import Source
 from fastlogit._typing import Floats, Mask
 
@@ -36,6 +37,19 @@ class Aliasing:
         if last is not None:
             order = np.append(order, np.flatnonzero(last))
         return null_space(self.rows, self.center, self.magnitudes, order, self.gram)
+
+    def in_objective(self, objective: Parameters) -> NullSpace:
+        """The aliased terms among those without a penalty, which a fit can do without.
+
+        A bounded term is one only if the terms that stand in for it have no bounds themselves.
+        """
+        penalty, last_output = objective.penalty, slice(-objective.shape[1], None)
+        candidates = (penalty.unpenalized() & ~objective.held())[last_output]
+        bounded = candidates & ~penalty.free()[last_output]
+        directions, dependent = self.among(~candidates | bounded, bounded)
+        needed = np.count_nonzero(directions[:, bounded], axis=1) > 1
+        dependent[np.flatnonzero(dependent)[needed]] = False
+        return NullSpace(directions[~needed], dependent)
 
 
 def without_aliased(theta: Floats, aliased: NullSpace) -> Floats:

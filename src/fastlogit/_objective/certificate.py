@@ -96,7 +96,7 @@ def certify_in_part(
     step[places] = factor.solve(penalty.subgradient(point.gradient, point.theta)[places])
     measured[places] = factor.pivots() == 0
     measured &= ~held
-    if (measured & penalty.unpenalized()).any():
+    if (measured & penalty.free()).any():
         return Proof(point.theta, inf, 1.0)
     return _prove(objective, point, curvature, moments, step, measured, 0.0)
 

@@ -106,11 +106,11 @@ class Objective(Parameters):
         return Point(point.theta, value, gradient, None)
 
     def start(self) -> Floats:
-        """The optimum without any term, offset aside."""
+        """The optimum without any term, offset aside. A term that may not be 0 is at its bound."""
         theta = np.zeros(self.size)
         if self.fit_intercept:
             theta[:: self.shape[1]] = self.likelihood.null_logits(self.source.outline.class_weights)
-        return self.remove_shift(theta)
+        return self.remove_shift(theta if self.penalty.is_smooth else self.penalty.clip(theta))
 
     def null_value(self) -> float:
         """The value at `start`, for a model with an intercept and no offset."""
@@ -121,4 +121,6 @@ class Objective(Parameters):
         coef, intercept = from_theta(theta, self.center)
         if self.likelihood.has_gauge and (self.sums_to_zero or not self.penalty.is_smooth):
             intercept -= intercept.mean()
+            if not (self.sums_to_zero or self.penalty.covers_all_terms):
+                coef -= coef.mean(axis=0) * self.penalty.unpenalized()[1 : self.shape[1]]
         return coef, intercept

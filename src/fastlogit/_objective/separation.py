@@ -17,6 +17,7 @@ import numpy as np
 from fastlogit._objective.null_space import Magnitudes, null_space
 from fastlogit._objective.objective import Objective
 from fastlogit._objective.pairs import Pairs
+from fastlogit._objective.penalty import Penalty
 from fastlogit._sources.view import Greatest, View
 from fastlogit._typing import Floats, Mask
 
@@ -61,10 +62,15 @@ class Recession(NamedTuple):
         """The flat direction that agrees with θ in the pinned parameters."""
         return _combine(theta, self.flat, self.pinned)
 
-    def follow(self, theta: Floats) -> Floats:
-        """θ, moved along the direction until every separated pair has `FINAL_MARGIN`."""
+    def follow(self, theta: Floats, penalty: Penalty) -> Floats:
+        """θ, moved along the direction until every separated pair has `FINAL_MARGIN`.
+
+        It goes further if that is needed to bring θ within the penalty's bounds.
+        """
         (length,) = self.split.total(partial(_length_needed, theta, self.direction))
-        moved: Floats = theta + length.values * self.direction
+        moving = self.direction != 0
+        needed = (penalty.clip(theta) - theta)[moving] / self.direction[moving]
+        moved: Floats = theta + needed.max(initial=float(length.values)) * self.direction
         return moved
 
 

@@ -64,3 +64,4 @@ class Solution(NamedTuple):
     factor: Cholesky | RefinedFactor | None = None  # of the Hessian, if the goal asks for that
     aliased: Mask | None = None  # over the intercept and the terms
     separation: Separation | None = None
+    used_barrier: bool = False  # whether the interior-point method had to finish the fit

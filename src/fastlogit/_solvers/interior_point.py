@@ -49,6 +49,7 @@ MOST_STALLS = 2  # steps that rounding has swallowed, after which ν falls anywa
 LONGEST_STEP = 1e8  # in Newton steps; along a direction of separation nothing else ends a search
 NEAR_INFIMUM = 1e-6  # of the null value, within which a separated fit's predictions are right
 MOST_BEND = 1e-10  # the barrier's total, as a share of the objective, under standard errors
+CLEARANCE = 1e-3  # the start is moved off each bound by what changes some logit this much
 SAFETY = 1.05  # on a bound, for the error of the linear solve
 
 
@@ -70,8 +71,15 @@ class BarrierProblem:
     ) -> None:
         self.objective, self.magnitudes, self.recessions = objective, magnitudes, recessions
         self.held = objective.held()
+        penalty, released = objective.penalty, np.zeros(objective.size, bool)
+        if penalty.bounds is not None:
+            self.held |= penalty.bounds[0] == penalty.bounds[1]
         for recession in recessions:
             self.held |= recession.pinned
+            released |= recession.direction != 0
+        # A recession takes its parameters away from their bounds, so going far enough along it
+        # satisfies those. The other pairs are fitted without them.
+        self.relaxed = objective.with_penalty(penalty.without_bounds(released))
         self.pairs = (
             recessions[-1].overlap() if recessions else pairs_of(objective.source, objective.center)
         )
@@ -96,6 +104,13 @@ class BarrierProblem:
             theta = theta - recession.part_of(theta)
         return self.objective.remove_shift(theta)
 
+    def _as_start(self, theta: Floats) -> Floats:
+        """Without the recessions, and strictly within the bounds but for what is held."""
+        theta = self._without_recessions(self.objective.penalty.clip(theta))
+        greatest = np.resize(self.magnitudes.greatest, len(theta))
+        inside = self.relaxed.penalty.interior(theta, CLEARANCE / np.where(greatest, greatest, 1))
+        return np.where(self.held, theta, inside)
+
     def iterates(
         self, goal: Goal, starts: Sequence[Floats], first_barrier: float = FIRST_BARRIER
     ) -> Iterator[Iterate]:
@@ -106,15 +121,15 @@ class BarrierProblem:
         others = [*starts, self.objective.start()]
         first = others[0]
         thetas = (self.like(first, theta) for theta in others)
-        _, theta = self.lowest_of(map(self._without_recessions, thetas))
+        _, theta = self.lowest_of(map(self._as_start, thetas))
         terms = exact_terms(self.objective, self.magnitudes)
-        path = partial(_central_path, self.objective, goal, self.pairs, self.held, terms)
+        path = partial(_central_path, self.relaxed, goal, self.pairs, self.held, terms)
         is_proven = False
         for iterate in path(theta, first_barrier):
             is_proven |= iterate.bound <= goal.tol * iterate.value
             yield iterate
         if not is_proven:  # rounding may have caught it beside a row that a larger ν keeps far off
-            yield from path(self._without_recessions(self.like(first, others[-1])), SECOND_BARRIER)
+            yield from path(self._as_start(self.like(first, others[-1])), SECOND_BARRIER)
 
     def solve(
         self,
@@ -129,10 +144,10 @@ class BarrierProblem:
         """
         history = list(history)
         best = lowest_iterate(iterates, goal, history)
-        return self.solution(goal, self.with_exact_zeros(goal, best), history, others)
+        return self.solution(goal, self.onto_kinks(goal, best), history, others)
 
-    def with_exact_zeros(self, goal: Goal, best: Iterate) -> Iterate:
-        return _with_exact_zeros(self.objective, goal, self.pairs, self.magnitudes, best)
+    def onto_kinks(self, goal: Goal, best: Iterate) -> Iterate:
+        return _onto_kinks(self.relaxed, goal, self.pairs, self.magnitudes, best)
 
     def solution(
         self, goal: Goal, best: Iterate, history: list[float], others: Sequence[Floats] = ()
@@ -142,7 +157,9 @@ class BarrierProblem:
         separation = None
         if recessions:
             for recession in reversed(recessions):
-                theta = objective.remove_shift(recession.follow(theta))
+                theta = objective.remove_shift(recession.follow(theta, objective.penalty))
+            others = [objective.penalty.clip(each) for each in others]
+            theta = objective.penalty.clip(theta)  # which only mends rounding
             value, theta = BarrierProblem(objective, self.magnitudes).lowest_of([theta, *others])
             excess = value - best.value + min(best.bound, best.value)
             separation = describe(recessions, excess <= NEAR_INFIMUM * objective.null_value())
@@ -167,6 +184,7 @@ class BarrierProblem:
             converged=goal.accepts(gap) and not recessions,
             factor=best.system.accurate_factor() if goal.with_hessian else None,
             separation=separation,
+            used_barrier=True,
         )
 
 
@@ -293,8 +311,11 @@ def _slope(
     barrier: float,
     length: float,
 ) -> float:
+    reached = theta - length * step
+    if not objective.penalty.is_interior(reached, step != 0):
+        return inf
     slope: float = line.total(methodcaller("slope", barrier, length))[0]
-    return slope - dot(objective.penalty.with_barrier(theta - length * step, barrier)[1], step)
+    return slope - dot(objective.penalty.with_barrier(reached, barrier)[1], step)
 
 
 def _bound(
@@ -355,7 +376,7 @@ def _search(slope_at: Callable[[float], float], decrement: float) -> float:
     return low
 
 
-def _with_exact_zeros(
+def _onto_kinks(
     objective: Objective, goal: Goal, pairs: View[Pairs], magnitudes: Magnitudes, best: Iterate
 ) -> Iterate:
     """A barrier keeps every coefficient off its kink, so move those that belong there."""
@@ -363,11 +384,21 @@ def _with_exact_zeros(
     if penalty.lasso is None:
         return best
     # Such a coefficient is about ν over its strength, and so costs less than the gap.
-    cheap = (penalty.lasso > 0) & (penalty.lasso * np.abs(theta) <= goal.allowed(best.value))
-    reach = np.abs(theta) * np.resize(magnitudes.greatest, len(theta))
+    allowed = goal.allowed(best.value)
+    cheap = (penalty.lasso > 0) & (penalty.lasso * np.abs(theta) <= allowed)
+    target = penalty.clip(np.where(cheap, 0.0, theta))
+    if penalty.bounds is not None:
+        # One that belongs on a bound is so near it that the curvature makes nothing of the move.
+        low, high = penalty.bounds
+        nearest = np.where(theta - low < high - theta, low, high)
+        curvature = objective.evaluate(theta, Diagonal).curvature
+        assert curvature is not None
+        stiffness = np.sqrt(np.abs(curvature.moments()[1].ravel()) + penalty.ridge + 1e-300)
+        target = np.where(np.abs(theta - nearest) * stiffness <= sqrt(allowed), nearest, target)
+    reach = np.abs(theta - target) * np.resize(magnitudes.greatest, len(theta))
     # Beside a huge value even such a one may matter. If so, try those that move no logit much.
     for most_reach in (inf, 1e-3, 1e-6):
-        moved = np.where(cheap & (reach <= most_reach), 0.0, theta)
+        moved = np.where(reach <= most_reach, target, theta)
         value = _value(objective, pairs, moved)
         bound = best.bound + value - best.value * (1 - LEAST_GAP)
         if bound <= max(best.bound, goal.allowed(value) / 2):

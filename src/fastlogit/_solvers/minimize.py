@@ -40,9 +40,14 @@ def minimize(
     solver: str = "auto",
     start: Floats | Point | None = None,
     borrowed: Curvature | None = None,
+    patience: int | None = None,
 ) -> Solution:
-    """Minimise, from `start` if given. `borrowed` is a nearby problem's curvature on these rows."""
-    descent = _descend(objective, goal, solver, start, borrowed)
+    """Minimise, from `start` if given. `borrowed` is a nearby problem's curvature on these rows.
+
+    `patience` limits the iterations of stage 1, for a problem that is likely to need stage 3.
+    """
+    first = goal if patience is None else goal._replace(max_iter=min(patience, goal.max_iter))
+    descent = _descend(objective, first, solver, start, borrowed)
     if descent.reached:
         return _solution(objective, goal, descent)
     if not (goal.with_hessian or has_proof(objective)):
@@ -58,13 +63,15 @@ def minimize(
     theta = move_intercepts(descent.proof.theta, aliasing.center - objective.center)
     history, recentered = descent.history, objective.with_center(aliasing.center)
     if not objective.penalty.covers_all_terms:
-        left_out = objective.held() | ~objective.penalty.unpenalized()
-        found = aliasing.among(left_out[-objective.shape[1] :])
+        found = aliasing.in_objective(objective)
         if found.dependent.any():
             aliased = found.dependent
             objective = recentered = recentered.holding(np.resize(aliased, objective.size))
             rest = goal._replace(max_iter=goal.max_iter + 1 - len(history))
-            descent = _descend(objective, rest, solver, without_aliased(theta, found), None)
+            # An aliased term is fixed at zero or, if its bounds exclude that, as near as they allow.
+            nearest = objective.penalty.clip(np.zeros(objective.size))
+            theta = objective.penalty.clip(without_aliased(theta - nearest, found) + nearest)
+            descent = _descend(objective, rest, solver, theta, None)
             theta, history = descent.proof.theta, history + descent.history[1:]
     problem = BarrierProblem(recentered, aliasing.magnitudes)
     if descent.reached or (len(history) > goal.max_iter and not goal.with_hessian):
@@ -89,11 +96,10 @@ def _descend(
     if solver == "auto" and is_smooth:
         return minimize_adaptively(objective, goal, start, borrowed)
     if solver in ("auto", "proximal-newton"):
-        return minimize_proximally(
-            objective, goal, start.theta if isinstance(start, Point) else start
-        )
+        return minimize_proximally(objective, goal, start, borrowed)
     if not is_smooth:
-        raise ValueError(f"solver={solver!r} cannot fit an L1 penalty; use solver='auto'.")
+        what = "an L1 penalty" if objective.penalty.bounds is None else "within bounds"
+        raise ValueError(f"solver={solver!r} cannot fit {what}; use solver='auto'.")
     return run_method(SMOOTH_METHODS[solver](objective), goal, start)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from fastlogit._kernels.linalg import dot
 from fastlogit._objective.certificate import Proof, certify_in_part
-from fastlogit._objective.curvature import Diagonal, DiagonalInverse, Hessian, hessian_of
+from fastlogit._objective.curvature import Curvature, Diagonal, DiagonalInverse, Hessian, hessian_of
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._solvers.backtracking import backtrack, linear_decrease
 from fastlogit._solvers.costs import is_working_set_within
@@ -34,20 +34,31 @@ from fastlogit._typing import Floats, Indices, Mask
 FIRST_BUDGET = 8.0  # the orthant-wise steps that a working set's Hessian may cost at first
 
 
-def minimize_proximally(objective: Objective, goal: Goal, start: Floats | None) -> Descent:
-    point = objective.evaluate(objective.start() if start is None else start, Diagonal)
-    assert point.curvature is not None
-    diagonal = DiagonalInverse(point.curvature, objective)
+def minimize_proximally(
+    objective: Objective, goal: Goal, start: Floats | Point | None, borrowed: Curvature | None
+) -> Descent:
+    """A `start` that is a point may bring a working set's Hessian, which is then used first."""
+    if isinstance(start, Point) and borrowed is not None:
+        point = start
+    else:
+        theta = start.theta if isinstance(start, Point) else start
+        point = objective.evaluate(objective.start() if theta is None else theta, Diagonal)
+        borrowed = point.curvature
+    assert borrowed is not None
+    diagonal = DiagonalInverse(borrowed, objective)
     fallback = OrthantWise(objective, diagonal)
     history, fading = [objective.value(point)], Fading(objective)
     terms: Indices = np.empty(0, np.int64)
+    if type(point.curvature) is Hessian:
+        assert point.curvature.terms is not None
+        terms = point.curvature.terms
     is_sparse = not objective.source.outline.n_dense
     n_newton_steps, n_failures, last_bound = 0, 0, inf
     while len(history) <= goal.max_iter:
         allowed = goal.allowed(history[-1])
         subgradient = objective.penalty.subgradient(point.gradient, point.theta)
-        scores = _scores(objective, point, subgradient, diagonal)
-        wanted = _working_set(objective, point, scores)
+        scores, moving = objective.penalty.term_scores(point.gradient, point.theta, diagonal.scales)
+        wanted = _working_set(objective, scores, moving)
         found: Point | None = None
         proof: Proof | None = None
         # Sparse columns seldom stand in for each other, so most that want to move will stay.
@@ -101,16 +112,6 @@ def minimize_proximally(objective: Objective, goal: Goal, start: Floats | None) 
     return Descent(point, proof, False, history, fallback.diagonal)
 
 
-def _scores(
-    objective: Objective, point: Point, subgradient: Floats, diagonal: DiagonalInverse
-) -> Floats:
-    """What a step in each term would gain or, below zero, how far it is from leaving its kink."""
-    excess = np.abs(subgradient) - objective.penalty.slack(point.gradient, point.theta)
-    scores: Floats = (excess * np.abs(excess)).reshape(objective.shape) * diagonal.scales
-    best: Floats = scores[:, 1:].max(axis=0)
-    return best
-
-
 def _can_afford(objective: Objective, n_terms: int, n_fallback_steps: int) -> bool:
     """The longer the fallback has taken, the more a Hessian is worth."""
     return is_working_set_within(objective, n_terms, FIRST_BUDGET + n_fallback_steps / 3)
@@ -127,9 +128,8 @@ def _nonzero_terms(objective: Objective, theta: Floats) -> Mask:
     return mask
 
 
-def _working_set(objective: Objective, point: Point, scores: Floats) -> Indices:
-    """The non-zero terms, and up to as many again of those that are closest to leaving zero."""
-    chosen = _nonzero_terms(objective, point.theta)
+def _working_set(objective: Objective, scores: Floats, chosen: Mask) -> Indices:
+    """The `chosen` terms, and up to as many again of those that are closest to leaving a kink."""
     waiting, n_chosen = np.flatnonzero(~chosen), int(chosen.sum())
     # Up to this many, a Hessian costs little more than the pass that carries it.
     cheap = 10 + int(3 * len(scores) ** 0.5 / objective.shape[0])

@@ -24,7 +24,6 @@ from fastlogit._sources.source import Block
 from fastlogit._typing import Floats
 
 # On columns of typical size 1, the first ridge lets a single row reach a margin of about 11.
-# On columns of typical size 1, the first ridge lets a single row reach a margin of about 11.
 RIDGES = 1e-6 * 1e-4 ** np.arange(7)
 # These come from trials on the problems of bench/hard_problems.py and on real tables.
 GUIDE_BARRIER = 0.03  # a fit with a ridge starts far from its optimum, and so with a larger ν
@@ -67,11 +66,14 @@ def _guides(whole: BarrierProblem) -> Iterator[Floats]:
     squares = np.maximum(np.minimum(magnitudes.typical, np.where(spans, spans, inf)) ** 2, 1e-200)
     squares[0] = 0
     squares = np.resize(squares, objective.size)
-    held = (objective.held() | ~objective.penalty.unpenalized())[-objective.shape[1] :]
+    held = (objective.held() | ~objective.penalty.may_diverge())[-objective.shape[1] :]
     rows, held = objective.source.map(_unweighted), np.resize(held, objective.size)
     starts: list[Floats] = []
+    bounds = objective.penalty.bounds
+    if bounds is not None:  # only their sides matter to a direction
+        bounds = np.where(np.isfinite(bounds), 0.0, bounds)
     for strength in RIDGES:
-        penalty = Penalty(strength * squares, None, has_ridge=True, covers_all_terms=True)
+        penalty = Penalty(strength * squares, None, has_ridge=True, covers_all_terms=True, bounds=bounds)
         ridged = Objective(rows, penalty, objective.fit_intercept, held, objective.center)
         iterates = BarrierProblem(ridged, magnitudes).iterates(Goal(), starts, GUIDE_BARRIER)
         for iterate in islice(iterates, MOST_GUIDE_STEPS):
@@ -98,8 +100,15 @@ def _unweighted(block: Block) -> Block:
 
 
 def _find(problem: BarrierProblem, theta: Floats) -> Recession | None:
-    held = problem.held | ~problem.objective.penalty.unpenalized()
-    return find_recession(problem.objective, problem.pairs, problem.magnitudes, theta, held)
+    """A recession that takes each bounded parameter away from its bound, or else holds it."""
+    objective, penalty = problem.objective, problem.relaxed.penalty
+    held = problem.held | ~penalty.may_diverge()
+    while found := find_recession(objective, problem.pairs, problem.magnitudes, theta, held):
+        blocked = penalty.blocks(found.direction) & ~held
+        if not blocked.any():
+            break
+        held |= blocked
+    return found
 
 
 def _with(problem: BarrierProblem, recession: Recession | None) -> BarrierProblem:

@@ -25,8 +25,7 @@ def minimize_in_working_sets(
         working |= ~penalty.at_kink(theta).reshape(objective.shape).all(axis=0)
         gradient = objective.evaluate(theta).gradient
         # A term with huge values may have a slope that is all rounding, so such terms come first.
-        excess = np.abs(penalty.subgradient(gradient, theta)) - penalty.slack(gradient, theta)
-        scores = excess.reshape(objective.shape).max(axis=0)
+        scores = np.append(0, penalty.term_scores(gradient, theta, np.ones(objective.shape))[0])
         scores[whole.magnitudes.greatest > 1e6 * np.median(whole.magnitudes.typical)] = np.inf
         waiting = np.flatnonzero(~working)
         count = max(LEAST_ENTERING, min(int(working.sum()), 2 * int((scores[waiting] > 0).sum())))
@@ -37,7 +36,7 @@ def minimize_in_working_sets(
         is_solved = best.bound <= goal.allowed(best.value)
         if resting.any():
             best = best._replace(bound=best.bound_freeing(resting) + LEAST_GAP * best.value)
-        best = whole.with_exact_zeros(goal, best)
+        best = whole.onto_kinks(goal, best)
         theta = best.theta
         is_over = not (is_solved and resting.any()) or len(history) > goal.max_iter
         if is_over or best.bound <= goal.allowed(best.value):
