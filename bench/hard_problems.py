@@ -181,7 +181,7 @@ def draw_estimator(rng, needs_penalty):
         return estimator, options
     l1_ratio = pick(rng, {0.0: 7, 1.0: 2, 0.5: 1})
     if estimator == "LogisticRegressionCV":
-        return estimator, options | {"l1_ratios": l1_ratio, "cv": 3}
+        return estimator, options | {"l1_ratios": l1_ratio, "cv": 3, "standardize": False}
     alphas = {0.0: 0 if needs_penalty else 15, 1e-6: 4, 1e-3: 8, 0.1: 10, 1.0: 55, 100.0: 8}
     options["alpha"] = pick(rng, alphas)
     if options["alpha"] and l1_ratio:

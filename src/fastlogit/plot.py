@@ -25,7 +25,15 @@ try:
 except ImportError as error:
     raise ImportError("fastlogit.plot needs matplotlib: pip install 'fastlogit[plot]'") from error
 
-__all__ = ["calibration", "convergence", "odds_ratios", "penalty_path", "roc", "s_curve"]
+__all__ = [
+    "calibration",
+    "convergence",
+    "cv_curve",
+    "odds_ratios",
+    "penalty_path",
+    "roc",
+    "s_curve",
+]
 
 # These limits are chosen to keep a figure legible and quick to draw.
 MOST_ROWS = 2000  # An S-curve draws and averages over a sample of this many rows.
@@ -391,6 +399,44 @@ def convergence(models: Any, *, ax: Axes | None = None) -> Axes:
     ax.set(yscale="log", xlabel="iteration", ylabel="relative gap to the best objective")
     ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
     ax.legend(lines, [_text(name) for name, _ in named])
+    return ax
+
+
+def cv_curve(model: Any, *, ax: Axes | None = None) -> Axes:
+    """The mean held-out score by alpha, with bars of one standard error, and the chosen alpha.
+
+    Parameters
+    ----------
+    model : LogisticRegressionCV
+        A fitted model. Each of its `l1_ratios_` gets a curve.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import fastlogit as fl
+    >>> from fastlogit import plot
+    >>> X, y = {"hours": [1, 2, 3, 4, 5, 6, 7, 8]}, [0, 0, 1, 0, 1, 0, 1, 1]
+    >>> plot.cv_curve(fl.LogisticRegressionCV(cv=2).fit(X, y)).get_ylabel()
+    'held-out log loss'
+    """
+    model._check_fitted()
+    if not hasattr(model, "scores_"):
+        raise TypeError(f"A CV curve needs a LogisticRegressionCV, not a {type(model).__name__}.")
+    ax, n_folds = _axes(ax), model.scores_.shape[2]
+    for ratio, alphas, scores in zip(model.l1_ratios_, model.alphas_, model.scores_, strict=True):
+        errors = scores.std(axis=1, ddof=1) / np.sqrt(n_folds) if n_folds > 1 else None
+        label = f"l1_ratio {ratio:g}"
+        ax.errorbar(alphas, scores.mean(axis=1), errors, marker=".", elinewidth=0.7, label=label)
+    ax.axvline(model.alpha_, label="chosen alpha", **REFERENCE_LINE)
+    name = {"log_loss": "log loss", "auc": "AUC", "brier": "Brier score"}[model._scoring]
+    xlabel = "alpha, on standardised columns" if model.standardize_ else "alpha"
+    ax.set(xscale="log", xlabel=xlabel, ylabel=f"held-out {name}")
+    ax.legend()
     return ax
 
 

@@ -64,6 +64,15 @@ def test_convergence(players, ax):
     assert [len(line.get_ydata()) for line in ax.lines] == [each.n_iter_ + 1 for each in models]
 
 
+def test_cv_curve(players, ax):
+    model = fl.LogisticRegressionCV(alphas=[100, 1], cv=4, scoring="auc").fit(*players)
+    curve, _, (bars,) = plot.cv_curve(model, ax=ax).containers[0]
+    assert_allclose(curve.get_ydata(orig=False), model.scores_[0].mean(axis=1))
+    lengths = [top[1] - bottom[1] for bottom, top in bars.get_segments()]
+    assert_allclose(lengths, model.scores_[0].std(axis=1, ddof=1))
+    assert ax.lines[-1].get_xdata()[0] == model.alpha_ and ax.get_ylabel() == "held-out AUC"
+
+
 def test_penalty_path(players, ax):
     model = fl.LogisticRegressionCV().fit(*players)
     plot.penalty_path(model, ax=ax)

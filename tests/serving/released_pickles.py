@@ -91,7 +91,7 @@ def answers(name, found):
         key: np.asarray(getattr(found, key)).tolist() for key in FIGURES if hasattr(found, key)
     }
     seen["probabilities"] = found.predict_proba(X)[:5].tolist()
-    if hasattr(found, "summary"):
+    if hasattr(found, "std_err_"):
         seen["p_values"] = found.summary()["p_value"].tolist()
     if hasattr(found, "steps_"):
         seen |= {f"steps_{key}": values for key, values in found.steps_.to_dict().items()}

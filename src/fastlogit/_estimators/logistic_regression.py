@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Self
 
-from fastlogit._estimators.base import LinearClassifier
-from fastlogit._fitting.penalized import Settings, check_settings, fit_penalized
-from fastlogit._parameters import check_number
+from fastlogit._estimators.penalized import PenalizedClassifier
+from fastlogit._fitting.penalized import Settings, fit_penalized
+from fastlogit._parameters import check_flag, check_number
 from fastlogit._public import public
 from fastlogit._sources.arguments import Arguments
 from fastlogit._sources.reading import read_batch_training, read_training
@@ -14,7 +14,7 @@ from fastlogit._sources.training import ReadOptions, Training
 
 
 @public
-class LogisticRegression(LinearClassifier):
+class LogisticRegression(PenalizedClassifier):
     """Logistic regression with a ridge, lasso or elastic-net penalty.
 
     It minimises -ℓ + alpha (l1_ratio ‖w‖₁ + (1 - l1_ratio) ‖w‖² / 2), where ℓ is the summed
@@ -27,6 +27,14 @@ class LogisticRegression(LinearClassifier):
         The penalty's strength, which is scikit-learn's 1 / C; 0 for none.
     l1_ratio : float, default=0.0
         0 for ridge, 1 for lasso, and between them for the elastic net.
+    standardize : bool, default=False
+        Penalise each numeric term's coefficient times the term's standard deviation, so that units
+        do not matter. Levels are left as they are, and `coef_` stays in the columns' own units.
+    penalty_factor : dict or array of shape (columns,), optional
+        A factor on alpha, by column or interaction: 0 for terms that are always kept, and more
+        than 1 for those to hold back. The others have 1.
+    bounds : dict, list of pairs or one pair, optional
+        (low, high) for the coefficients, by column or interaction, or for all. None is no limit.
     solver : {"auto", "gd", "cg", "bfgs", "lbfgs", "newton", "proximal-newton"}, default="auto"
         "auto" picks the methods by the data's shape.
     fit_intercept : bool, default=True
@@ -99,6 +107,9 @@ class LogisticRegression(LinearClassifier):
         *,
         alpha: float = 1.0,
         l1_ratio: float = 0.0,
+        standardize: bool = False,
+        penalty_factor: Any = None,
+        bounds: Any = None,
         solver: str = "auto",
         fit_intercept: bool = True,
         class_weight: Any = None,
@@ -115,6 +126,9 @@ class LogisticRegression(LinearClassifier):
     ) -> None:
         self.alpha = alpha
         self.l1_ratio = l1_ratio
+        self.standardize = standardize
+        self.penalty_factor = penalty_factor
+        self.bounds = bounds
         self.solver = solver
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight
@@ -129,7 +143,15 @@ class LogisticRegression(LinearClassifier):
         self.n_threads = n_threads
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        trials: Any = None,
+    ) -> Self:
         """Fit the model to all the rows.
 
         Parameters
@@ -137,12 +159,14 @@ class LogisticRegression(LinearClassifier):
         X : array, sparse matrix, table or Dask collection of shape (rows, columns)
             A table is a data frame, or a dict of columns.
         y : array of shape (rows,), optional
-            Each row's label: whole numbers, booleans or text.
+            Each row's label: whole numbers, booleans or text. With `trials`, its successes.
             By default, the column left of the formula's `~`.
         sample_weight : float or array of shape (rows,), optional
             Each row's weight, 0 or more.
         offset : array of shape (rows,), optional
             Added to each row's logit. For two classes.
+        trials : int or array of shape (rows,), optional
+            The number of trials in each row.
 
         Returns
         -------
@@ -157,7 +181,9 @@ class LogisticRegression(LinearClassifier):
         array([[0.45]])
         """
         settings, options = self._check_parameters()
-        return self._fit(read_training(Arguments(X, y, sample_weight, offset), options), settings)
+        return self._fit(
+            read_training(Arguments(X, y, sample_weight, offset, trials), options), settings
+        )
 
     def fit_batches(self, batches: Any) -> Self:
         """Make the same fit as `fit` on all the rows, holding one batch at a time.
@@ -181,21 +207,20 @@ class LogisticRegression(LinearClassifier):
         array([[0.45]])
         """
         settings, options = self._check_parameters()
-        names = ("X", "y", "sample_weight", "offset")
+        names = ("X", "y", "sample_weight", "offset", "trials")
         return self._fit(read_batch_training(batches, names, options), settings)
 
     def _check_parameters(self) -> tuple[Settings, ReadOptions]:
         """Before any reading, so that a mistake shows at once."""
+        if hasattr(self.alpha, "__len__") and not isinstance(self.alpha, str):
+            raise ValueError(
+                "alpha must be one number. For a strength by column, use penalty_factor=. To try "
+                "several alphas, use LogisticRegressionCV(alphas=)."
+            )
         alpha = check_number("alpha", self.alpha)
         check_number("l1_ratio", self.l1_ratio, 0, 1)
-        settings = check_settings(
-            self.solver,
-            self._wants_intercept(),
-            self.tol,
-            self.max_iter,
-            self.class_weight,
-            self.verbose,
-        )
+        check_flag("standardize", self.standardize)
+        settings = self._settings()
         # Only a penalty can tell a full set of levels from the intercept.
         return settings, self._read_options(
             not alpha and settings.fit_intercept, is_penalized=alpha > 0
@@ -203,6 +228,8 @@ class LogisticRegression(LinearClassifier):
 
     def _fit(self, training: Training, settings: Settings) -> Self:
         last = self._fitted_state() if self.warm_start and self.__sklearn_is_fitted__() else None
-        alpha, l1_ratio = float(self.alpha), float(self.l1_ratio)
-        vars(self).update(fit_penalized(training, settings, alpha, l1_ratio, last))
+        vars(self).update(fit_penalized(training, settings, *self._penalty_in_use(), last))
         return self
+
+    def _penalty_in_use(self) -> tuple[float, float, bool]:
+        return float(self.alpha), float(self.l1_ratio), bool(self.standardize)

@@ -38,6 +38,9 @@ MAX_LEARNING_RATE = 1e30  # far above any useful rate, and far below overflow
 TERM_OPTIONS = ("fit_intercept", "formula", "categorical", "interactions", "missing", "min_count")
 INHERITED = (*TERM_OPTIONS, "alpha", "l1_ratio", "class_weight", "n_threads")
 
+# The controls of a batch fit that no update rule has, with the values that turn them off.
+CONTROLS_OFF = {"standardize": False, "penalty_factor": None, "bounds": None}
+
 
 @public
 class SGDLogisticRegression(LinearClassifier, OnlineBase):
@@ -262,7 +265,9 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
         fitted : any fitted fastlogit estimator
             It gives the terms, the penalty and the class weights, and is not changed.
         **params
-            Parameters of the new model. Those that decide the terms cannot change.
+            Parameters of the new model. Those that decide the terms cannot change. A stream has
+            one penalty for all terms and no bounds, so to go on from a model with those controls,
+            give them up by name: `standardize=False`, `penalty_factor=None`, `bounds=None`.
 
         Returns
         -------
@@ -279,6 +284,7 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
         if not isinstance(fitted, LinearClassifier):
             raise TypeError(f"from_model needs a fastlogit model, not a {type(fitted).__name__}.")
         state = fitted._fitted_state()
+        params = _without_controls(fitted, params)
         for name in TERM_OPTIONS:
             if name in params and repr(params[name]) != repr(getattr(fitted, name)):
                 raise ValueError(f"from_model keeps the model's terms. Set {name} in its fit.")
@@ -430,6 +436,25 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
 
     def _check_loaded(self, fitted: FittedState) -> None:
         check_loaded(fitted.state, fitted.coef)
+
+
+def _without_controls(fitted: LinearClassifier, params: dict[str, Any]) -> dict[str, Any]:
+    """The parameters of `from_model`, less those that give up a control of the fitted model."""
+    for name, off in CONTROLS_OFF.items():
+        value = params.get(name, getattr(fitted, name, off))
+        if isinstance(value, str) and name not in params:  # "auto", which the user did not ask for
+            if getattr(fitted, f"{name}_"):
+                warn(
+                    "This model's alpha is for standardised columns, but the stream will penalise "
+                    f"them as given. Pass {name}=False to accept that.",
+                    UserWarning,
+                )
+        elif value is not None and (off is None or value):
+            raise ValueError(
+                f"SGDLogisticRegression cannot honour {name}: its rules have one penalty for all "
+                f"terms, and no bounds. To go on without it, pass {name}={off} to from_model."
+            )
+    return {name: value for name, value in params.items() if name not in CONTROLS_OFF}
 
 
 def _refuse_dask(X: Any) -> None:

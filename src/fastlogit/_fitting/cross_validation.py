@@ -2,93 +2,168 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable
+from math import sqrt
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlogit._fitting.penalized import Settings, fitted_attributes
+from fastlogit._fitting.alpha_search import Search
+from fastlogit._fitting.controls import (
+    controlled_objective,
+    deviations,
+    numeric_terms,
+    standardized,
+)
+from fastlogit._fitting.penalized import Settings, checked_attributes
 from fastlogit._fitting.reporting import progress, warn_of_solution
+from fastlogit._fitting.scoring import SIGNS
+from fastlogit._objective.penalty import TermControls
 from fastlogit._solvers.goal import Solution
-from fastlogit._solvers.path import choose_alphas, follow_path
-from fastlogit._sources.class_weights import with_class_weight
-from fastlogit._sources.folds import fold_blocks
+from fastlogit._solvers.path import Path, alpha_spans
+from fastlogit._sources.class_weights import class_factors, with_class_weight
+from fastlogit._sources.folds import Folds
 from fastlogit._sources.source import Block
 from fastlogit._sources.training import Training
-from fastlogit._typing import Floats
+from fastlogit._typing import Floats, Mask
+
+# Columns differ much in scale if one's standard deviation is this many times another's. A ridge
+# then holds one back 25 times as hard as the other.
+UNLIKE_SCALES = 5.0
 
 
-def cross_validate(
-    training: Training,
-    settings: Settings,
-    alphas: list[float] | int | None,
-    l1_ratios: list[float],
-    split: Callable[[Block], Iterable[Any]],
-) -> dict[str, Any]:
-    """Returns the fitted attributes.
+class Plan(NamedTuple):
+    """The checked parameters that only `LogisticRegressionCV` has."""
 
-    `alphas` are the values to try, or how many to take from the data. `split` gives each fold's
-    training and held-out rows.
-    """
-    block = with_class_weight(training, settings.class_weight)
-    assert isinstance(block, Block)
-    if isinstance(alphas, list):
-        grid = np.array([sorted(alphas, reverse=True)] * len(l1_ratios))
-    else:
-        grid = choose_alphas(block, l1_ratios, settings.fit_intercept, alphas)
-    worst = None  # the fit with the largest gap
+    alphas: list[float] | int | None  # the values to try, or how many to take from the data
+    l1_ratios: list[float]
+    standardize: bool | None  # None lets the scores choose
+    scoring: str
+    rule: str
+    splits: list[Any] | int  # each fold's training and held-out rows, or a number of folds
+    seed: Any
+
+
+class Candidate:
+    """The search under one choice of `standardize`. `numeric` is None for the columns as given."""
+
+    grid: Floats  # (ratios, alphas)
+    scores: Floats  # (ratios, alphas, folds)
+
+    def __init__(
+        self,
+        settings: Settings,
+        controls: TermControls,
+        numeric: Mask | None,
+        report: Callable[[float], None] | None,
+    ) -> None:
+        self.settings, self.controls, self.numeric, self.report = (
+            settings,
+            controls,
+            numeric,
+            report,
+        )
+        self.worst: Solution | None = None  # the fit with the largest gap
+
+    def start_path(self, block: Block, l1_ratio: float) -> Path:
+        """A fold is standardised by its own rows, as a separate fit on them would be."""
+        settings, controls = self.settings, self.controls
+        if self.numeric is not None:
+            controls = standardized(controls, self.numeric, block)
+        objective = controlled_objective(block, controls, 1.0, l1_ratio, settings.fit_intercept)
+        return Path(objective, controls, l1_ratio, settings.goal, settings.solver)
+
+    def observe(self, solution: Solution) -> None:
+        if self.report is not None:
+            self.report(solution.history[-1])
+        # Unpenalised terms may separate a fold's classes. Its predictions are right all the same.
+        is_separated = solution.separation is not None and solution.separation.is_reached
+        if not is_separated and (self.worst is None or solution.gap > self.worst.gap):
+            self.worst = solution
+
+    def search(self, block: Block, folds: Folds, plan: Plan) -> None:
+        search, ratios = Search(folds, plan.scoring, self.start_path, self.observe), plan.l1_ratios
+        if isinstance(plan.alphas, list):
+            grid = np.array([sorted(plan.alphas, reverse=True)] * len(ratios))
+            curves = search.on_grid(grid, ratios)
+        else:
+            whole = self.start_path(block, 0.0)
+            spans = alpha_spans(whole.objective, whole.controls, ratios)
+            curves = search.over_spans(spans, ratios, plan.alphas)
+        self.grid, self.scores = (np.array(each) for each in zip(*curves, strict=True))
+
+
+def cross_validate(training: Training, settings: Settings, plan: Plan) -> dict[str, Any]:
+    """Returns the fitted attributes."""
+    given, block = training.source, with_class_weight(training, settings.class_weight)
+    assert isinstance(given, Block) and isinstance(block, Block)
+    factors = class_factors(settings.class_weight, training.classes, given.outline.class_weights)
+    folds = Folds(given, training.classes, factors, plan.splits, plan.seed)
+    if plan.rule == "1se" and len(folds) < 2:
+        raise ValueError("rule='1se' needs two or more folds, for a standard error.")
+    controls = settings.controls.by_term(training.schema, block.n_outputs)
+    sign = SIGNS[plan.scoring]
     with progress(settings.verbose, "fits") as report:
-        losses: list[list[float]] = []
-        for fold, rows in enumerate(split(block)):
-            # A fold starts only from its own fits, so nothing of its held-out rows leaks in.
-            kept, held_out = fold_blocks(block, training.classes, fold, rows)
-            weight = held_out.outline.class_weights.sum()
-            losses.append([])
-            for solution in _fit_grid(kept, settings, grid, l1_ratios, report):
-                losses[-1].append(
-                    held_out.sums(solution.objective.center, solution.theta)[0] / weight
-                )
-                worst = solution if worst is None or solution.gap > worst.gap else worst
-        if not losses:
-            raise ValueError("cv gave no folds. A generator is used up by one fit: pass a list.")
-        scores = np.transpose(losses)
-        best = int(scores.mean(axis=1).argmin())
-        path = []
-        fits = _fit_grid(block, settings, grid, l1_ratios, report)
-        for at, solution in enumerate(fits):
-            path.append(solution.objective.coefficients(solution.theta))
-            worst = solution if worst is None or solution.gap > worst.gap else worst
-            if at == best:
-                attributes = fitted_attributes(training, solution)
-    assert worst is not None
-    if not worst.converged:
-        warn_of_solution(worst, training.schema, settings.goal, settings.solver)
-    coefs, intercepts = (np.array(each) for each in zip(*path, strict=True))
+        candidates = [
+            Candidate(settings, controls, numeric, report)
+            for numeric in _scalings(training, block, controls, plan)
+        ]
+        for each in candidates:
+            each.search(block, folds, plan)
+        chosen = min(candidates, key=lambda each: (sign * each.scores.mean(axis=2)).min())
+        best = _choose(sign * chosen.scores, plan.rule)
+        coefs = np.empty((*chosen.grid.shape, block.n_outputs, training.schema.n_terms))
+        intercepts = np.empty(coefs.shape[:3])
+        for row, ratio in enumerate(plan.l1_ratios):
+            path = chosen.start_path(block, ratio)
+            for column, alpha in enumerate(chosen.grid[row].tolist()):
+                solution, at = path.fit(alpha), (row, column)
+                chosen.observe(solution)
+                coefs[at], intercepts[at] = solution.objective.coefficients(solution.theta)
+                if at == best:
+                    final = solution
+    attributes, worst = checked_attributes(training, final, settings), chosen.worst
+    if worst is not None and attributes["converged_"]:
+        attributes |= {"converged_": worst.converged, "gap_": worst.gap}
+        if not worst.converged:
+            warn_of_solution(worst, training.schema, settings.goal, settings.solver)
     return attributes | {
-        "converged_": worst.converged,
-        "gap_": worst.gap,
-        "alpha_": float(grid.flat[best]),
-        "l1_ratio_": l1_ratios[best // grid.shape[1]],
-        "l1_ratios_": np.array(l1_ratios),
-        "alphas_": grid,
-        "coefs_path_": coefs.reshape(grid.shape + coefs.shape[1:]),
-        "intercepts_path_": intercepts.reshape(*grid.shape, -1),
-        "scores_": scores.reshape(*grid.shape, -1).copy(),
+        "alpha_": float(chosen.grid[best]),
+        "l1_ratio_": plan.l1_ratios[best[0]],
+        "standardize_": chosen.numeric is not None,
+        "l1_ratios_": np.array(plan.l1_ratios),
+        "alphas_": chosen.grid,
+        "coefs_path_": coefs,
+        "intercepts_path_": intercepts,
+        "scores_": chosen.scores,
+        "_scoring": plan.scoring,
     }
 
 
-def _fit_grid(
-    block: Block,
-    settings: Settings,
-    grid: Floats,
-    l1_ratios: list[float],
-    report: Callable[[float], None] | None,
-) -> Iterator[Solution]:
-    """A fit for each entry of `grid`, which has a row of falling alphas for each ratio."""
-    for ratio, alphas in zip(l1_ratios, grid, strict=True):
-        for solution in follow_path(
-            block, alphas, ratio, settings.fit_intercept, settings.goal, settings.solver
-        ):
-            if report is not None:
-                report(solution.history[-1])
-            yield solution
+def _scalings(
+    training: Training, block: Block, controls: TermControls, plan: Plan
+) -> list[Mask | None]:
+    """The terms to standardise in each search that is worth making."""
+    if plan.standardize is False or (plan.standardize is None and isinstance(plan.alphas, list)):
+        return [None]
+    numeric = numeric_terms(training.schema)
+    if plan.standardize:
+        return [numeric]
+    penalized = controls.factors > 0
+    if not (numeric & penalized).any():
+        return [None]
+    # Levels are left as they are, so beside the numbers their scale is 1.
+    scales = np.where(numeric, deviations(block), 1.0)[penalized]
+    scales = scales[scales > 0]
+    is_unlike = len(scales) and scales.max() > UNLIKE_SCALES * scales.min()
+    return [None, numeric] if is_unlike else [None]
+
+
+def _choose(losses: Floats, rule: str) -> tuple[int, int]:
+    """The place of the chosen ratio and alpha. `losses` are shaped (ratios, alphas, folds)."""
+    means = losses.mean(axis=2)
+    row, column = divmod(int(means.argmin()), means.shape[1])
+    if rule == "1se":
+        error = losses[row, column].std(ddof=1) / sqrt(losses.shape[2])
+        column = int((means[row] <= means[row, column] + error).argmax())
+    return row, column

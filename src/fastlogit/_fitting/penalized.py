@@ -6,14 +6,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastlogit._fitting.controls import (
+    NO_CONTROLS,
+    Controls,
+    controlled_objective,
+    numeric_terms,
+    standardized,
+)
 from fastlogit._fitting.reporting import fit_record, progress, warn_of_solution
 from fastlogit._kernels.linalg import to_theta
 from fastlogit._objective.objective import Objective
 from fastlogit._objective.penalty import elastic_net
-from fastlogit._parameters import check_choice, check_count, check_flag, check_number
 from fastlogit._serving.fields import FittedState
 from fastlogit._solvers.goal import Goal, Solution
-from fastlogit._solvers.minimize import SOLVERS, minimize
+from fastlogit._solvers.minimize import minimize
 from fastlogit._sources.class_weights import with_class_weight
 from fastlogit._sources.training import Training
 from fastlogit._typing import Floats
@@ -26,42 +32,52 @@ class Settings(NamedTuple):
     fit_intercept: bool
     goal: Goal
     class_weight: Any  # checked once the classes are known
+    controls: Controls
     verbose: bool
 
 
-def check_settings(
-    solver: Any, fit_intercept: Any, tol: Any, max_iter: Any, class_weight: Any, verbose: Any
-) -> Settings:
-    tol = check_number("tol", tol)
-    solver = check_choice("solver", solver, SOLVERS)
-    fit_intercept = check_flag("fit_intercept", fit_intercept)
-    # A gap of 5,000 tol is a distance of 100 √tol standard errors.
-    goal = Goal(tol, tol, 5e3 * tol, check_count("max_iter", max_iter))
-    return Settings(solver, fit_intercept, goal, class_weight, verbose)
-
-
 def fit_penalized(
-    training: Training, settings: Settings, alpha: float, l1_ratio: float, last: FittedState | None
+    training: Training,
+    settings: Settings,
+    alpha: float,
+    l1_ratio: float,
+    standardize: bool,
+    last: FittedState | None,
 ) -> dict[str, Any]:
     """Returns the fitted attributes. `last` is an earlier fit to start from, if it suits."""
-    solver, fit_intercept, goal, class_weight, verbose = settings
+    solver, fit_intercept, goal, class_weight, controls, verbose = settings
     source = with_class_weight(training, class_weight)
-    penalty = elastic_net(source.outline.shape, alpha, l1_ratio)
-    objective = Objective(source, penalty, fit_intercept)
+    if controls is NO_CONTROLS and not standardize:
+        penalty = elastic_net(source.outline.shape, alpha, l1_ratio)
+        objective = Objective(source, penalty, fit_intercept)
+    else:
+        by_term = controls.by_term(training.schema, source.outline.n_outputs, alpha > 0)
+        if standardize:
+            by_term = standardized(by_term, numeric_terms(training.schema), source)
+        objective = controlled_objective(source, by_term, alpha, l1_ratio, fit_intercept)
     start = None if last is None else _warm_start(last, training, objective)
     if verbose:
         with progress(verbose, "iterations") as report:
             solution = minimize(objective, goal._replace(report=report), solver, start)
     else:  # a context manager would cost a small fit a few percent
         solution = minimize(objective, goal, solver, start)
+    return checked_attributes(training, solution, settings)
+
+
+def checked_attributes(
+    training: Training, solution: Solution, settings: Settings
+) -> dict[str, Any]:
+    """The attributes of a penalised fit, after any warnings about it."""
     separated = False
-    if not penalty.covers_all_terms:
+    if not solution.objective.penalty.covers_all_terms:
         from fastlogit._inference.diagnosis import diagnose
 
         solution, separated = diagnose(solution, training.schema)
     if not (solution.converged or separated):
-        warn_of_solution(solution, training.schema, goal, solver)
-    return fitted_attributes(training, solution)
+        warn_of_solution(solution, training.schema, settings.goal, settings.solver)
+    attributes = fitted_attributes(training, solution)
+    attributes["_has_trials"] = training.source.outline.has_trials
+    return attributes
 
 
 def fitted_attributes(training: Training, solution: Solution) -> dict[str, Any]:
@@ -85,7 +101,9 @@ def _warm_start(last: FittedState, training: Training, objective: Objective) -> 
     if last.schema != training.schema or not np.array_equal(last.classes, training.classes):
         return None
     theta = to_theta(last.coef, last.intercept * objective.fit_intercept, objective.center)
-    objective.remove_shift(theta)
+    theta = objective.penalty.clip(objective.remove_shift(theta))
+    if objective.fixed is not None:
+        theta[objective.fixed] = 0
     # On quite different data, the last fit may be a far worse start than none.
-    worst = objective.evaluate(objective.start()).value
-    return theta if objective.evaluate(theta).value <= worst else None
+    worst = objective.value(objective.evaluate(objective.start()))
+    return theta if objective.value(objective.evaluate(theta)) <= worst else None

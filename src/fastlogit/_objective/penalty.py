@@ -187,7 +187,9 @@ class Penalty:
         It is zero where `slope` is a subgradient of R at θ. The result holds for any slope within
         `error` of the given one.
         """
-        return conjugate_gap(theta, slope, error, self.ridge, self.lasso, self.bounds, objective_value)
+        return conjugate_gap(
+            theta, slope, error, self.ridge, self.lasso, self.bounds, objective_value
+        )
 
     def n_barriers(self, held: Mask) -> int:
         """How many logarithms `with_barrier` adds. Each costs up to its weight in the gap."""
@@ -235,7 +237,11 @@ class TermControls(NamedTuple):
     def penalty(self, n_outputs: int, alpha: float, l1_ratio: float) -> Penalty:
         """`elastic_net` under these controls."""
         strengths = alpha * self.factors * self.scales
-        ridge, lasso, bounds = (1 - l1_ratio) * strengths * self.scales, l1_ratio * strengths, self.bounds
+        ridge, lasso, bounds = (
+            (1 - l1_ratio) * strengths * self.scales,
+            l1_ratio * strengths,
+            self.bounds,
+        )
         if n_outputs > 1:
             ridge, lasso = np.tile(ridge, n_outputs), np.tile(lasso, n_outputs)
             bounds = None if bounds is None else np.tile(bounds, n_outputs)

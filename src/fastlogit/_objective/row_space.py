@@ -1,7 +1,8 @@
 """A ridge fit on fewer rows than terms, as an equal one with a term for each row.
 
 The optimal coefficients are a combination of the rows. With X Xᵀ = UᵀU, the design Uᵀ gives the
-same logits, and its coefficients β have the same norm as w = Xᵀ U⁻¹ β.
+same logits, and its coefficients β have the same norm as w = Xᵀ U⁻¹ β. If the ridges
+differ by term, X Xᵀ becomes X S Xᵀ and w = S Xᵀ U⁻¹ β, where S is the first ridge over each.
 """
 
 from __future__ import annotations
@@ -24,12 +25,15 @@ class RowSpace:
         block = objective.source
         assert isinstance(block, Block)
         self.wide, self.block, design = objective, block, block.design
+        ridge = objective.penalty.ridge[1 : objective.shape[1]]
+        self.shares = ridge[0] / ridge
         products = np.empty((design.n_rows, design.n_rows))
         for start in range(0, design.n_rows, ROWS_AT_ONCE):
             # The logits under each row as coefficients are that row's products with all rows.
             rows = design.dense(start, start + ROWS_AT_ONCE)
             theta = np.zeros((len(rows), design.n_terms + 1))
             np.subtract(rows, objective.center, out=theta[:, 1:])
+            theta[:, 1:] *= self.shares
             logits = outputs(block, objective.center, theta.ravel(), "logits", with_offset=False)
             products[start : start + len(rows)] = logits.T
         self.factor = Cholesky(products, drop=True)
@@ -38,7 +42,7 @@ class RowSpace:
             *(block.target, block.n_outputs, block.weights, block.offset, None, block.n_threads),
         )
         shape = block.n_outputs, design.n_rows + 1
-        penalty = elastic_net(shape, float(objective.penalty.ridge[1]))
+        penalty = elastic_net(shape, float(ridge[0]))
         self.objective = Objective(
             narrow, penalty, objective.fit_intercept, center=np.zeros(design.n_rows)
         )
@@ -49,5 +53,6 @@ class RowSpace:
         for output, parameters in enumerate(narrow):
             by_row = self.factor.solve_upper(parameters[1:])
             wide[output] = transposed_product(self.block, self.wide.center, by_row)
+        wide[:, 1:] *= self.shares
         wide[:, 0] = narrow[:, 0]
         return wide.ravel()

@@ -11,6 +11,14 @@ from typing import Any
 
 VERSION = 2
 
+# By estimator, the state that version 1 lacks beside "gap", and the values that its models imply.
+_ADDED_IN_2: dict[str, dict[str, Any]] = {
+    "Logit": {"covariance_root": None},
+    "SGDLogisticRegression": {"reach": None, "mark": None},
+    "LogisticRegression": {"has_trials": False},
+    "LogisticRegressionCV": {"has_trials": False, "standardize": False, "scoring": "log_loss"},
+}
+
 
 def check_version(version: int) -> None:
     """The error is a phrase, for the caller to complete."""
@@ -29,8 +37,6 @@ def upgrade(model: dict[str, Any], version: int) -> dict[str, Any]:
     only the schema, the classes and the coefficients.
     """
     if version < 2 and "state" in model:
-        added = {"covariance_root": None} if model["estimator"] == "Logit" else {}
-        if model["estimator"] == "SGDLogisticRegression":
-            added = {"reach": None, "mark": None}
+        added = _ADDED_IN_2.get(model["estimator"], {})
         model = model | {"state": model["state"] | {"gap": nan} | added}
     return model

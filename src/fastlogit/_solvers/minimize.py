@@ -68,7 +68,7 @@ def minimize(
             aliased = found.dependent
             objective = recentered = recentered.holding(np.resize(aliased, objective.size))
             rest = goal._replace(max_iter=goal.max_iter + 1 - len(history))
-            # An aliased term is fixed at zero or, if its bounds exclude that, as near as they allow.
+            # An aliased term is fixed as near to zero as its bounds allow.
             nearest = objective.penalty.clip(np.zeros(objective.size))
             theta = objective.penalty.clip(without_aliased(theta - nearest, found) + nearest)
             descent = _descend(objective, rest, solver, theta, None)

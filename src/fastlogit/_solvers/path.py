@@ -1,63 +1,162 @@
-"""Fits along falling penalties, each started from the last, and a grid that suits the data."""
+"""Fits along falling penalties, each started from the last, and the alphas that suit the data."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from math import log10, sqrt
+from math import inf, sqrt
+from typing import NamedTuple
 
 import numpy as np
 
-from fastlogit._objective.curvature import Diagonal, DiagonalInverse
-from fastlogit._objective.objective import Objective
-from fastlogit._objective.penalty import elastic_net
+from fastlogit._kernels.linalg import Cholesky, dot
+from fastlogit._objective.curvature import Diagonal, DiagonalInverse, Hessian, hessian_of
+from fastlogit._objective.objective import Objective, Point
+from fastlogit._objective.parameters import move_intercepts
+from fastlogit._objective.penalty import TermControls
+from fastlogit._solvers import costs
 from fastlogit._solvers.goal import Goal, Solution
 from fastlogit._solvers.minimize import minimize
-from fastlogit._sources.source import Source
 from fastlogit._typing import Floats
 
+# After a fit that needed the interior-point method, the next gets only so many fast iterations, if
+# those can be Newton steps. From so near a start they are enough if the trouble has passed.
+PATIENCE = 6
+MOST_NEWTON_PRICE = 12.0
 
-def follow_path(
-    source: Source, alphas: Floats, l1_ratio: float, fit_intercept: bool, goal: Goal, solver: str
-) -> Iterator[Solution]:
-    objective, last = Objective(source, fit_intercept=fit_intercept), None
-    for alpha in alphas.tolist():
-        penalty = elastic_net(objective.shape, alpha, l1_ratio)
+MOST_KEPT_BYTES = 1e8  # of a Hessian between fits, since every fold's path may be under way
+MOST_SURVEY_PRICE = 50.0  # in passes, of the Hessian that shows how low alpha must go
+LEAST_SURVEY_PIVOT = 1e-14  # the rounding error of that Hessian; see `Cholesky`
+
+
+class Path:
+    """The fits of one objective's rows. `objective` may have any penalty under the `controls`."""
+
+    def __init__(
+        self, objective: Objective, controls: TermControls, l1_ratio: float, goal: Goal, solver: str
+    ) -> None:
+        self.objective, self.controls, self.l1_ratio = objective, controls, l1_ratio
+        self.goal, self.solver = goal, solver
+        self.last: Solution | None = None
+
+    def fit(self, alpha: float) -> Solution:
+        last, penalty = (
+            self.last,
+            self.controls.penalty(self.objective.shape[0], alpha, self.l1_ratio),
+        )
         if last is None:
-            last = minimize(objective.with_penalty(penalty), goal, solver)
+            found = minimize(self.objective.with_penalty(penalty), self.goal, self.solver)
         else:
             objective = last.objective.with_penalty(penalty)
             # The last point evaluated is as good a start as the solution, and is paid for.
             start = objective.converted(last.point, last.objective.penalty)
-            last = minimize(objective, goal, solver, start, last.curvature)
-        yield last
+            if not penalty.is_smooth:  # A working set's Hessian comes with its point.
+                start = start._replace(curvature=last.point.curvature)
+            is_hard = last.used_barrier and costs.price(objective, Hessian) <= MOST_NEWTON_PRICE
+            patience = PATIENCE if is_hard and self.solver == "auto" else None
+            found = minimize(objective, self.goal, self.solver, start, last.curvature, patience)
+            if last.aliased is not None:  # They stay fixed, and so are not found again.
+                aliased = last.aliased if found.aliased is None else last.aliased | found.aliased
+                found = found._replace(aliased=aliased)
+        self.last = _lightened(found)
+        return found
 
 
-def choose_alphas(
-    source: Source, l1_ratios: list[float], fit_intercept: bool, count: int | None
-) -> Floats:
-    """For each ratio, from a penalty that flattens every term to one that hardly touches any.
+def _lightened(solution: Solution) -> Solution:
+    curvature, point = solution.curvature, solution.point
+    if curvature.sums.nbytes > MOST_KEPT_BYTES:
+        diagonal = Diagonal(curvature.moments(), curvature.theta, curvature.shape)
+        solution = solution._replace(curvature=diagonal)
+    if point.curvature is not None and point.curvature.sums.nbytes > MOST_KEPT_BYTES:
+        solution = solution._replace(point=point._replace(curvature=None))
+    return solution
 
-    Without a `count` there are about two to a decade, so raw columns of many units get more.
-    """
-    objective = Objective(source, fit_intercept=fit_intercept)
-    null = objective.evaluate(objective.start(), Diagonal)
+
+class Span(NamedTuple):
+    high: float  # an alpha that flattens every penalised term
+    low: float  # one that hardly touches any
+    # The held-out loss for each unit of weight that a fit without a penalty promises, if known. A
+    # path whose loss on its own rows is above this still has something to find.
+    promised: float
+
+
+def alpha_spans(objective: Objective, controls: TermControls, l1_ratios: list[float]) -> list[Span]:
+    """One for each ratio. `objective` is as for `Path`."""
+    n_outputs, outline = objective.shape[0], objective.source.outline
+    plain = objective.with_penalty(controls.penalty(n_outputs, 0.0, 0.0))
+    has_hessian = (
+        objective.size < outline.n_rows and costs.price(plain, Hessian) <= MOST_SURVEY_PRICE
+    )
+    theta, is_exact = _without_penalized_terms(objective, controls)
+    null = plain.evaluate(theta, Hessian if has_hessian else Diagonal)
     assert null.curvature is not None
-    curvatures = DiagonalInverse(null.curvature, objective).variances.max(axis=0)
-    total, curvatures = curvatures[0], curvatures[1:][curvatures[1:] > 0]
-    pull = np.abs(null.gradient.reshape(objective.shape)[:, 1:]).max(initial=0.0)
-    ends = [(1.0, 1.0)] * len(l1_ratios)
-    if len(curvatures):
-        weak, strong = np.quantile(curvatures, 0.1, method="lower"), curvatures.max()
-        # Were the logits' variance shared out evenly, the best ridge would be near terms × var(x).
-        least_ridge = weak * min(1e-2, 1e-3 * len(curvatures) / total)
-        # Noise alone gives a gradient of about √curvature.
-        least_l1 = sqrt(weak) * (0.3 if objective.size > source.outline.n_rows else 0.1)
-        ends = [
-            (pull / ratio, min(pull / 100 / ratio, 1 / (ratio / least_l1 + (1 - ratio) / weak)))
-            if ratio and pull
-            else (10 * strong, least_ridge)
-            for ratio in l1_ratios
-        ]
-    decades = max(log10(high / low) for high, low in ends)
-    count = count or min(30, max(10, round(2 * decades)))
-    return np.array([np.geomspace(high, low, count) for high, low in ends])
+    variances = DiagonalInverse(null.curvature, plain).variances.max(axis=0)
+    slopes = np.abs(plain.penalty.subgradient(null.gradient, theta)).reshape(objective.shape)
+    used = (controls.factors > 0) & (variances > 0)
+    if not used.any():
+        return [Span(1.0, 1.0, inf)] * len(l1_ratios)
+    strengths = (controls.factors * controls.scales)[used]
+    pull = float((slopes.max(axis=0)[used] / strengths).max()) * (1 if is_exact else 1.001)
+    curvatures = variances[used] / strengths / controls.scales[used]
+    weak = _low_quantile(curvatures)
+    # Were the logits' variance shared out evenly, the best ridge would be near terms × var(x).
+    least_ridge = weak * min(1e-2, 1e-3 * len(curvatures) / (variances[0] or inf) or 1e-2)
+    # Noise alone gives a gradient of about √curvature.
+    least_l1 = _low_quantile(np.sqrt(variances[used]) / strengths)
+    least_l1 *= 0.3 if objective.size > outline.n_rows else 0.1
+    spans = []
+    newton = _NewtonStep(plain, null) if has_hessian else None
+    for ratio in l1_ratios:
+        high, low = 10 * float(curvatures.max()), least_ridge
+        if ratio and pull:
+            high = pull / ratio
+            low = min(high / 100, 1 / (ratio / least_l1 + (1 - ratio) / weak))
+        if newton is None:
+            spans.append(Span(high, low, inf))
+        else:
+            spans.append(
+                Span(high, min(low, newton.slight_alpha(controls, ratio)), newton.promised)
+            )
+    return spans
+
+
+def _low_quantile(values: Floats) -> float:
+    """The first decile, so that a few all but constant terms do not stretch the span."""
+    at = (len(values) - 1) // 10
+    return float(np.partition(values, at)[at])
+
+
+def _without_penalized_terms(objective: Objective, controls: TermControls) -> tuple[Floats, bool]:
+    """The fit at an infinite alpha, and whether it is in closed form."""
+    if controls.factors[1:].all() and not objective.source.outline.has_offset:
+        return objective.start(), True
+    penalized = np.tile(controls.factors > 0, objective.shape[0])
+    ridged = objective.with_penalty(controls.penalty(objective.shape[0], 1.0, 0.0))
+    solution = minimize(ridged.holding(penalized), Goal())
+    return move_intercepts(solution.theta, objective.center - solution.objective.center), False
+
+
+class _NewtonStep:
+    """A step from the fit without terms, which sees what only a difference of columns predicts."""
+
+    def __init__(self, plain: Objective, null: Point) -> None:
+        self.n_outputs = plain.shape[0]
+        left_out = np.where(plain.held(), -inf, 0.0)
+        self.factor = Cholesky(hessian_of(null.curvature), LEAST_SURVEY_PIVOT, True, left_out)
+        step = self.factor.solve(null.gradient)
+        self.theta = null.theta - step
+        # As in Akaike's criterion, each parameter costs 1 between the fit's rows and new ones.
+        loss = null.value - dot(null.gradient, step) / 2 + np.count_nonzero(step)
+        self.promised = float(loss / plain.source.outline.class_weights.sum())
+
+    def slight_alpha(self, controls: TermControls, l1_ratio: float) -> float:
+        """An alpha that costs the step's fit at most about 1 of log-likelihood.
+
+        The cost is at most the penalty's value and, for a small alpha, about half the Newton
+        decrement of the penalty's slope.
+        """
+        penalty, theta = (
+            controls._replace(bounds=None).penalty(self.n_outputs, 1.0, l1_ratio),
+            self.theta,
+        )
+        slope = penalty.subgradient(penalty.ridge * theta, theta)
+        cost = min(penalty.value(theta), sqrt(abs(dot(slope, self.factor.solve(slope))) / 2))
+        return 1 / cost if 0 < cost < inf else inf

@@ -73,7 +73,9 @@ def _guides(whole: BarrierProblem) -> Iterator[Floats]:
     if bounds is not None:  # only their sides matter to a direction
         bounds = np.where(np.isfinite(bounds), 0.0, bounds)
     for strength in RIDGES:
-        penalty = Penalty(strength * squares, None, has_ridge=True, covers_all_terms=True, bounds=bounds)
+        penalty = Penalty(
+            strength * squares, None, has_ridge=True, covers_all_terms=True, bounds=bounds
+        )
         ridged = Objective(rows, penalty, objective.fit_intercept, held, objective.center)
         iterates = BarrierProblem(ridged, magnitudes).iterates(Goal(), starts, GUIDE_BARRIER)
         for iterate in islice(iterates, MOST_GUIDE_STEPS):

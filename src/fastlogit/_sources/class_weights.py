@@ -10,6 +10,7 @@ import numpy as np
 
 from fastlogit._parameters import check_number
 from fastlogit._sources.arguments import check_classes
+from fastlogit._sources.products import row_weights
 from fastlogit._sources.source import Block, Source
 from fastlogit._sources.training import Training
 from fastlogit._typing import Array, Floats
@@ -58,4 +59,7 @@ def with_class_weight(training: Training, class_weight: Any) -> Source:
 
 
 def _weigh_block(block: Block, factors: Floats) -> Block:
+    if block.trials is not None:
+        weights, shares = row_weights(block), block.target
+        return block.with_counts(factors[0] * weights * (1 - shares), factors[1] * weights * shares)
     return block.reweighted(weigh_rows(block.target, block.weights, factors))

@@ -134,6 +134,20 @@ class Block(Source):
             inclusion=self.inclusion if subset is None else inclusion,
         )
 
+    def with_counts(self, failures: Floats, successes: Floats) -> Block:
+        """The same rows of trials, with these weights on the two outcomes of each."""
+        weights = failures + successes
+        return Block(
+            design=self.design,
+            target=successes / np.where(weights, weights, 1),
+            n_outputs=1,
+            weights=weights,
+            offset=self.offset,
+            n_threads=self.n_threads,
+            trials=self.trials,
+            inclusion=self.inclusion,
+        )
+
     def total(self, task: Callable[[Block], Totals]) -> Totals:
         return task(self)
 

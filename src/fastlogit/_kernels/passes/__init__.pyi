@@ -96,5 +96,6 @@ class Prediction(Pass):
         theta: Floats,
         output: _Output,
         offset: Floats | None = None,
+        subset: Indices | None = None,
     ) -> None: ...
     def run(self, n_threads: int | None = ...) -> Array | None: ...

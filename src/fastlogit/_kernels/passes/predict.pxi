@@ -2,7 +2,7 @@
 #
 # Needs threads.pxi: Pass, Scratch; tiles.pxi: choose_rows; linear_predictor.pxi: Workspace;
 # log_likelihood.pxi: Link, Sigmoid, sigmoid_from, decay_of, shift_and_exponentiate;
-# sweep.pxi: all_finite; shared/products.pxi: transpose.
+# response.pxi: check_range; sweep.pxi: all_finite; shared/products.pxi: transpose.
 
 from fastlogit._kernels.rows cimport Rows
 from fastlogit._kernels.shared.runtime cimport CACHE_LINE, Arena, doubles, new_array
@@ -90,18 +90,25 @@ cdef void copy_unpadded(
 cdef class Prediction(Pass):
     """A pass that predicts each row. Its only sum counts the logits that are not finite.
 
-    `output` is "logits", "probabilities", "log_probabilities" or "classes" (their numbers).
+    `output` is "logits", "probabilities", "log_probabilities" or "classes" (their numbers). With a
+    `subset` of row numbers, it predicts only those rows, in that order.
     """
 
     cdef Output output
     cdef void* out
     cdef cnp.ndarray result
+    cdef cnp.ndarray subset
+    cdef const int64_t* visited
 
     def __init__(
         self, Rows rows not None, cnp.ndarray center, cnp.ndarray theta not None, str output,
-        offset=None,
+        offset=None, subset=None,
     ):
         cdef cnp.npy_intp n_rows = rows.n_rows
+        if subset is not None:
+            check_range(subset, rows.n_rows)
+            self.subset, n_rows = subset, len(subset)
+            self.visited = <const int64_t*>cnp.PyArray_DATA(self.subset)
         cdef Py_ssize_t n_outputs = cnp.PyArray_SIZE(theta) // (rows.n_terms + 1)
         # `predict_few` comes here for a single row, so these two arrays take no memoryviews.
         self.prepare(
@@ -131,7 +138,9 @@ cdef class Prediction(Pass):
         cdef Workspace* work = &scratch.work
         cdef Py_ssize_t k
         while start < stop:
-            choose_rows(self.model.layout, &work.tile, NULL, start, self.model.tile_rows, stop)
+            choose_rows(
+                self.model.layout, &work.tile, self.visited, start, self.model.tile_rows, stop
+            )
             self.logits(work, True)
             for k in range(self.model.n_outputs):
                 faults[0] += not all_finite(work.link.logits + k * work.link.stride, work.tile.size)
