@@ -178,6 +178,22 @@ def test_a_stream_learns_new_levels_and_combinations(offers, gaps):
     assert_allclose(by_row.decision_function(rest), by_batch.decision_function(rest), atol=1e-9)
 
 
+def test_a_stream_may_begin_with_an_empty_list():
+    model = fl.SGDLogisticRegression(formula="~ log(gold) + owned:role")
+    model.learn_one({"gold": 2, "owned": [], "role": "mage"}, 1)
+    model.learn_one({"gold": 3, "owned": ["axe"], "role": "bard"}, 0)
+    assert model.terms_ == ["intercept", "log(gold)", "owned[axe]:role[bard]"]
+
+
+def test_a_stream_goes_on_from_a_logit(offers):
+    frame = offers(600)
+    model = fl.Logit(formula="bought ~ role / ns(age, 2) + owned").fit(frame)
+    live = fl.SGDLogisticRegression.from_model(model)
+    live.partial_fit(frame[:1].assign(role="bard"), sample_weight=0)
+    assert "role[bard]:ns(age, 2)[2]" in live.terms_
+    assert_allclose(live.predict_proba(frame), model.predict_proba(frame))
+
+
 @pytest.mark.parametrize("formula", [CURVES, LISTS])
 @pytest.mark.parametrize("way", ["batches", "dask"])
 def test_batches_and_dask_learn_the_same_terms(offers, formula, way):

@@ -30,6 +30,24 @@ def test_a_function_is_one_attribute(offers):
     assert low < model.params_[5] < high
 
 
+def test_wald_tests_take_any_spelling(offers):
+    model = fit(offers(600), "ns(age, 2) * C(item) + cut(gold, [2e1]) + log(gold)")
+    for key, names in {
+        "ns(age,df=2)": "ns(age, 2)",
+        "C(item):ns(age,2)": "ns(age, 2):item",
+        "gold": ["cut(gold, [20.0])", "log(gold)"],
+    }.items():
+        assert model.wald_test(key) == model.wald_test(names)
+    with pytest.raises(ValueError, match="not in the model"):
+        model.wald_test("ns(age, 3)")
+
+
+def test_a_refit_needs_the_formula(offers):
+    frame = offers(99)
+    with pytest.raises(ValueError, match="formula has changed"):
+        fl.drop1(fit(frame, "log(age)").set_params(formula=None), frame, frame["bought"])
+
+
 def test_only_the_highest_crosses_can_be_dropped(offers):
     frame = offers(600)
     table = fl.drop1(fit(frame, "role * C(item) * price + age"), frame)

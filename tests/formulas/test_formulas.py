@@ -142,6 +142,21 @@ def test_an_array_keeps_its_unused_columns(offers):
     assert_allclose([model.scorer()(row) for row in X], expected[:, 1])
 
 
+@pytest.mark.parametrize("name", ["1", "0", "class", "log(age)", "a.b", "2nd", "a:b", "größe"])
+def test_awkward_names(offers, name):
+    frame = offers(200)[["age", "gold", "bought"]].rename(columns={"gold": name})
+    assert list(columns_of("bought ~ .", frame)) == ["age", name]
+    assert list(columns_of(f"bought ~ . - `{name}`", frame)) == ["age"]
+    found = columns_of(f"~ `{name}` + sqrt(`{name}`) + log(age)", frame)
+    assert_allclose(next(v for k, v in found.items() if k.startswith("sqrt")), np.sqrt(frame[name]))
+    assert_allclose(found["log(age)"], np.log(frame["age"]))
+
+
+def test_a_range_whose_powers_overflow_is_refused(offers):
+    with pytest.raises(ValueError, match="Rescale the column"):
+        columns_of("~ ns(age, 3)", offers(99).assign(age=lambda each: each["age"] * 1e-120))
+
+
 def test_only_an_intercept(offers):
     frame = offers(300)
     model = fl.Logit(formula="bought ~ 1").fit(frame)
@@ -175,6 +190,7 @@ def test_a_missing_number_counts_as_the_mean_and_has_one_term(offers):
         ("~ log(ns(age, 3))", "cannot stand inside"),
         ("~ log(role)", "needs numbers, but column 'role'"),
         ("~ agee", "names 'agee', which is not a column"),
+        ("~ . - agee", "names 'agee', which is not a column"),
         ("~ age +", "cannot be read"),
         ("~ 2:age", "the constant 2"),
         ("log(bought) ~ age", "only the name of a column"),

@@ -176,6 +176,11 @@ class Product(NamedTuple):
     with_reference: tuple[int, ...] = ()
     combinations: Combinations | None = None  # If there are some, the strides are not used.
 
+    @property
+    def is_simple(self) -> bool:
+        """Whether the strides alone give its terms."""
+        return not self.with_reference and self.combinations is None
+
 
 class Encoding(NamedTuple):
     """A schema's variables and products.

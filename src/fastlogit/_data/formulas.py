@@ -30,7 +30,8 @@ USAGE = {
     "ns": "ns(x, df) or ns(x, knots=[...])",
     "cut": "cut(x, count) or cut(x, [edges])",
 }
-_KEYWORDS = {
+_KEYWORD = "|".join(word for word in keyword.kwlist if word.islower())
+_ARGUMENTS = {
     "clip": ("low", "high"),
     "poly": ("degree",),
     "ns": ("df", "knots"),
@@ -81,6 +82,7 @@ class Formula(NamedTuple):
     response: str | None = None
     has_intercept: bool = True
     absorbed: tuple[str, ...] = ()  # The columns after `|`.
+    named: tuple[str, ...] = ()  # The bare names right of `~`, even those that `-` takes away.
 
     def operands(self) -> list[Operand]:
         return [operand for effect in self.effects for operand in effect]
@@ -131,7 +133,7 @@ def check_formula(formula: Any, **other_ways: Any) -> None:
 @lru_cache(maxsize=32)  # Parsing takes a millisecond, and is asked for with every batch.
 def parse_formula(text: str, columns: tuple[str, ...]) -> Formula:
     """`columns` are those that a dot stands for, less the response and the absorbed ones."""
-    left, right, *others = _expand(text, columns)
+    (left, right, *others), named = _expand(text, columns)
     if len(others) > 1:
         raise ValueError(f"The formula {text!r} has more than one '|'.")
     responses = _plain_names(left, "Left of '~'")
@@ -154,11 +156,39 @@ def parse_formula(text: str, columns: tuple[str, ...]) -> Formula:
         response=responses[0] if responses else None,
         has_intercept=() in right,
         absorbed=absorbed,
+        named=tuple(name for name in named if name not in responses),
     )
 
 
-def _expand(text: str, columns: Sequence[str]) -> list[list[Effect]]:
-    """The terms left of `~`, those right of it, and those after each `|`. The intercept is ()."""
+class _StandIns(dict[str, str]):
+    """Identifiers for the names that formulaic would misread, such as `1`, `class` or `log(x)`."""
+
+    def hide(self, name: str) -> str:
+        if re.fullmatch(r"[\w.]*[^\W\d][\w.]*", name) and not keyword.iskeyword(name):
+            return name
+        return self.setdefault(name, f"_quoted_{len(self)}_")
+
+    def hide_in(self, text: str) -> str:
+        def replace(match: re.Match[str]) -> str:
+            name = match[2] or match[1]
+            return match[0] if self.hide(name) == name else self[name]
+
+        return re.sub(rf"`([^`]*)`|(?<![\w.%])({_KEYWORD})(?![\w.])", replace, text)
+
+    def reveal(self, text: str, quoted: bool) -> str:
+        names = list(self) if "_quoted_" in text else []
+        return re.sub(
+            r"\b_quoted_(\d+)_\b",
+            lambda match: f"`{names[int(match[1])]}`" if quoted else names[int(match[1])],
+            text,
+        )
+
+
+def _expand(text: str, columns: Sequence[str]) -> tuple[list[list[Effect]], list[str]]:
+    """The terms left of `~`, right of it and after each `|`, and all the text's bare names.
+
+    The intercept is the term ().
+    """
     try:
         from formulaic.errors import FormulaicError
         from formulaic.parser import DefaultFormulaParser
@@ -166,30 +196,32 @@ def _expand(text: str, columns: Sequence[str]) -> list[list[Effect]]:
         raise ImportError(
             "formula= needs the formulaic package: pip install 'fastlogit[formula]'"
         ) from error
+    stand_ins, parser = _StandIns(), DefaultFormulaParser()
+    hidden = stand_ins.hide_in(text)
+    context = {"__formulaic_variables_available__": list(map(stand_ins.hide, columns))}
     try:
-        context = {"__formulaic_variables_available__": columns}
-        parsed: Any = DefaultFormulaParser().get_terms(text, context=context)
+        parsed: Any = parser.get_terms(hidden, context=context)
+        tokens = [each.token for each in parser.get_tokens(hidden) if each.kind.value == "name"]
     except (FormulaicError, SyntaxError, TypeError, ValueError, IndexError) as error:
-        cause = (str(error).splitlines() or [""])[0]
-        raise ValueError(f"The formula {text!r} cannot be read: {cause}") from None
+        cause = stand_ins.reveal((str(error).splitlines() or [""])[0], quoted=False)
+        raise ValueError(f"The formula {text!r:.200} cannot be read: {cause}") from None
     left, right = (parsed.lhs, parsed.rhs) if "lhs" in parsed else ((), parsed.root)
     if left and isinstance(left, tuple):
         raise ValueError(f"The formula {text!r} has a '|' left of '~'.")
     parts = (left, *right) if isinstance(right, tuple) else (left, right)
-    return [[_effect(term) for term in part] for part in parts]
+    terms = [[_effect(term, stand_ins) for term in part] for part in parts]
+    return terms, [stand_ins.reveal(token, quoted=False) for token in tokens]
 
 
-def _effect(term: Any) -> Effect:
+def _effect(term: Any, stand_ins: _StandIns) -> Effect:
     operands = []
     for factor in term.factors:
         kind = factor.eval_method.value
-        if kind == "literal" and factor.expr != "1":
-            raise ValueError(f"The formula has the constant {factor.expr} in the term {term}.")
+        text = stand_ins.reveal(factor.expr, quoted=kind != "lookup")
+        if kind == "literal" and text != "1":
+            raise ValueError(f"The formula has the constant {text}, where it needs a column.")
         if kind != "literal":
-            is_name = kind == "lookup"
-            operands.append(
-                Operand(factor.expr, factor.expr) if is_name else read_call(factor.expr)
-            )
+            operands.append(Operand(text, text) if kind == "lookup" else read_call(text))
     return tuple(operands)
 
 
@@ -232,7 +264,7 @@ def _read(node: ast.expr) -> Operand:
     function = re.sub(r"^(np|numpy)\.(?=log|sqrt|clip)", "", _dotted(node.func) or "")
     if function not in USAGE:
         raise ValueError(f"the function {ast.unparse(node.func)} is unknown; {known}")
-    names = _KEYWORDS.get(function, ())
+    names = _ARGUMENTS.get(function, ())
     given = dict(zip(names, node.args[1:], strict=False))
     given |= {each.arg: each.value for each in node.keywords if each.arg in names}
     n_wanted = 2 if function == "clip" else min(1, len(names))

@@ -182,13 +182,15 @@ def _survey(
 def resolve_formula(formula: str | Formula, table: Table) -> tuple[Formula, dict[str, int]]:
     """The formula for these columns, which must include its own, and each one's position."""
     names = table.names or tuple(numbered_names(table.n_columns))
+    named: tuple[str, ...] = ()
     if isinstance(formula, str):
         formula = parse_formula(formula, names)
+        named = formula.named
     positions = {name: at for at, name in enumerate(names)}
-    for operand in formula.operands():
-        if operand.column not in positions:
+    for name in (*named, *(operand.column for operand in formula.operands())):
+        if name not in positions:
             raise ValueError(
-                f"The formula names {operand.column!r}, which is not a column of X. They are "
+                f"The formula names {name!r}, which is not a column of X. They are "
                 f"{preview(names)}."
             )
     return formula, positions

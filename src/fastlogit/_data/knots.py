@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial, reduce
+from math import log10
 
 import numpy as np
 
@@ -19,6 +20,9 @@ from fastlogit._typing import Floats
 # A power counts as a combination of the lower ones if they leave less than this share of its norm.
 # That is far above rounding, and far below what distinct values of ordinary size leave.
 _LEAST_NEW_SHARE = 1e-11
+# A power of the range must be within 10 to the ± this. That leaves 50 digits of room to a float's
+# limit, for pieces that are much shorter than the range.
+_MOST_DIGITS = 250
 
 
 def needs_rows(operand: Operand) -> bool:
@@ -58,8 +62,10 @@ def learn_transforms(operands: Sequence[Operand], each_batch: Pass) -> list[Tran
             edges = low + (high - low) * np.arange(1, basis.size) / basis.size
             transforms.append(inner._replace(breaks=tuple(np.unique(edges).tolist())))
         elif basis.function == "ns":
+            _check_span(operand, high - low, degree=3)
             transforms.append(natural_spline(inner, low, _knots(operand, low, between, high), high))
         else:
+            _check_span(operand, high - low, basis.size)
             _check_degree(operand, triangles[at])
             transforms.append(orthogonal_polynomials(inner, *scalings[at][1:], triangles[at]))
     return transforms
@@ -104,6 +110,14 @@ def _stack(first: dict[int, Floats], second: dict[int, Floats]) -> dict[int, Flo
 
 def _triangle(rows: Floats) -> Floats:
     return np.asarray(np.linalg.qr(rows, mode="r")) if len(rows) else rows
+
+
+def _check_span(operand: Operand, span: float, degree: int) -> None:
+    if not abs(log10(span)) * degree < _MOST_DIGITS:
+        raise ValueError(
+            f"The values of {operand.name} span {span:g}, whose powers a float cannot hold. "
+            "Rescale the column."
+        )
 
 
 def _check_degree(operand: Operand, triangle: Floats) -> None:

@@ -22,7 +22,7 @@ from fastlogit._data.terms import combinations_in
 from fastlogit._data.transforms import Transform
 from fastlogit._data.variables import ReadColumns, apply_transform, as_floats
 from fastlogit._kernels.combinations import CombinationTable
-from fastlogit._typing import Codes, Floats, Indices
+from fastlogit._typing import Array, Codes, Floats
 
 # Makes one pass over the rows. It reads each batch's columns as the schema says, calls the task on
 # them, and gives the results. The task can be pickled.
@@ -175,34 +175,52 @@ def _on_inner_values(
 def _with_combinations(schema: Schema, min_count: int, visit: Visit) -> Schema:
     """Give each cross of several categoricals the combinations that occur often enough."""
     crosses, operands = list(schema.interactions), schema.operands()
-    tables = {}
+    sparse = []
     for at, cross in enumerate(crosses):
         if (width := len(cross.widths(operands, numeric=False))) > 1:
             crosses[at] = cross._replace(combinations=Combinations(np.empty((0, width), np.int32)))
-            tables[at] = CombinationTable(width)
-    if not tables:
+            sparse.append(at)
+    if not sparse:
         return schema
     # This schema has only those crosses, and its terms need no numbers.
-    reading = schema._replace(interactions=tuple(crosses[at] for at in tables), main_effects=())
-    counts: dict[int, Any] = {at: np.zeros(0) for at in tables}
+    reading = schema._replace(interactions=tuple(crosses[at] for at in sparse), main_effects=())
+    tallies = [_Tally() for _ in sparse]
     for found in visit(reading, partial(_count_combinations, reading)):
-        for at, (slots, in_batch) in zip(tables, found, strict=True):
-            merged = np.bincount(tables[at].add(slots), in_batch, len(tables[at]))
-            merged[: len(counts[at])] += counts[at]
-            counts[at] = merged
-    for at, table in tables.items():
-        kept = table.combinations()[counts[at] >= min_count]
-        combinations = Combinations(kept[np.lexsort(kept.T)], has_other=len(kept) < len(table))
+        for tally, (slots, counts) in zip(tallies, found, strict=True):
+            tally.add(slots, counts)
+    for at, tally in zip(sparse, tallies, strict=True):
+        slots, counts = tally.totals()
+        kept = slots if min_count == 1 else slots.compress(counts >= min_count, axis=0)
+        ordered = kept.take(np.lexsort(np.ascontiguousarray(kept.T)), axis=0)
+        combinations = Combinations(ordered, has_other=len(kept) < len(slots))
         crosses[at] = crosses[at]._replace(combinations=combinations)
     return schema._replace(interactions=tuple(crosses))
 
 
-def _count_combinations(schema: Schema, read: ReadColumns) -> list[tuple[Codes, Indices]]:
+class _Tally:
+    """The distinct combinations of some batches, and how often each occurs."""
+
+    def __init__(self) -> None:
+        self.parts: list[tuple[Codes, Array]] = []
+
+    def add(self, slots: Codes, counts: Array) -> None:
+        """Parts are merged once they outgrow the first, so the work is linear in all the rows."""
+        self.parts.append((slots, counts))
+        if sum(len(counts) for _, counts in self.parts) > 2 * len(self.parts[0][1]):
+            self.totals()
+
+    def totals(self) -> tuple[Codes, Array]:
+        if len(self.parts) > 1:
+            self.parts = [_distinct(*map(np.concatenate, zip(*self.parts, strict=True)))]
+        return self.parts[0]
+
+
+def _distinct(slots: Codes, counts: Array | None = None) -> tuple[Codes, Array]:
+    table = CombinationTable(slots.shape[1], min(len(slots), 1000))
+    totals = np.bincount(table.add(slots), counts)
+    return table.combinations(), totals
+
+
+def _count_combinations(schema: Schema, read: ReadColumns) -> list[tuple[Codes, Array]]:
     """For each cross, the combinations that occur and how often."""
-    found = []
-    for at in range(len(schema.interactions)):
-        slots = combinations_in(read, schema, at)
-        table = CombinationTable(slots.shape[1])
-        counts = np.bincount(table.add(slots))
-        found.append((table.combinations(), counts))
-    return found
+    return [_distinct(combinations_in(read, schema, at)) for at in range(len(schema.interactions))]

@@ -223,6 +223,12 @@ class Schema(_SchemaFields):
     def is_plain(self) -> bool:
         return not self.features
 
+    @property
+    def needs_formula(self) -> bool:
+        """Whether it has terms that `categorical=` and `interactions=` cannot give."""
+        is_pairs = all(len(each.operands) == 2 for each in self.interactions)
+        return bool(self.derived) or self.main_effects is not None or not is_pairs
+
     def all_features(self) -> tuple[Feature, ...]:
         """The input columns."""
         return self.features or tuple(

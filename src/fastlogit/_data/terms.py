@@ -72,6 +72,12 @@ def multiply_all(encoding: Encoding, evaluated: Evaluated) -> list[Part]:
         start, variables = product.start, product.variables
         if len(variables) == 1 and type(first := evaluated[variables[0]]) is not Slots:
             parts.append(tuple.__new__(Column, (start, first)))  # A wide table has thousands.
+        elif len(variables) == 1 and first.bags is None and product.is_simple:
+            # This is what `place_values` gives for a level's main effect, in half the time.
+            targets = [start + slot if slot >= 0 else -1 for slot in first.slots]
+            complete = not first.may_lack_term and -1 not in targets
+            factor = Factor(start, product.stop, first.codes.mapped(targets), None, complete)
+            parts += [factor] * (start < product.stop)
         elif start < product.stop:
             numbers = [evaluated[at] for at in variables if type(evaluated[at]) is not Slots]
             values = multiply_numbers(numbers)

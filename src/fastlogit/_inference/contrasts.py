@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastlogit._data.attribute_names import attributes_spelt
 from fastlogit._data.schema import Schema
 from fastlogit._data.tables import preview
 from fastlogit._inference.diagnosis import check_unambiguous
@@ -45,7 +46,7 @@ class _Reader:
     """Contrasts as rows over θ's layout."""
 
     def __init__(self, found: Estimate, schema: Schema, classes: list[Any]) -> None:
-        self.found, self.classes = found, classes
+        self.found, self.schema, self.classes = found, schema, classes
         self.first = int(len(classes) > 2)  # the first line of θ that is estimated
         names, attributes = ["intercept", *schema.term_names()], schema.attributes()
         self.terms = names if found.excluded is None else list(compress(names, ~found.excluded))
@@ -98,6 +99,10 @@ class _Reader:
             lines, key = [self.classes.index(key[0])], key[1]
         check_unambiguous(str(key), self.terms)
         span = self.spans.get(str(key), self.spans.get(key))
+        if span is None and isinstance(key, str):
+            spelt = attributes_spelt(self.schema, key)
+            if terms := [term for each in spelt for term in self.spans.get(each.name, ())]:
+                return lines, terms
         if span is None:
             names = [name for name in self.spans if isinstance(name, str)]
             raise ValueError(f"{key!r} is not in the model, which has {preview(names, 20)}.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from fastlogit._data.attribute_names import effects_of
 from fastlogit._data.formulas import (
     Effect,
     Operand,
@@ -11,10 +12,9 @@ from fastlogit._data.formulas import (
     meaning_of,
     outline_formula,
     parse_formula,
-    read_call,
 )
 from fastlogit._data.inputs import TableOptions, resolve_formula
-from fastlogit._data.schema import Schema, numbered_names
+from fastlogit._data.schema import numbered_names
 from fastlogit._data.tables import Table
 from fastlogit._inference.refit import Refit
 from fastlogit._inference.results import Results
@@ -50,7 +50,7 @@ class FormulaRefit(Refit):
         if results is None:
             self.formula, _ = resolve_formula(options.formula, table)
         else:  # This X may have more columns than a dot stood for in the fit.
-            effects = _effects_of(results.schema)
+            effects = effects_of(results.schema)
             self.formula = outline_formula(options.formula)._replace(effects=effects)
         own = list(self.formula.effects)
         if candidates is None:
@@ -88,16 +88,3 @@ class FormulaRefit(Refit):
         levels = {each.column for effect in self.places for each in effect if each.as_levels}
         spelt = [[each._replace(as_levels=each.column in levels) for each in e] for e in effects]
         return {"formula": self.formula._replace(effects=tuple(map(tuple, spelt))).text()}
-
-
-def _effects_of(schema: Schema) -> tuple[Effect, ...]:
-    """A fitted model's, in the order of its attributes."""
-    operands = []
-    for feature in schema.operands():
-        if feature.transform is not None:
-            operands.append(read_call(feature.name))
-        else:
-            operands.append(
-                Operand(feature.name, feature.name, as_levels=feature.levels is not None)
-            )
-    return tuple(tuple(operands[at] for at in each.operands) for each in schema.attributes())

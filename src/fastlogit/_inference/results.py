@@ -65,6 +65,7 @@ class Results(NamedTuple):
             "fit_intercept": settings.fit_intercept != found.left_out()[0],
             "weight_type": settings.weighted == found.weighted,
             "cov_type": settings.cov_type == found.cov_type,
+            "formula": settings.reading.table.formula is not None or not self.schema.needs_formula,
             "missing": settings.reading.table.missing == self.schema.missing,
         }
         for name, same in unchanged.items():

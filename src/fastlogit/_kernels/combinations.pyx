@@ -75,10 +75,14 @@ cdef class CombinationTable:
 
     def combinations(self):
         """All of them, by position."""
-        buckets = self.memory.reshape(-1, self.buckets.width + 1)
-        filled = buckets.compress(buckets[:, 0] >= 0, axis=0)
-        ordered = np.empty((self.count, self.buckets.width), np.int32)
-        ordered[filled[:, 0]] = filled[:, 1:]
+        cdef Py_ssize_t at, place, width = self.buckets.width
+        cdef cnp.ndarray ordered = np.empty((self.count, width), np.int32)
+        cdef int32_t* out = <int32_t*>cnp.PyArray_DATA(ordered)
+        cdef const int32_t* bucket
+        for at in range(<Py_ssize_t>1 << self.buckets.bits):
+            bucket = self.buckets.data + at * (width + 1)
+            for place in range(width if bucket[0] >= 0 else 0):
+                out[bucket[0] * width + place] = bucket[1 + place]
         return ordered
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from fastlogit._data.inputs import TableOptions, learn_design
+from fastlogit._data.inputs import TableOptions, learn_design, resolve_formula
 from fastlogit._data.labels import warn_of_target_in_x
 from fastlogit._data.schema import Schema
+from fastlogit._data.tables import open_frame
 from fastlogit._data.vectors import encode_groups
 from fastlogit._sources.arguments import Arguments, check_classes, read_row_values
 from fastlogit._sources.features import narrow
@@ -30,6 +31,11 @@ class ReadOptions(NamedTuple):
     def columns_needed(self, X: Any) -> tuple[list[Any] | None, ReadOptions]:
         """Like `narrowed`, but it gives the columns' labels, or None for all of them."""
         narrowed, options = (X, self) if self.features is None else self.narrowed(X)
+        if self.table.formula is not None and (table := open_frame(X)) and table.labels:
+            formula, positions = resolve_formula(self.table.formula, table)
+            used = [table.labels[positions[each.column]] for each in formula.operands()]
+            narrowed, reading, _ = narrow(X, self.table, used)
+            options = self._replace(table=reading._replace(formula=formula))
         return None if narrowed is X else list(narrowed), options
 
 

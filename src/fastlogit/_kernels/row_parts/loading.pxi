@@ -84,13 +84,9 @@ cdef int load_products(RowReader reader, encoding, list cells) except -1:
         places = list(range(len(variables)))
         if len(places) > MOST_OPERANDS:
             raise ValueError("A cross has too many operands.")
-        product.is_general = (
-            bool(given.with_reference)
-            or given.combinations is not None
-            or "list" in [variable.kind for variable in variables]
-        )
-        product.is_one_list = len(places) == 1 and product.is_general and not given.combinations
-        product.is_one_list &= variables[0].kind == "list"
+        has_list = "list" in [variable.kind for variable in variables]
+        product.is_general = has_list or not given.is_simple
+        product.is_one_list = has_list and given.is_simple and len(places) == 1
         if product.is_general:
             product.first.slot_cell = product.first.number_cell = reader.n_features
             places = [at for _, at in sorted([(variables[at].is_numeric, at) for at in places])]
