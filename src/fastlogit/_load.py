@@ -8,7 +8,7 @@ from typing import Any
 
 from fastlogit._estimators.base import LinearClassifier
 from fastlogit._public import public
-from fastlogit._serving.files import Path
+from fastlogit._serving.files import PathOrFile
 from fastlogit._serving.saving import read_model
 
 # All that a file can ask to be built. Only the module that it needs is imported.
@@ -21,13 +21,13 @@ _MODULES = {
 
 
 @public
-def load(path: Path) -> Any:
+def load(path: PathOrFile) -> Any:
     """Read the estimator that `save` wrote. No code from the file is run.
 
     Parameters
     ----------
-    path : str or path-like
-        A model file of this release or an earlier one.
+    path : str, path-like or file object
+        A model file of this release or an earlier one. A file object is read to its end.
 
     Returns
     -------
@@ -46,7 +46,7 @@ def load(path: Path) -> Any:
     >>> fl.load("model.json").predict([[5]])
     array([1])
     """
-    name = os.fspath(path)
+    name = getattr(path, "name", "the file object") if hasattr(path, "read") else os.fspath(path)
     try:
         saved = read_model(path, lambda estimator: _class_named(estimator)._fields())
         model = _class_named(saved.estimator)().set_params(**saved.parameters)

@@ -1,9 +1,11 @@
 import copy
 import errno
 import hashlib
+import io
 import json
 import os
 import random
+import shutil
 import stat
 import subprocess
 import sys
@@ -15,6 +17,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_equal
+from scipy import sparse
 from sklearn.model_selection import KFold
 
 import fastlogit as fl
@@ -222,6 +225,86 @@ def test_saving_keeps_links_and_permissions(path):
     assert (fl.load(path).alpha, stat.S_IMODE(path.stat().st_mode)) == (5, 0o600)
     with pytest.raises(OSError, match="not a regular file"):
         fl.load(path).save(path.parent)
+
+
+@pytest.mark.skipif(os.name != "posix" or os.geteuid() != 0, reason="only root gives files away")
+def test_saving_keeps_the_owner_and_the_group(path):
+    os.chown(path, 1234, 5678)
+    fl.load(path).save(path)
+    assert (path.stat().st_uid, path.stat().st_gid) == (1234, 5678)
+
+
+def test_a_read_only_file_stays(path):
+    before = path.read_bytes()
+    path.chmod(0o444)
+    with pytest.raises(PermissionError, match="read-only"):
+        fl.LogisticRegression(alpha=5).fit(X, Y).save(path)
+    assert path.read_bytes() == before
+
+
+def test_saving_on_windows_waits_for_a_reader(path, monkeypatch):
+    model, replace, refusals = fl.load(path).set_params(alpha=5), os.replace, [1, 2, 3]
+
+    def busy(draft, target):
+        if refusals and refusals.pop():
+            raise PermissionError(errno.EACCES, "Access is denied")
+        replace(draft, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "win32")
+        patch.setattr(os, "replace", busy)
+        model.save(path)
+    assert fl.load(path).alpha == 5
+
+
+@pytest.mark.parametrize("kind", [io.BytesIO, io.StringIO])
+def test_file_objects(path, kind):
+    model, file = fl.load(path), kind()
+    model.save(file)
+    assert file.getvalue() == (path.read_bytes() if kind is io.BytesIO else path.read_text())
+    file.seek(0)
+    assert_equal(fl.load(file).coef_, model.coef_)
+    with pytest.raises(ValueError, match="is empty"):
+        fl.load(file)
+
+
+REINDENT = "console.log(JSON.stringify(JSON.parse(require('fs').readFileSync(0)), null, 2))"
+
+
+@pytest.mark.parametrize("command", [["jq", "."], ["node", "-e", REINDENT]])
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_other_tools_may_reindent_a_file(command, estimator, path):
+    if not shutil.which(command[0]):
+        pytest.skip(f"needs {command[0]}")
+    table = {"id": np.repeat([2**62 + 1, 2**62 + 2], 20), "big": X[:, 0] * 1e19, "x": X[:, 1]}
+    model = getattr(fl, estimator)(categorical=["id"]).fit(table, Y + 2**60)
+    model.save(path)
+    output = subprocess.run(command, input=path.read_bytes(), capture_output=True, check=True)
+    loaded = fl.load(io.BytesIO(output.stdout))
+    assert (loaded.terms_, loaded.get_params()) == (model.terms_, model.get_params())
+    assert_equal(loaded.classes_, model.classes_)
+    assert_equal(loaded.predict_proba(table), model.predict_proba(table))
+
+
+def test_a_wide_lasso_has_a_small_file_and_learns_alike(path):
+    rng = np.random.default_rng(0)
+    wide = sparse.random_array((3000, 200_000), density=1e-4, format="csr", rng=rng)
+    y = rng.integers(2, size=3000)
+    model = fl.LogisticRegression(alpha=0.8, l1_ratio=1).fit(wide, y)
+    loaded = reloaded(model, path)
+    assert 0 < np.count_nonzero(model.coef_) < 1000
+    assert path.stat().st_size < 150_000
+    assert loaded.coef_.tobytes() == model.coef_.tobytes()
+    streams = (fl.SGDLogisticRegression.from_model(each) for each in (model, loaded))
+    assert_equal(*(each.partial_fit(wide, y).coef_ for each in streams))
+
+
+def test_a_large_path_stays_out_of_the_file(path):
+    wide = np.random.default_rng(0).normal(size=(40, 11_000))
+    model = fl.LogisticRegressionCV(alphas=np.geomspace(1e4, 1e3, 10), cv=2).fit(wide, Y)
+    loaded = reloaded(reloaded(model, path), path)
+    assert loaded.coefs_path_ is None
+    assert_equal(loaded.predict_proba(wide), model.predict_proba(wide))
 
 
 def test_a_loaded_fit_goes_on_learning_as_the_original_does(case, path):

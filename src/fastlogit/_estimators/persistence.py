@@ -13,7 +13,7 @@ from fastlogit._serving.fields import Field, FittedState
 from fastlogit._typing import Array, Floats
 
 if TYPE_CHECKING:
-    from fastlogit._serving.files import Path
+    from fastlogit._serving.files import PathOrFile
 
 # What `fit_record` sets. An attribute's name in a file lacks the outer underscores.
 FIT_RECORD = {
@@ -101,13 +101,14 @@ class Persistent(Estimator):
     def _check_loaded(self, fitted: FittedState) -> None:
         """Raise a ValueError if a file's fields, each valid alone, contradict each other."""
 
-    def save(self, path: Path) -> None:
+    def save(self, path: PathOrFile) -> None:
         """Write a JSON model file for `fastlogit.load`. It holds no training rows.
 
         Parameters
         ----------
-        path : str or path-like
-            A file that is already there is replaced atomically.
+        path : str, path-like or file object
+            A file that is already at a path is replaced atomically. A file object, binary or text,
+            is written to and left open.
 
         Examples
         --------
@@ -116,13 +117,14 @@ class Persistent(Estimator):
         >>> fl.load("model.json")
         LogisticRegression()
         """
+        from fastlogit._serving.coarsening import with_coarse_curvature
         from fastlogit._serving.saving import SavedModel, write_model
 
         kind = self._own_class()
         saved = SavedModel(
             estimator=kind.__name__,
             parameters={name: getattr(self, name) for name in kind._defaults()},
-            fitted=self._fitted_state(),
+            fitted=with_coarse_curvature(self._fitted_state()),
         )
         write_model(path, saved, kind._fields())
 

@@ -8,6 +8,7 @@ from fastlogit._data.schema import Schema, describe_column
 from fastlogit._kernels.linalg import to_theta
 from fastlogit._kernels.sgd import Learner
 from fastlogit._parameters import check_count
+from fastlogit._serving.coarsening import fills_many_rows, with_coarse_curvature
 from fastlogit._serving.fields import Field, FittedState
 from fastlogit._solvers.sgd import stream as streams
 from fastlogit._solvers.sgd.stream import Rule, Stream
@@ -104,12 +105,12 @@ class Learning(NamedTuple):
     @classmethod
     def after_batch_fit(cls, fitted: FittedState, rule: Rule) -> Learning:
         """A state that predicts as the fit of another estimator does."""
-        center, moments = fitted.center, fitted.state["curvature"]
+        center, moments = fitted.center, with_coarse_curvature(fitted).state["curvature"]
         totals = fitted.state["class_weights"]
         schema = fitted.schema._replace(drop_reference=False)
         dense = streams.dense_terms(rule, schema, center, is_sparse=True) | (center != 0)
-        if schema.is_plain:  # terms that fill a tenth of the rows, or so
-            dense |= (moments[0, 0, 1:] ** 2 / moments[0, 0, 0]) > 0.1 * moments[1, 0, 1:]
+        if schema.is_plain:
+            dense |= fills_many_rows(moments)
         # The plain rule shares out the penalty by all the weight seen. The other compares weights
         # only with those of its own rows.
         seen = 0, float(totals.sum()) * (rule.name == "plain")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import binascii
+import zlib
 from collections.abc import Mapping, Set
 from math import isfinite, prod
 from typing import Any
@@ -13,6 +14,10 @@ from fastlogit._typing import Array
 
 ARRAY_TYPES = {"float64": "<f8", "int64": "<i8", "bool": "u1"}
 MOST_SPELT_OUT = 100  # values of an array that are written as decimals, which is slow
+# A larger array is compressed if at least a quarter of it is zeros. Other floats hardly shrink.
+LEAST_SHARE_OF_ZEROS = 0.25
+MOST_VALUES = 2**30  # of a compressed array, which bounds the memory that a small file can ask for
+LARGEST_EXACT_INTEGER = 2**53  # The only number in JavaScript, a float64, has 53 significant bits.
 _KIND_NAMES = {
     dict: "an object",
     list: "a list",
@@ -54,24 +59,65 @@ def members(value: Any, name: str, *keys: str) -> list[Any]:
 def encode_array(array: Array) -> dict[str, Any]:
     kind = {"f": "float64", "i": "int64", "u": "int64", "b": "bool"}[array.dtype.kind]
     head = {"type": kind, "shape": list(array.shape)}
-    if array.size <= MOST_SPELT_OUT and np.isfinite(array).all():
-        return head | {"values": array.astype(kind).ravel().tolist()}
-    data = np.ascontiguousarray(array, ARRAY_TYPES[kind]).tobytes()
-    return head | {"base64": binascii.b2a_base64(data, newline=False).decode()}
+    values = np.ascontiguousarray(array, ARRAY_TYPES[kind]).ravel()
+    if array.size <= MOST_SPELT_OUT and _survives_as_text(values):
+        return head | {"values": values.astype(kind).tolist()}
+    nonzero = values.view(f"u{values.itemsize}") != 0  # by its bits, which keeps -0.0
+    if np.count_nonzero(nonzero) > (1 - LEAST_SHARE_OF_ZEROS) * array.size or (
+        not MOST_SPELT_OUT < array.size <= MOST_VALUES
+    ):
+        return head | {"base64": _as_base64(values.tobytes())}
+    planes = values[nonzero].view(np.uint8).reshape(-1, values.itemsize).T
+    data = np.packbits(nonzero).tobytes() + planes.tobytes()
+    return head | {"sparse": _as_base64(zlib.compress(data, 1))}
+
+
+def _survives_as_text(values: Array) -> bool:
+    """Whether any JSON tool keeps these numbers. JavaScript writes -0.0 as 0."""
+    if values.dtype.kind == "f":
+        return bool((np.isfinite(values) & ((values != 0) | ~np.signbit(values))).all())
+    return all(abs(value) <= LARGEST_EXACT_INTEGER for value in values.tolist())
+
+
+def _as_base64(data: bytes) -> str:
+    return binascii.b2a_base64(data, newline=False).decode()
+
+
+def _expand(raw: bytes, dtype: np.dtype[Any], size: int, name: str) -> Array:
+    """The values of an array in the "sparse" form."""
+    if size > MOST_VALUES:
+        raise ValueError(f"{name} has an impossible shape")
+    n_flag_bytes = (size + 7) // 8
+    try:
+        most = n_flag_bytes + size * dtype.itemsize + 1
+        data = np.frombuffer(zlib.decompressobj().decompress(raw, most), np.uint8)
+    except zlib.error:
+        raise ValueError(f"{name} cannot be decompressed") from None
+    nonzero = np.unpackbits(data[:n_flag_bytes])[:size].view(bool)
+    count = np.count_nonzero(nonzero)
+    if len(data) != n_flag_bytes + count * dtype.itemsize:
+        raise ValueError(f"{name} does not hold as many values as its shape and its flags say")
+    values = np.zeros(size, dtype)
+    values[nonzero] = data[n_flag_bytes:].reshape(dtype.itemsize, count).T.ravel().view(dtype)
+    return values
 
 
 def decode_array(value: Any, name: str) -> Array:
-    packed = "base64" in expect(value, name, dict)
-    kind, shape, data = members(value, name, "type", "shape", "base64" if packed else "values")
+    form = min(expect(value, name, dict).keys() & {"base64", "sparse"}, default="values")
+    kind, shape, data = members(value, name, "type", "shape", form)
     if expect(kind, f"{name}'s type", str) not in ARRAY_TYPES:
         raise ValueError(f"{name} has the unknown type {kind!r:.60}")
     if len(expect(shape, f"{name}'s shape", list)) > 8 or not all(
         type(size) is int and 0 <= size < 2**31 for size in shape
     ):
         raise ValueError(f"{name} has an impossible shape")
-    if packed:
-        raw = binascii.a2b_base64(expect(data, f"{name}'s base64", str), strict_mode=True)
-        array = np.frombuffer(raw, ARRAY_TYPES[kind]).astype(kind)
+    if form != "values":
+        raw = binascii.a2b_base64(expect(data, f"{name}'s {form}", str), strict_mode=True)
+        dtype = np.dtype(ARRAY_TYPES[kind])
+        if form == "base64":
+            array = np.frombuffer(raw, dtype).astype(kind)
+        else:
+            array = _expand(raw, dtype, prod(shape), name).astype(kind, copy=False)
     else:
         allowed: set[type] = (
             {bool} if kind == "bool" else {int} if kind == "int64" else {float, int}
@@ -86,12 +132,14 @@ def decode_array(value: Any, name: str) -> Array:
 
 def encode_value(value: Any) -> Any:
     """Scalars and containers of them. Anything else is a TypeError."""
-    if value is None or type(value) in (str, int, bool):
+    if value is None or type(value) in (str, bool):
         return value
     if isinstance(value, np.generic):
         value = float(value) if isinstance(value, np.floating) else value.item()
     if isinstance(value, float) and not isfinite(value):
         return {"float": repr(value)}
+    if isinstance(value, int) and abs(value) > LARGEST_EXACT_INTEGER:
+        return {"int": str(int(value))}
     if isinstance(value, str | int | float):
         return value
     if isinstance(value, tuple):
@@ -113,6 +161,23 @@ def encode_parameter(value: Any) -> Any:
         return {"omitted": type(value).__name__}
 
 
+def is_plain_list(values: list[Any]) -> bool:
+    """Whether all are text, or all small integers. Levels are many, and this spares each a call."""
+    kinds = set(map(type, values))
+    return kinds <= {str} or (kinds == {int} and max(map(abs, values)) <= LARGEST_EXACT_INTEGER)
+
+
+def with_plain_numbers(value: Any) -> Any:
+    """JSON data with each number in one spelling, since tools such as jq write 1.0 as 1."""
+    if type(value) is dict:
+        return {key: with_plain_numbers(held) for key, held in value.items()}
+    if type(value) is list:
+        return value if is_plain_list(value) else list(map(with_plain_numbers, value))
+    if type(value) in (int, float) and value % 1 == 0:
+        return int(value) if abs(value) <= LARGEST_EXACT_INTEGER else float(value)
+    return value
+
+
 def decode_value(value: Any, name: str) -> Any:
     if type(value) is list:
         return [decode_value(each, name) for each in value]
@@ -121,6 +186,8 @@ def decode_value(value: Any, name: str) -> Any:
     match value:
         case {"float": "nan" | "inf" | "-inf" as text}:
             return float(text)
+        case {"int": str(digits)}:
+            return int(digits)
         case {"tuple": list(items)}:
             return tuple(decode_value(items, name))
         case {"dict": list(pairs)} if all(type(pair) is list and len(pair) == 2 for pair in pairs):

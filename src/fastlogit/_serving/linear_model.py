@@ -8,9 +8,8 @@ import numpy as np
 
 from fastlogit._data.encoding import NO_TERM, Variable, float32_twins
 from fastlogit._data.schema import Schema
+from fastlogit._serving.json_values import LARGEST_EXACT_INTEGER
 from fastlogit._typing import Floats
-
-LARGEST_EXACT_INTEGER = 2**53  # A float64 has 53 significant bits.
 
 
 class LinearModel(NamedTuple):

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
-from collections.abc import Iterable
 from hashlib import sha256
-from typing import Any
+from typing import IO, Any, cast
 
 import numpy as np
 
 from fastlogit._data.labels import MAX_CLASSES
-from fastlogit._serving.files import Path, write_atomically
-from fastlogit._serving.json_values import encode_value, expect, members
+from fastlogit._serving.files import PathOrFile, write_atomically
+from fastlogit._serving.json_values import (
+    decode_value,
+    encode_value,
+    expect,
+    members,
+    with_plain_numbers,
+)
 from fastlogit._serving.versions import VERSION, check_version
 from fastlogit._typing import Array
 
@@ -29,36 +35,55 @@ CLASS_TYPES = {
 _canonical = json.JSONEncoder(separators=(",", ":"), sort_keys=True, allow_nan=False).encode
 
 
-def write_document(path: Path, model: dict[str, Any]) -> None:
-    lines = [f'"{key}":{_canonical(value)}'.encode() for key, value in model.items()]
-    digest = _digest(lines)
-    head = f'{{"format":"fastlogit","version":{VERSION},"sha256":"{digest}","model":{{\n'
-    data = b"%b%b\n}}\n" % (head.encode(), b",\n".join(lines))
-    if len(data) > MAX_BYTES:
-        raise ValueError(f"The file would take {len(data):,} bytes; the limit is {MAX_BYTES:,}.")
-    write_atomically(path, data)
+def write_document(path: PathOrFile, model: dict[str, Any]) -> None:
+    digest = _digest(with_plain_numbers(model))
+    head = f'{{"format":"fastlogit","version":{VERSION},"sha256":"{digest}","model":{{'
+    lines = ",\n".join(f'"{key}":{_canonical(value)}' for key, value in model.items())
+    text = f"{head}\n{lines}\n}}}}\n"  # It is ASCII.
+    if len(text) > MAX_BYTES:
+        raise ValueError(f"The file would take {len(text):,} bytes; the limit is {MAX_BYTES:,}.")
+    if not hasattr(path, "write"):
+        write_atomically(path, text.encode())
+    elif isinstance(path, io.TextIOBase) or hasattr(path, "encoding"):  # tempfile has wrappers
+        path.write(text)
+    else:
+        rest = memoryview(text.encode())
+        while rest:  # An unbuffered file may take only a part.
+            rest = rest[path.write(rest.tobytes()) or len(rest) :]
 
 
-def _digest(lines: Iterable[bytes]) -> str:
-    """Of the canonical form of an object, given its members in that form."""
-    digest, separator = sha256(), b"{"
-    for line in sorted(lines):
-        digest.update(separator)
-        digest.update(line)
-        separator = b","
-    digest.update(b"}")
-    return digest.hexdigest()
+def _digest(model: Any) -> str:
+    return sha256(_canonical(model).encode()).hexdigest()
 
 
-def read_document(path: Path) -> tuple[Any, int]:
+def _read_all(file: IO[Any]) -> bytes:
+    """In pieces, so that a file of another kind, or an endless one, is refused early."""
+    pieces: list[bytes] = []
+    size = 0
+    while piece := file.read(2**20):
+        pieces.append(piece.encode(errors="surrogatepass") if isinstance(piece, str) else piece)
+        if size < 256 <= size + len(pieces[-1]):
+            _check_start(b"".join(pieces))
+        if (size := size + len(pieces[-1])) > MAX_BYTES:
+            raise ValueError(f"it is too large: the limit is {MAX_BYTES:,} bytes")
+    _check_start(data := b"".join(pieces))
+    return data
+
+
+def _check_start(data: bytes) -> None:
+    if b'"fastlogit"' not in data[:256].replace(b"\0", b""):  # UTF-16 too, as PowerShell writes
+        raise ValueError("it is not a fastlogit model file" if data else "it is empty")
+
+
+def read_document(path: PathOrFile) -> tuple[Any, int]:
     """The "model" and "version" of an intact file. Errors are phrases, for `load` to complete."""
-    with open(os.fspath(path), "rb") as file:
-        if (size := os.fstat(file.fileno()).st_size) > MAX_BYTES:
-            raise ValueError(f"it has {size:,} bytes, and the limit is {MAX_BYTES:,}")
-        start = file.read(256)
-        if b'"fastlogit"' not in start.replace(b"\0", b""):  # UTF-16 too, as PowerShell writes
-            raise ValueError("it is not a fastlogit model file" if start else "it is empty")
-        data = start + file.read(size or MAX_BYTES)  # a pipe has no size
+    if hasattr(path, "read"):
+        data = _read_all(cast("IO[Any]", path))
+    else:
+        with open(os.fspath(path), "rb") as file:
+            if (size := os.fstat(file.fileno()).st_size) > MAX_BYTES:
+                raise ValueError(f"it has {size:,} bytes, and the limit is {MAX_BYTES:,}")
+            data = _read_all(file)
     try:
         document = json.loads(data)
     except ValueError as error:
@@ -68,9 +93,8 @@ def read_document(path: Path) -> tuple[Any, int]:
     version = expect(document.get("version"), "version", int)
     check_version(version)
     *_, digest, model = members(document, "the file", "format", "version", "sha256", "model")
-    # A file that is still laid out as it was written need not be encoded again.
-    lines = data.partition(b'"model":{\n')[2].removesuffix(b"\n}}\n").split(b",\n")
-    if _digest(lines) != digest and sha256(_canonical(model).encode()).hexdigest() != digest:
+    # Version 1 took the numbers as they were spelt.
+    if _digest(with_plain_numbers(model)) != digest and _digest(model) != digest:
         raise ValueError("its checksum does not match, so it was edited or damaged")
     return model, version
 
@@ -86,7 +110,8 @@ def decode_classes(value: Any) -> Array:
     kind, labels = members(value, "classes", "type", "values")
     if expect(kind, "the classes' type", str) not in CLASS_TYPES:
         raise ValueError(f"the classes have the unknown type {kind!r:.60}")
-    for label in expect(labels, "the classes' values", list):
+    labels = decode_value(expect(labels, "the classes' values", list), "the classes")
+    for label in labels:
         expect(label, "a class", *CLASS_TYPES[kind])
     if not 2 <= len(labels) <= MAX_CLASSES or len(set(labels)) < len(labels):
         raise ValueError(f"there must be 2 to {MAX_CLASSES:,} classes, all different")

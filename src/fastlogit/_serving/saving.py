@@ -9,7 +9,7 @@ import numpy as np
 
 from fastlogit._serving import json_values, model_file
 from fastlogit._serving.fields import Field, FittedState
-from fastlogit._serving.files import Path
+from fastlogit._serving.files import PathOrFile
 from fastlogit._serving.json_values import decode_value, expect, members
 from fastlogit._serving.schema_file import decode_schema, encode_schema
 from fastlogit._serving.versions import upgrade
@@ -30,7 +30,7 @@ class SavedModel(NamedTuple):
     fitted: FittedState
 
 
-def write_model(path: Path, saved: SavedModel, fields: Mapping[str, Field]) -> None:
+def write_model(path: PathOrFile, saved: SavedModel, fields: Mapping[str, Field]) -> None:
     """`fields` declares the estimator's state."""
     fitted = saved.fitted
     model = {
@@ -47,7 +47,7 @@ def write_model(path: Path, saved: SavedModel, fields: Mapping[str, Field]) -> N
     model_file.write_document(path, model)
 
 
-def read_model(path: Path, fields_of: Callable[[str], Mapping[str, Field]]) -> SavedModel:
+def read_model(path: PathOrFile, fields_of: Callable[[str], Mapping[str, Field]]) -> SavedModel:
     """`fields_of` declares an estimator's state, given its name. Errors are phrases."""
     model, version = model_file.read_document(path)
     members(model, "model", *_KEYS)
@@ -60,6 +60,9 @@ def read_model(path: Path, fields_of: Callable[[str], Mapping[str, Field]]) -> S
         "state": {name: _decode(value, name) for name, value in state.items()},
     }
     model = upgrade(model | decoded, version)
+    for name, value in model["state"].items():  # Tools such as jq write 1.0 as 1.
+        if type(value) is int and name in fields and fields[name].kind is float:
+            model["state"][name] = float(value)
     fitted = fitted_state_of(model, trusted=False)
     sizes = {
         "outputs": count_outputs(fitted.classes),
@@ -94,6 +97,8 @@ def _encode(value: Any, field: Field) -> Any:
         return json_values.encode_value(field.kind(value))
     if field.kind is str:
         return [str(each) for each in value]
+    if np.size(value) > field.most_nonzeros and np.count_nonzero(value) > field.most_nonzeros:
+        return None
     return json_values.encode_array(np.asarray(value, field.kind))
 
 

@@ -20,6 +20,7 @@ from fastlogit._serving.json_values import (
     encode_array,
     encode_value,
     expect,
+    is_plain_list,
     members,
 )
 
@@ -71,7 +72,7 @@ def _encode_column(feature: Feature) -> dict[str, Any] | None:
     levels = list(feature.levels)
     return {
         "missing_term": bool(feature.has_missing),
-        "levels": levels if set(map(type, levels)) <= {str, int} else encode_value(levels),
+        "levels": levels if is_plain_list(levels) else encode_value(levels),
         "reference": encode_value(feature.reference),
     } | _without(_LEVELS_DEFAULTS, feature.has_other, feature.is_list)
 
