@@ -124,7 +124,11 @@ def measure(case, model, said, verdict):
     verdict.true_gap = excess / verdict.objective if excess else 0.0
     if verdict.separated:
         null = oracle.optimum(replace(problem, X=problem.X[:, :0])).value
-        if excess > max(SEPARATED_TOLERANCE, getattr(model, "tol", 0)) * null:
+        # A fit that says so counts among the warned.
+        if (
+            fl.ConvergenceWarning not in said
+            and excess > max(SEPARATED_TOLERANCE, getattr(model, "tol", 0)) * null
+        ):
             detail = f"by {excess / null:.2g} of the null loss"
             verdict.findings["separated, and short of the infimum"] = detail
 

@@ -6,14 +6,17 @@ inverts what it gets. Even the diagonal makes a solver blind to the columns' uni
 
 from __future__ import annotations
 
+from functools import partial
 from math import inf
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from fastlogit._kernels.linalg import Cholesky, Standardized, moments_of
+from fastlogit._objective.overlap import Overlap
 from fastlogit._objective.parameters import Parameters
-from fastlogit._sources.source import CurvatureName, Source
+from fastlogit._sources.products import gram, outputs, row_weights
+from fastlogit._sources.source import Block, CurvatureName, Source, Sums
 from fastlogit._typing import Floats, Indices
 
 LARGEST_MATRIX = 10_000  # parameters, whose Hessian takes 800 MB
@@ -51,6 +54,13 @@ class Curvature:
         self.theta, self.shape, self.terms = theta, shape, terms
         self.damping, self.softness, self.sample = damping, softness, sample
 
+    @classmethod
+    def add_up(
+        cls, source: Source, center: Floats, theta: Floats, terms: Indices | None, damping: float
+    ) -> Sums:
+        """`Source.sums`, with this kind of curvature."""
+        return source.sums(center, theta, cls.name, terms, damping)
+
     def from_sample(self, sample: Source) -> Curvature:
         return type(self)(self.sums, self.theta, self.shape, self.terms, self.damping, inf, sample)
 
@@ -63,14 +73,21 @@ class Curvature:
 
 
 class Diagonal(Curvature):
-    __slots__ = ()
+    """It may come with the `overlap` of some terms."""
+
     name = "diagonal"
+    overlap: Overlap | None = None
+
+    def with_overlap(self, overlap: Overlap | None) -> Diagonal:
+        found = Diagonal(self.sums, self.theta, self.shape, None, self.damping, inf, self.sample)
+        found.overlap = overlap
+        return found
 
     def moments(self) -> Floats:
         return self.sums
 
     def invert(self, parameters: Parameters) -> DiagonalInverse:
-        return DiagonalInverse(self, parameters)
+        return DiagonalInverse(self, parameters, self.overlap)
 
 
 class ByClass(Curvature):
@@ -81,6 +98,42 @@ class ByClass(Curvature):
 
     def invert(self, parameters: Parameters) -> ByClassInverse:
         return ByClassInverse(self, parameters)
+
+
+class ThinnedByClass(ByClass):
+    """Estimates of those blocks, each from the rows that have much curvature for its class.
+
+    Once a fit tells the classes apart, most rows have next to none for most classes.
+    """
+
+    __slots__ = ()
+    rows_per_term = 3  # fewer make the blocks too rough, in trials on images
+
+    @classmethod
+    def add_up(
+        cls, source: Source, center: Floats, theta: Floats, terms: Indices | None, damping: float
+    ) -> Sums:
+        rate = cls.rows_per_term * len(center) / source.outline.n_rows
+        return source.total(partial(_thinned_sums, center, theta, damping, rate))
+
+
+def _thinned_sums(center: Floats, theta: Floats, damping: float, rate: float, block: Block) -> Sums:
+    loss, gradient, moments, _ = block.sums(center, theta, "diagonal", None, damping)
+    assert moments is not None
+    blocks = np.zeros((block.n_outputs, len(center) + 1, len(center) + 1))
+    if loss != loss:
+        return loss, gradient, blocks, inf
+    by_class = outputs(block, center, theta, "probabilities").T[-block.n_outputs :]
+    for matrix, p, squares in zip(blocks, by_class, moments[1], strict=True):
+        weights = row_weights(block) * p * (1 - p)
+        # Systematic sampling: a row below `least` is taken with a chance in proportion to it.
+        least = weights.mean() / rate + 1e-300
+        rows = np.flatnonzero(
+            np.diff(np.floor(np.minimum(weights / least, 1).cumsum() + 0.5), prepend=0)
+        )
+        matrix[:] = gram(block, center, np.maximum(weights[rows], least), None, rows)
+        np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), squares))
+    return loss, gradient, blocks, inf
 
 
 class Hessian(Curvature):
@@ -108,16 +161,25 @@ class Inverse:
 class DiagonalInverse(Inverse):
     """The diagonal of any curvature, once each term is centred on its curvature-weighted mean."""
 
-    def __init__(self, curvature: Curvature, parameters: Parameters) -> None:
+    terms: Indices | None = None
+    factors: list[Cholesky] | None = None
+
+    def __init__(
+        self, curvature: Curvature, parameters: Parameters, overlap: Overlap | None = None
+    ) -> None:
         self.curvature, self.parameters = curvature, parameters
         penalty = parameters.penalty
         is_ridge = penalty.is_smooth and penalty.covers_all_terms and parameters.fixed is None
         groups = parameters.complete_groups if is_ridge else ()
         self.kernel = kernel = Standardized(curvature.moments(), _extra(parameters), groups)
         self.means, self.variances, self.scales = kernel.means, kernel.variances, kernel.scales
+        if overlap is not None:
+            self.terms, places = overlap.terms, 1 + overlap.terms
+            extra = _extra(parameters)[-parameters.shape[1] :][places]
+            self.factors = overlap.factors(self.variances[:, places], extra, LEAST_PIVOT)
 
     def solve(self, gradient: Floats) -> Floats:
-        return self.parameters.remove_shift(self.kernel.solve(gradient))
+        return self.parameters.remove_shift(self.kernel.solve(gradient, self.terms, self.factors))
 
 
 class ByClassInverse(Inverse):

@@ -82,9 +82,12 @@ class Objective(Parameters):
 
         The point gets this `kind` of curvature, over the intercepts and `terms` or all of them.
         """
-        value, gradient, sums, softness = self.source.sums(
-            self.center, theta, None if kind is None else kind.name, terms, damping
-        )
+        if kind is None:
+            value, gradient, sums, softness = self.source.sums(self.center, theta)
+        else:
+            value, gradient, sums, softness = kind.add_up(
+                self.source, self.center, theta, terms, damping
+            )
         if self.penalty.has_ridge:
             value += add_ridge(gradient, self.penalty.ridge, theta)
         if self.fixed is not None:

@@ -13,9 +13,12 @@ from itertools import pairwise
 from math import inf, log
 from typing import Any
 
+import numpy as np
+
 from fastlogit._kernels.linalg import dot
-from fastlogit._objective.curvature import ByClass, Curvature, Diagonal, Hessian, Kind
+from fastlogit._objective.curvature import Curvature, Diagonal, Hessian, Kind
 from fastlogit._objective.objective import Objective, Point
+from fastlogit._objective.overlap import Overlap, find_overlap
 from fastlogit._objective.row_space import RowSpace
 from fastlogit._solvers import costs
 from fastlogit._solvers.descent import descend
@@ -38,10 +41,16 @@ FAST_CONTRACTION = 0.25
 SLACK_WITH_HESSIAN, SLACK_WITHOUT = 8.0, 1e3
 
 MOST_PILOT_STEPS = 12
+OVERLAP_PRICE = 8.0
+OVERLAP_ROWS = 12  # of its sample that hold each of its terms, on average
+LEAST_OVERLAP = 4  # terms
 
 
 class Adaptive(Method):
     """`borrowed` is the curvature of a subsample or of a nearby problem on the same rows."""
+
+    overlap: Overlap | None = None
+    has_sought_overlap = False
 
     def __init__(self, objective: Objective, goal: Goal, borrowed: Curvature | None) -> None:
         super().__init__(objective)
@@ -67,6 +76,11 @@ class Adaptive(Method):
         return Hessian if self.goal.with_hessian else costs.best_kind_within(self.objective, budget)
 
     def _adopt(self, curvature: Curvature, value: float) -> None:
+        if isinstance(curvature, Diagonal):
+            if not self.has_sought_overlap:
+                self.overlap = curvature.overlap or _find_overlap(self.objective, curvature)
+                self.has_sought_overlap = True
+            curvature = curvature.with_overlap(self.overlap)
         self.inverse = curvature.invert(self.objective)
         self.adopted_value = value  # the objective at that time
         self.decrements: list[float] = []  # since then
@@ -105,9 +119,10 @@ class Adaptive(Method):
             return Hessian
         if kind is Hessian or remaining < 6:
             return None
-        can_upgrade = kind is Diagonal and objective.shape[0] > 1
-        if can_upgrade and costs.price(objective, ByClass) <= min(3 * self.n_steps, remaining / 2):
-            return ByClass
+        if kind is Diagonal and objective.shape[0] > 1:
+            by_class = costs.cheapest_by_class(objective)
+            if costs.price(objective, by_class) <= min(3 * self.n_steps, remaining / 3):
+                return by_class
         # The cheaper kinds are renewed while the fit still moves far, and seldom after that.
         has_moved = point.value < 0.97 * self.adopted_value and 4 * age >= self.n_steps
         is_due = has_moved or age >= max(16, self.n_steps / 2)
@@ -141,19 +156,22 @@ def minimize_adaptively(
     price = inf if goal.with_hessian else costs.row_space_price(objective)
     if price / 2 >= goal.max_iter:
         return run_method(Adaptive(objective, goal, borrowed), goal, start)
-    # Wide data is often easy, so first spend half of the row space's price on the data as it is.
+    # Wide data is often easy, so unless it looks hard, first spend half of the row space's price on
+    # the data as it is.
     history: list[float] = []
-    if price > 2 * FIRST_PRICE:
+    if price > 2 * FIRST_PRICE and price > costs.expected_wide_price(objective):
         brief = goal._replace(max_iter=int(price / 2))
         first = run_method(Adaptive(objective, goal, borrowed), brief, start)
         if first.reached:
             return first
-        history = first.history
+        history = first.history[:-1]
     space = RowSpace(objective)
     rest = goal._replace(max_iter=goal.max_iter - len(history))
     # The proof is on the rows as given, and is looser than the narrow problem's.
     tighter = rest._replace(relative=goal.relative / 1e4, absolute=goal.absolute / 1e4, report=None)
     narrow = minimize_adaptively(space.objective, tighter, None, None)
+    history += narrow.history[:-1]
+    rest = goal._replace(max_iter=max(0, goal.max_iter - len(history)))
     last = run_method(Adaptive(objective, goal, None), rest, space.widen(narrow.proof.theta))
     return last._replace(history=history + last.history)
 
@@ -166,6 +184,32 @@ def run_method(method: Method, goal: Goal, start: Floats | Point | None) -> Desc
     else:
         point = start if kind is None else objective.evaluate(start.theta, kind)
     return descend(method, point, goal, Certified(objective, goal), start is None)
+
+
+def _find_overlap(objective: Objective, curvature: Diagonal) -> Overlap | None:
+    """That of as many terms as `OVERLAP_PRICE` allows, from those with the most curvature."""
+    if costs.price(objective, Hessian) <= 8 * OVERLAP_PRICE:  # which slow progress soon buys
+        return None
+    outline, (sums, squares) = objective.source.outline, curvature.moments().sum(axis=1)
+    variances = (squares - sums * sums / (sums[0] + 1e-300))[1:]
+    # Such a term's ridge is most of its curvature, so what it shares with others hardly matters.
+    terms = np.flatnonzero(variances > objective.shape[0] * objective.penalty.ridge[1 : len(sums)])
+    terms = terms[np.argsort(-variances[terms], kind="stable")]
+    # For a sparse term, this is about the share of the rows that hold it.
+    filled = np.cumsum(sums[1 + terms] ** 2 / (squares[1 + terms] * sums[0]))
+    count = len(terms) if outline.n_dense < outline.n_rows else 0
+    while count >= LEAST_OVERLAP:
+        n_rows = min(
+            outline.n_rows,
+            int(OVERLAP_ROWS * count * count / (filled[count - 1] + outline.n_dense + 1)),
+        )
+        if costs.overlap_price(objective, count, filled[count - 1], n_rows) <= OVERLAP_PRICE:
+            rows = None
+            if 2 * n_rows < outline.n_rows:
+                rows = objective.source.sample(sample_rates(outline.class_weights, n_rows))
+            return find_overlap(rows or objective.source, objective.center, np.sort(terms[:count]))
+        count = count * 3 // 4
+    return None
 
 
 def _fit_sample(objective: Objective) -> tuple[Floats, Curvature] | None:

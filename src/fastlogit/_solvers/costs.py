@@ -5,9 +5,17 @@ Raw costs are in the units of `row_cost`, 0.1 ns on one core. A price is a cost 
 
 from __future__ import annotations
 
-from math import inf
+from math import inf, log1p
 
-from fastlogit._objective.curvature import LARGEST_MATRIX, ByClass, Diagonal, Hessian, Kind
+from fastlogit._kernels.passes import row_cost
+from fastlogit._objective.curvature import (
+    LARGEST_MATRIX,
+    ByClass,
+    Diagonal,
+    Hessian,
+    Kind,
+    ThinnedByClass,
+)
 from fastlogit._objective.objective import Objective
 from fastlogit._sources.source import Block
 
@@ -18,12 +26,13 @@ MOST_ROW_SPACE_ROWS = 5000  # whose products with each other take 200 MB
 MOST_PROOF_PRICE = 100
 MOST_PROOF_COST = 5e9
 
+STEP_COST = 2e5  # 20 µs of Python calls in each quasi-Newton step
 ORTHANT_STEP_COST = 1e6  # 0.1 ms of NumPy calls in each orthant-wise step
 
 
 def pass_cost(objective: Objective) -> float:
     """Of a plain pass and a quasi-Newton step, which goes over θ some dozens of times."""
-    return objective.source.cost() + 120 * objective.size
+    return objective.source.cost() + STEP_COST + 120 * objective.size
 
 
 def price(
@@ -36,6 +45,10 @@ def price(
     n_outputs, all_terms = objective.shape
     width = all_terms if n_terms is None else n_terms + 1
     cost = objective.source.cost(kind.name, width / all_terms) * row_share
+    if kind is ThinnedByClass:
+        outline = objective.source.outline
+        cost *= min(1, kind.rows_per_term * width / outline.n_rows)
+        cost += 3 * objective.source.cost() + 100 * outline.n_rows * n_outputs
     if kind is not Diagonal:
         count, side = (1, n_outputs * width) if kind is Hessian else (n_outputs, width)
         if count * side * side > LARGEST_MATRIX**2 / 2:
@@ -49,6 +62,24 @@ def best_kind_within(objective: Objective, budget: float, row_share: float = 1.0
     if price(objective, Hessian, None, row_share) <= budget:
         return Hessian
     return ByClass if price(objective, ByClass, None, row_share) <= budget else Diagonal
+
+
+def cheapest_by_class(objective: Objective) -> Kind:
+    return (
+        ThinnedByClass if price(objective, ThinnedByClass) < price(objective, ByClass) else ByClass
+    )
+
+
+def overlap_price(objective: Objective, n_terms: int, n_filled: float, n_rows: int) -> float:
+    """Of an `Overlap` from so many rows, each of which holds `n_filled` of its terms.
+
+    It includes a few factorisations, and the solves of ten steps.
+    """
+    outline = objective.source.outline
+    n_dense = min(n_terms, outline.n_dense)
+    each = row_cost(n_terms, n_dense, max(n_filled - n_dense, 0), 1, "full")
+    algebra = n_terms**2 * (n_terms / 3 + 100 + 10 * 4 * outline.n_outputs)
+    return (n_rows * (each + 12 * outline.entries_per_row) + algebra) / pass_cost(objective)
 
 
 def most_terms_within(objective: Objective, budget: float) -> int:
@@ -84,6 +115,20 @@ def is_working_set_within(objective: Objective, n_terms: int, n_steps: float) ->
     # Solving the subproblem takes a few more factorisations.
     cost = price(objective, Hessian, n_terms) * one_pass + side**3 / 5
     return side <= LARGEST_MATRIX / 2 and cost <= n_steps * (one_pass + ORTHANT_STEP_COST)
+
+
+def expected_wide_price(objective: Objective) -> float:
+    """Of a ridge fit on fewer rows than terms, without the row space. It takes one pass.
+
+    Such rows can be separated, and the fit is slower the further their curvature is above the ridge.
+    """
+    curvature = objective.evaluate(objective.start(), Diagonal).curvature
+    assert curvature is not None
+    width = objective.shape[1]
+    stiffness = (
+        (curvature.moments()[1, :, 1:] / objective.penalty.ridge[1:width]).sum(axis=1).mean()
+    )
+    return 25 * log1p(stiffness / objective.source.outline.n_rows)
 
 
 def row_space_price(objective: Objective) -> float:

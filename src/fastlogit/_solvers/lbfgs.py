@@ -1,6 +1,6 @@
 """Limited-memory BFGS for a smooth objective, on top of any preconditioner.
 
-It keeps 10 to 30 pairs of vectors over θ. See Nocedal and Wright (2006), Numerical Optimization,
+It keeps 4 to 30 pairs of vectors over θ. See Nocedal and Wright (2006), Numerical Optimization,
 section 7.2.
 """
 
@@ -18,7 +18,8 @@ class Memory:
     """The latest moves, each with the change of gradient that came with it."""
 
     def __init__(self, size: int, pairs: Iterable[tuple[Floats, Floats]] = ()) -> None:
-        self.length = 10 if size > 5000 else 30  # short vectors cost little beside a pass
+        # Short vectors cost little beside a pass. On long ones, more pairs saved no steps in trials.
+        self.length = 30 if size <= 5000 else 10 if size <= 50_000 else 4
         self.pairs: list[tuple[Floats, Floats, float]] = []
         for move, change in pairs:
             self.add(move, change)

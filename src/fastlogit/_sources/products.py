@@ -27,13 +27,20 @@ def outputs(
 
 
 def row_weights(block: Block) -> Floats:
-    return np.ones(block.design.n_rows) if block.weights is None else block.weights
+    return np.ones(block.outline.n_rows) if block.weights is None else block.weights
 
 
 def _moments(
-    block: Block, center: Floats, weights: Floats, kind: str, terms: Indices | None = None
+    block: Block,
+    center: Floats,
+    weights: Floats,
+    kind: str,
+    terms: Indices | None = None,
+    subset: Indices | None = None,
 ) -> Floats:
-    moments = Moments(block.rows, center, np.ascontiguousarray(weights, np.float64), kind, terms)
+    moments = Moments(
+        block.rows, center, np.ascontiguousarray(weights, np.float64), kind, terms, subset
+    )
     status, _, sums = moments.run(block.n_threads)
     if status != status:
         block.design.check_finite()
@@ -41,9 +48,18 @@ def _moments(
     return sums
 
 
-def gram(block: Block, center: Floats, weights: Floats, terms: Indices | None = None) -> Floats:
-    """XᵀWX, over the intercept and `terms` or all of them. The weights may have any sign."""
-    found: Floats = _moments(block, center, weights, "full", terms)[0]
+def gram(
+    block: Block,
+    center: Floats,
+    weights: Floats,
+    terms: Indices | None = None,
+    subset: Indices | None = None,
+) -> Floats:
+    """XᵀWX, over the intercept and `terms` or all of them. The weights may have any sign.
+
+    With a `subset` of the rows, there is one weight for each of those.
+    """
+    found: Floats = _moments(block, center, weights, "full", terms, subset)[0]
     return found
 
 

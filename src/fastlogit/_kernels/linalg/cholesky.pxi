@@ -104,19 +104,24 @@ cdef class Cholesky:
 
     def solve(self, const double[::1] vector):
         """A⁻¹ vector."""
-        cdef Py_ssize_t row, size = self.size
-        cdef cnp.ndarray solution = new_array(1, size)
-        cdef double* x = data_of(solution)
+        cdef cnp.ndarray solution = new_array(1, self.size)
+        memcpy(data_of(solution), vector_data(vector, self.size), self.size * sizeof(double))
+        self.solve_in_place(data_of(solution), self.size)
+        return solution
+
+    cdef int solve_in_place(self, double* x, Py_ssize_t size) except -1:
+        cdef Py_ssize_t row
         cdef const double* entries
         cdef double value
-        memcpy(x, vector_data(vector, size), size * sizeof(double))
+        if size != self.size:
+            raise ValueError(f"Expected {self.size} values.")
         for row in range(size):
             entries = self.upper + row * self.stride
             value = x[row] * self.reciprocals[row]
             x[row] = value
             add_scaled(x + row + 1, -value, entries + row + 1, size - row - 1)
         self.substitute_back(x, size)
-        return solution
+        return 0
 
     def solve_upper(self, const double[::1] vector not None):
         """U⁻¹ vector."""

@@ -1,6 +1,8 @@
 # The Hessian's diagonal as a preconditioner, with each term centred on its weighted mean.
 #
-# Needs no other file of this folder.
+# Needs cholesky.pxi: Cholesky.
+
+from libc.stdint cimport int64_t
 
 from fastlogit._kernels.shared.runtime cimport data_of, new_array, stack_data, vector_data
 from fastlogit._kernels.shared.vectors cimport inner
@@ -48,32 +50,43 @@ cdef class Standardized:
                 variance[at] = max(squares[at] - sums[at] * mean[at], 1e-14 * squares[at])
                 scale[at] = reciprocal(variance[at] + added[at])
 
-    def solve(self, const double[::1] gradient):
-        """H⁻¹ gradient, for this approximation of H."""
+    def solve(self, const double[::1] gradient, const int64_t[::1] terms=None, list factors=None):
+        """H⁻¹ gradient, for this approximation of H.
+
+        For some `terms`, each output may have one of the `factors` in place of the diagonal.
+        """
         cdef Py_ssize_t first, at, start, stop, size = self.size
         cdef cnp.ndarray result = new_array(1, size)
         cdef double* out = data_of(result)
         cdef const double* given = vector_data(gradient, size)
         cdef const double* mean = data_of(self.means)
         cdef const double* scale = data_of(self.scales)
-        cdef double intercept, pull, drift
+        cdef cnp.ndarray part = new_array(1, 0 if terms is None else terms.shape[0])
+        cdef double* values = data_of(part)
+        cdef double intercept, drift
+        cdef list pulls
+        for at in range(len(part)):
+            if not 0 <= terms[at] < self.width - 1:
+                raise IndexError("A term is out of range.")
         for first from 0 <= first < size by self.width:
-            intercept = given[first]
+            intercept, pulls = given[first], []
             for at in range(first, first + self.width):
-                out[at] = scale[at] * (given[at] - mean[at] * intercept)
+                out[at] = given[at] - mean[at] * intercept
             # Raising all of a group and lowering the intercept changes no logit, so along that
-            # direction the only curvature is the penalty's.
+            # direction the only curvature is the penalty's. It is solved apart from the rest.
             for start, stop in self.groups:
-                start, stop, pull, drift = first + 1 + start, first + 1 + stop, 0, 0
-                for at in range(start, stop):
-                    pull += given[at] - mean[at] * intercept
-                pull /= stop - start
-                for at in range(start, stop):
-                    out[at] -= scale[at] * pull
-                    drift += out[at]
-                drift = pull / self.extra[start] - drift / (stop - start)
-                for at in range(start, stop):
-                    out[at] += drift
+                pulls.append(center_values(out + first + 1 + start, stop - start, 0))
+            for at in range(len(part)):
+                values[at] = out[first + 1 + terms[at]]
+            for at in range(first, first + self.width):
+                out[at] *= scale[at]
+            if terms is not None:
+                (<Cholesky?>factors[first // self.width]).solve_in_place(values, terms.shape[0])
+            for at in range(len(part)):
+                out[first + 1 + terms[at]] = values[at]
+            for (start, stop), drift in zip(self.groups, pulls):
+                drift /= self.extra[first + 1 + start]
+                center_values(out + first + 1 + start, stop - start, drift)
             out[first] -= inner(out + first, mean + first, self.width)
         return result
 
@@ -93,6 +106,18 @@ cdef class Standardized:
                     share[at - first] * variance[at] + added[at]
                 )
         return total
+
+
+cdef double center_values(double* values, Py_ssize_t count, double wanted) noexcept nogil:
+    """Shift the values to the `wanted` mean, and return the mean that they had."""
+    cdef Py_ssize_t at
+    cdef double mean = 0
+    for at in range(count):
+        mean += values[at]
+    mean /= count
+    for at in range(count):
+        values[at] += wanted - mean
+    return mean
 
 
 cdef inline double reciprocal(double value) noexcept nogil:

@@ -22,7 +22,7 @@ cnp.import_array()
 include "../shared/products.pxi"
 include "algebra.pxi"
 include "coordinates.pxi"
-include "diagonal.pxi"
 include "cholesky.pxi"
 include "penalty.pxi"
+include "diagonal.pxi"
 include "lasso.pxi"

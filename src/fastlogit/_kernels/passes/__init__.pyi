@@ -70,6 +70,7 @@ class Moments(Sweep):
         weights: Floats,
         curvature: str,
         terms: Indices | None = None,
+        subset: Indices | None = None,
     ) -> None: ...
 
 class DualStep(Sweep):
