@@ -13,7 +13,8 @@ from fastlogit._data.design import Design
 from fastlogit._kernels.linalg import Cholesky
 from fastlogit._objective.objective import Objective
 from fastlogit._objective.penalty import elastic_net
-from fastlogit._sources.products import outputs, transposed_product
+from fastlogit._sources.predict import predict
+from fastlogit._sources.products import transposed_product
 from fastlogit._sources.source import Block
 from fastlogit._typing import Floats
 
@@ -34,8 +35,14 @@ class RowSpace:
             theta = np.zeros((len(rows), design.n_terms + 1))
             np.subtract(rows, objective.center, out=theta[:, 1:])
             theta[:, 1:] *= self.shares
-            logits = outputs(block, objective.center, theta.ravel(), "logits", with_offset=False)
-            products[start : start + len(rows)] = logits.T
+            # The factorisation reads only the upper triangle, so a matrix skips its earlier rows.
+            later = design
+            if design.matrix is not None:
+                later = design._replace(n_rows=design.n_rows - start, matrix=design.matrix[start:])
+            logits = predict(
+                later, objective.center, theta.ravel(), "logits", None, block.n_threads
+            )
+            products[start : start + len(rows), -later.n_rows :] = logits.T
         self.factor = Cholesky(products, drop=True)
         narrow = Block(
             Design(design.n_rows, design.n_rows, self.factor.lower()),

@@ -26,7 +26,7 @@ MOST_ROW_SPACE_ROWS = 5000  # whose products with each other take 200 MB
 MOST_PROOF_PRICE = 100
 MOST_PROOF_COST = 5e9
 
-STEP_COST = 2e5  # 20 µs of Python calls in each quasi-Newton step
+STEP_COST = 1e5  # 10 µs of Python calls in each quasi-Newton step
 ORTHANT_STEP_COST = 1e6  # 0.1 ms of NumPy calls in each orthant-wise step
 
 
@@ -120,7 +120,7 @@ def is_working_set_within(objective: Objective, n_terms: int, n_steps: float) ->
 def expected_wide_price(objective: Objective) -> float:
     """Of a ridge fit on fewer rows than terms, without the row space. It takes one pass.
 
-    Such rows can be separated, and the fit is slower the further their curvature is above the ridge.
+    Such rows can be separated, and the fit slows as their curvature outgrows the ridge.
     """
     curvature = objective.evaluate(objective.start(), Diagonal).curvature
     assert curvature is not None

@@ -18,7 +18,7 @@ class Memory:
     """The latest moves, each with the change of gradient that came with it."""
 
     def __init__(self, size: int, pairs: Iterable[tuple[Floats, Floats]] = ()) -> None:
-        # Short vectors cost little beside a pass. On long ones, more pairs saved no steps in trials.
+        # Short vectors cost little beside a pass. On long ones, more pairs saved few steps.
         self.length = 30 if size <= 5000 else 10 if size <= 50_000 else 4
         self.pairs: list[tuple[Floats, Floats, float]] = []
         for move, change in pairs:
