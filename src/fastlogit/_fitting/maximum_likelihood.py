@@ -9,7 +9,7 @@ from fastlogit._fitting.reporting import warn_of_solution
 from fastlogit._inference.diagnosis import diagnose
 from fastlogit._inference.estimate import estimate
 from fastlogit._inference.settings import LogitSettings
-from fastlogit._sources.features import excluded_terms
+from fastlogit._sources.features import excluded_terms, term_order
 from fastlogit._sources.training import Training
 
 
@@ -19,7 +19,10 @@ def fit_maximum_likelihood(training: Training, settings: LogitSettings) -> dict[
     settings.check_size(source.outline)
     sampling = settings.sampling(training.groups)
     excluded = excluded_terms(schema, training.features, settings.fit_intercept)
-    found, solution = estimate(source, excluded, settings.firth, sampling, settings.goal)
+    order = term_order(schema, training.features)
+    found, solution = estimate(
+        source, excluded, settings.firth, sampling, settings.goal, order=order
+    )
     _, separated = diagnose(solution, schema)
     if not (solution.converged or separated):
         warn_of_solution(solution, schema, settings.goal, None)

@@ -33,7 +33,7 @@ from fastlogit._serving.fields import Field, FittedState
 from fastlogit._solvers.goal import Goal, Solution
 from fastlogit._solvers.minimize import minimize
 from fastlogit._sources.source import Block, Source
-from fastlogit._typing import Floats, Mask
+from fastlogit._typing import Floats, Indices, Mask
 
 
 @public
@@ -242,13 +242,14 @@ def estimate(
     center: Floats | None = None,
     start: Floats | None = None,
     borrowed: Curvature | None = None,
+    order: Indices | None = None,
 ) -> tuple[Estimate, Solution]:
     """`start` and `borrowed` come from a nearby model, whose intercepts are at `center`."""
     objective = unpenalized(source, center, excluded)
     if firth:
-        solution = maximize_firth(objective, goal)
+        solution = maximize_firth(objective, goal, order)
     else:
-        solution = minimize(objective, goal, "auto", start, borrowed)
+        solution = minimize(objective, goal, "auto", start, borrowed, order=order)
     objective, factor, separation = solution.objective, solution.factor, solution.separation
     assert factor is not None
     if type(factor) is Cholesky and factor.smallest_share <= ACCURATE_PIVOT:

@@ -13,7 +13,7 @@ from fastlogit._objective.parameters import move_intercepts
 from fastlogit._solvers.goal import Goal, Solution
 from fastlogit._solvers.minimize import minimize
 from fastlogit._sources.source import Source
-from fastlogit._typing import Floats, Mask
+from fastlogit._typing import Floats, Indices, Mask
 
 # Standard errors come from the last Hessian, and a far tail magnifies their error by z².
 PRECISE = Goal(relative=1e-16, absolute=1e-8, max_iter=200, with_hessian=True)
@@ -40,15 +40,16 @@ def left_out_of(objective: Objective) -> Mask:
     return np.zeros(width, bool) if objective.fixed is None else objective.fixed[-width:].copy()
 
 
-def maximize_firth(objective: Objective, goal: Goal) -> Solution:
+def maximize_firth(objective: Objective, goal: Goal, order: Indices | None = None) -> Solution:
     """Its history is of Firth's objective, and its point is of the plain loss."""
     from fastlogit._objective.aliasing import Aliasing
     from fastlogit._objective.firth import Firth
     from fastlogit._objective.information import factor_information
     from fastlogit._solvers.constrained import minimize_subject_to
 
-    aliasing = Aliasing(objective.source, objective.center)
-    aliased = aliasing.among(left_out_of(objective)).dependent
+    aliasing = Aliasing(objective.source, objective.center, order)
+    found = aliasing.among(left_out_of(objective))
+    aliased = found.dependent
     objective = objective.with_center(aliasing.center).holding(aliased)
     firth, starts = Firth(objective), [objective.start()]
     if aliasing.magnitudes.spans_widely().any():
@@ -69,6 +70,7 @@ def maximize_firth(objective: Objective, goal: Goal) -> Solution:
         converged=converged,
         factor=factor_information(objective, point),
         aliased=aliased if aliased.any() else None,
+        relations=aliasing.relations(found) if aliased.any() else None,
     )
 
 

@@ -14,15 +14,23 @@ from fastlogit._objective.null_space import (
     unit_gram,
 )
 from fastlogit._objective.pairs import pairs_of
-from fastlogit._objective.parameters import Parameters
+from fastlogit._objective.parameters import Parameters, move_intercepts
 from fastlogit._sources.source import Source
-from fastlogit._typing import Floats, Mask
+from fastlogit._typing import Floats, Indices, Mask
+
+# Columns stored as float32 repeat each other only to about this share, so a term with a smaller
+# part in a relation is there only by rounding.
+LEAST_PART = 1e-7
 
 
 class Aliasing:
-    """Tells the aliased terms of any model on these rows. Masks cover the intercept and terms."""
+    """Tells the aliased terms of any model on these rows. Masks cover the intercept and terms.
 
-    def __init__(self, source: Source, center: Floats) -> None:
+    "Earlier" follows `order`, which lists the intercept and all terms. By default it is the design's.
+    """
+
+    def __init__(self, source: Source, center: Floats, order: Indices | None = None) -> None:
+        self.order = np.arange(len(center) + 1) if order is None else order
         self.magnitudes = magnitudes_of(source)
         self.center = self.magnitudes.safe_center(center)
         self.rows = pairs_of(source, self.center).then(as_design)
@@ -33,7 +41,7 @@ class Aliasing:
 
     def among(self, left_out: Mask, last: Mask | None = None) -> NullSpace:
         """The aliased terms of the model that lacks those `left_out`, and then gains the `last`."""
-        order = np.flatnonzero(~left_out)
+        order = self.order[~left_out[self.order]]
         if last is not None:
             order = np.append(order, np.flatnonzero(last))
         return null_space(self.rows, self.center, self.magnitudes, order, self.gram)
@@ -50,6 +58,16 @@ class Aliasing:
         needed = np.count_nonzero(directions[:, bounded], axis=1) > 1
         dependent[np.flatnonzero(dependent)[needed]] = False
         return NullSpace(directions[~needed], dependent)
+
+    def relations(self, aliased: NullSpace) -> Floats:
+        """For each aliased term, a d with x · d = 0 in every row x, on the columns as given.
+
+        It is scaled so that the parts of x · d add up to about 1 in size, in a typical row.
+        """
+        raw = move_intercepts(aliased.directions, -self.center)
+        parts = np.abs(raw) * self.magnitudes.typical
+        sizes = parts.sum(axis=1, keepdims=True)
+        return np.where(parts > LEAST_PART * sizes, raw / sizes, 0.0)
 
 
 def without_aliased(theta: Floats, aliased: NullSpace) -> Floats:

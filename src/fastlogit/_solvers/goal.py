@@ -63,5 +63,6 @@ class Solution(NamedTuple):
     converged: bool
     factor: Cholesky | RefinedFactor | None = None  # of the Hessian, if the goal asks for that
     aliased: Mask | None = None  # over the intercept and the terms
+    relations: Floats | None = None  # that make them aliased; see `Aliasing.relations`
     separation: Separation | None = None
     used_barrier: bool = False  # whether the interior-point method had to finish the fit

@@ -22,7 +22,7 @@ from fastlogit._solvers.method import Method
 from fastlogit._solvers.newton import Newton
 from fastlogit._solvers.proximal_newton import minimize_proximally
 from fastlogit._solvers.stopping import has_proof
-from fastlogit._typing import Floats
+from fastlogit._typing import Floats, Indices
 
 SMOOTH_METHODS: dict[str, type[Method]] = {
     "gd": GradientDescent,
@@ -41,10 +41,12 @@ def minimize(
     start: Floats | Point | None = None,
     borrowed: Curvature | None = None,
     patience: int | None = None,
+    order: Indices | None = None,
 ) -> Solution:
     """Minimise, from `start` if given. `borrowed` is a nearby problem's curvature on these rows.
 
     `patience` limits the iterations of stage 1, for a problem that is likely to need stage 3.
+    Of terms that repeat each other, the last in `order` is the aliased one; see `Aliasing`.
     """
     first = goal if patience is None else goal._replace(max_iter=min(patience, goal.max_iter))
     descent = _descend(objective, first, solver, start, borrowed)
@@ -59,7 +61,7 @@ def minimize(
     from fastlogit._solvers.recession import minimize_or_separate
     from fastlogit._solvers.working_sets import minimize_in_working_sets
 
-    aliasing, aliased = Aliasing(objective.source, objective.center), None
+    aliasing, aliased = Aliasing(objective.source, objective.center, order), None
     theta = move_intercepts(descent.proof.theta, aliasing.center - objective.center)
     history, recentered = descent.history, objective.with_center(aliasing.center)
     if not objective.penalty.covers_all_terms:
@@ -82,7 +84,8 @@ def minimize(
         solution = problem.solve(goal, problem.iterates(goal, [theta]), history)
     else:
         solution = minimize_or_separate(problem, goal, theta, history)
-    return solution._replace(aliased=aliased)
+    relations = None if aliased is None else aliasing.relations(found)
+    return solution._replace(aliased=aliased, relations=relations)
 
 
 def _descend(

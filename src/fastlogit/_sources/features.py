@@ -9,7 +9,7 @@ import numpy as np
 from fastlogit._data.inputs import TableOptions
 from fastlogit._data.schema import Schema
 from fastlogit._data.tables import open_frame, position_of
-from fastlogit._typing import Mask
+from fastlogit._typing import Indices, Mask
 
 
 def as_list(keys: Any) -> list[Any]:
@@ -65,3 +65,15 @@ def excluded_terms(schema: Schema, features: Any, fit_intercept: bool) -> Mask |
         for at, feature in enumerate(schema.all_features()):
             excluded[1 + feature.start : 1 + feature.stop] = at not in chosen
     return excluded if excluded.any() else None
+
+
+def term_order(schema: Schema, features: Any) -> Indices | None:
+    """The intercept and the terms, with main effects in the order in which `features` lists them."""
+    if features is None:
+        return None
+    columns, ranks = schema.all_features(), np.full(schema.n_terms + 1, schema.n_terms + 1)
+    ranks[0] = -1
+    for rank, key in enumerate(as_list(features)):
+        feature = columns[column_position(schema, key, "features")]
+        ranks[1 + feature.start : 1 + feature.stop] = rank
+    return np.argsort(ranks, kind="stable")
