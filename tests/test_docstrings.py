@@ -43,7 +43,7 @@ def test_the_example_runs(name, tmp_path, monkeypatch):
     assert result.attempted and not result.failed
 
 
-@pytest.mark.parametrize("name", sorted(OBJECTS.keys() - {"ChiSquare", "Report"}))
+@pytest.mark.parametrize("name", sorted(OBJECTS.keys() - {"ChiSquare", "Contrast", "Report"}))
 def test_the_parameters_are_listed(name):
     parameters = inspect.signature(OBJECTS[name]).parameters.keys() - {"self"}
     assert section(inspect.getdoc(OBJECTS[name]), "Parameters") == parameters

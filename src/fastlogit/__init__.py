@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         sigmoid,
         sigmoid_derivative,
     )
+    from fastlogit._inference.contrasts import Contrast
     from fastlogit._inference.estimate import ChiSquare
     from fastlogit._inference.report import Report
     from fastlogit._load import load
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 # Each loads on first use, so that a server that only scores never pays for inference.
 _HOMES = {
     "ChiSquare": "_inference.estimate",
+    "Contrast": "_inference.contrasts",
     "LogisticRegression": "_estimators.logistic_regression",
     "LogisticRegressionCV": "_estimators.logistic_regression_cv",
     "Logit": "_estimators.logit",
@@ -66,6 +68,7 @@ _HOMES = {
 __all__ = [
     "ChiSquare",
     "CollinearityWarning",
+    "Contrast",
     "ConvergenceWarning",
     "LogisticRegression",
     "LogisticRegressionCV",

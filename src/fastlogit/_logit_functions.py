@@ -27,8 +27,7 @@ def _settings_of(model: Any, user: str) -> LogitSettings:
 def _fit_of(model: Logit, user: str) -> tuple[Results, LogitSettings]:
     """A model's results, and the settings that give them again. `user` is named in errors."""
     settings, results = _settings_of(model, user), model._results()
-    results.check_settings(settings, user)
-    return results, settings
+    return results, results.checked_settings(settings, user)
 
 
 @public

@@ -66,6 +66,7 @@ def test_scorer_file_and_pickle(case, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::fastlogit.UnseenLevelWarning")
+@pytest.mark.filterwarnings("ignore:The data do not determine")
 @pytest.mark.parametrize("spread", [True, False])
 @pytest.mark.parametrize("columns", [["item", "price", "tags"], ["age", "owned", "land", "item"]])
 def test_catalogs(case, columns, spread, monkeypatch):

@@ -20,7 +20,7 @@ def test_complete_separation(model):
     X = np.arange(8.0)[:, None]
     with pytest.warns(fl.SeparationWarning, match="Complete.*'x0'.*firth=True.*alpha"):
         model.fit(X, X[:, 0] > 3.5)
-    assert_allclose(model.predict_proba(X)[:, 1], X[:, 0] > 3.5, atol=1e-3)
+    assert_allclose(fl.sigmoid(X @ model.coef_[0] + model.intercept_), X[:, 0] > 3.5, atol=1e-3)
     assert not model.converged_
 
 

@@ -31,13 +31,15 @@ def test_a_name_that_two_terms_share_is_refused():
         {"weight_type": "sampling"},
         {"cov_type": "hc1"},
         {"firth": True},
+        {"baseline": True},
         {"fit_intercept": False},
         {"missing": "indicator"},
     ],
 )
 def test_refits_refuse_a_setting_that_changed_after_the_fit(option):
     (name,) = option
-    model = fl.Logit(**option).fit(X, Y).set_params(**{name: getattr(fl.Logit(), name)})
+    other = fl.Logit(weight_type="frequency", baseline=False)
+    model = fl.Logit(**option).fit(X, Y).set_params(**{name: getattr(other, name)})
     for refit in (fl.drop1, fl.profile_conf_int, fl.select_features):
         with pytest.raises(ValueError, match=f"{name} has changed since the fit"):
             refit(model, X, Y)

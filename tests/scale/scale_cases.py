@@ -78,7 +78,9 @@ def assert_same_fit(found, expected, X):
     assert found.terms_ == expected.terms_
     assert found.converged_ == expected.converged_
     np.testing.assert_array_equal(found.classes_, expected.classes_, strict=True)
-    np.testing.assert_allclose(found.predict_proba(X), expected.predict_proba(X), atol=1e-3)
+    offset = 0 if expected._schema.offset_sign else None
+    predictions = (model.predict_proba(X, offset=offset) for model in (found, expected))
+    np.testing.assert_allclose(*predictions, atol=1e-3)
     np.testing.assert_allclose(found.history_[-1], expected.history_[-1], rtol=2e-8)
     if isinstance(expected, fl.Logit):
         for name in ("params_", "std_err_", "log_likelihood_", "null_deviance_", "n_obs_", "bic_"):

@@ -20,11 +20,17 @@ import fastlogit as fl
 EXPECTED = json.loads((FOLDER / "answers.json").read_text())
 ESTIMATORS = ["LogisticRegression", "LogisticRegressionCV", "SGDLogisticRegression", "Logit"]
 # The stream has met no missing value, and is asked about some.
-pytestmark = pytest.mark.filterwarnings("ignore::fastlogit.UnseenLevelWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::fastlogit.UnseenLevelWarning"),
+    pytest.mark.filterwarnings("ignore:The data do not determine:fastlogit.SeparationWarning"),
+]
 
 
 def assert_whole(name, found):
     seen = json.loads(json.dumps(answers(name, found)))
+    if seen.get("type") == "Logit":  # It keeps what was then the default, so its repr shows that.
+        assert found.weight_type == "frequency"
+        seen["repr"] = repr(copy.copy(found).set_params(weight_type="auto"))
     for key, expected in EXPECTED[name].items():
         if np.asarray(expected).dtype.kind == "f":
             assert_allclose(seen[key], expected, rtol=1e-9, atol=1e-12, err_msg=key)

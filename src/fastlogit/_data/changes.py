@@ -34,7 +34,7 @@ class Change(NamedTuple):
 
     name: str
     variable: int  # Its position in the encoding. For a derivative, that is the column's.
-    slot: int | None = None  # None for a derivative.
+    slot: int | None = None  # None for a derivative. A boolean steps from 0 to 1.
     base: int = NO_TERM  # The slot that the step is from. A list's is from lacking the level.
 
 
@@ -58,6 +58,13 @@ def list_changes(schema: Schema) -> list[Change]:
             names = features[column, name].slot_names()
             changes += [Change(names[slot], at, slot, base) for slot in range(base + 1, len(names))]
     return list(dict.fromkeys(changes))
+
+
+def columns_of(schema: Schema, changes: list[Change]) -> list[int]:
+    """The position of each change's column."""
+    if schema.is_plain:
+        return [change.variable for change in changes]
+    return [schema.encoding.variables[change.variable].column for change in changes]
 
 
 def terms_moved(schema: Schema, change: Change) -> Indices:
@@ -131,9 +138,21 @@ class Scenario(NamedTuple):
         """The rows before and after a step."""
         _, at, slot, base = change
         assert slot is not None
-        if self.schema.encoding.variables[at].kind == "list":
+        kind = self.schema.encoding.variables[at].kind
+        if kind == "number":
+            return self.with_number(at, 0), self.with_number(at, 1)
+        if kind == "list":
             return self.with_entry(at, slot, 0), self.with_entry(at, slot, 1)
         return self.with_slot(at, base), self.with_slot(at, slot)
+
+    def is_one_term(self, column: int) -> bool:
+        """Whether a numeric column is a term as it stands, never missing, and part of no other."""
+        schema = self.schema
+        is_crossed = any(column in cross.operands for cross in schema.interactions)
+        is_derived = any(each.column == column for each in schema.derived)
+        return not (is_crossed or is_derived) and (
+            schema.missing == "error" or bool(self.has_number(column).all())
+        )
 
     def has_number(self, column: int) -> Mask:
         """The rows in which a numeric column is not missing. Only they have a derivative by it."""

@@ -94,6 +94,15 @@ def read_column(values: Any, place: str, as_levels: bool = False) -> Numbers | C
     return (_read_polars if polars else _read_arrow)(values, place)
 
 
+def is_boolean(values: Any) -> bool:
+    """Whether a column has a library's type for booleans, or holds them as objects."""
+    values = unwrap(values)
+    if isinstance(values, np.ndarray) and values.dtype == object:
+        return all(isinstance(each, bool | np.bool) or is_missing(each) for each in values)
+    dtype = values.type if _library(values) == "pyarrow" else values.dtype
+    return str(dtype).lower().startswith("bool")
+
+
 def read_levels(values: Any, place: str) -> Categories:
     column = read_column(values, place, as_levels=True)
     assert isinstance(column, Categories)

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastlogit._data.arrays import REAL_TYPES, as_matrix, is_sparse, sparse_design
 from fastlogit._data.bags import holds_bags, read_bags
-from fastlogit._data.columns import Numbers, read_column, read_levels, read_numbers
+from fastlogit._data.columns import Numbers, is_boolean, read_column, read_levels, read_numbers
 from fastlogit._data.design import Design
 from fastlogit._data.formulas import Formula, parse_formula
 from fastlogit._data.growth import grow_for_table
@@ -27,6 +27,7 @@ from fastlogit._typing import Floats, Indices, Reals
 __all__ = [
     "Survey",
     "TableOptions",
+    "boolean_columns",
     "extend_schema",
     "learn_design",
     "make_design",
@@ -39,7 +40,8 @@ __all__ = [
 
 
 # A function from the number of rows to their weights. It is called only if missing values are
-# allowed, since the weighted mean of a column then stands in for them.
+# allowed, since the weighted mean of a column then stands in for them, or if a reference level is
+# chosen, since that must have weight.
 Weigh: TypeAlias = "Callable[[int], Floats | None] | None"
 _SPARSE_FOR_TABLE = "X is sparse, but the model was fitted on a table. Pass a table."
 
@@ -90,6 +92,17 @@ def read_table(X: Any, schema: Schema, owner: str = "model", first_row: int = 0)
     if isinstance(source, Design):
         raise ValueError(_SPARSE_FOR_TABLE)
     return _read_columns(source, schema, first_row)
+
+
+def boolean_columns(X: Any, schema: Schema) -> set[int]:
+    """The positions of the schema's numeric columns that X holds as booleans."""
+    table = _align(open_input(X), schema, "model")
+    if isinstance(table, Design):
+        return set()
+    if table.block is not None:
+        return set(range(table.n_columns)) if table.block.dtype == bool else set()
+    numeric = (at for at, each in enumerate(schema.all_features()) if each.levels is None)
+    return {at for at in numeric if is_boolean(table.column(at))}
 
 
 def survey(X: Any, options: TableOptions, first_row: int = 0, weigh: Weigh = None) -> Survey:
@@ -173,7 +186,8 @@ def _survey(
     if as_given and all(isinstance(column, Numbers) for column in read.others.values()):
         return found, read
     columns = [ColumnSurvey(source.n_rows)] * source.n_columns
-    weights = weigh(source.n_rows) if weigh and options.missing == "indicator" else None
+    needs_weights = options.missing == "indicator" or options.drop_reference
+    weights = weigh(source.n_rows) if weigh and needs_weights else None
     for position, column in read.others.items():
         columns[position] = survey_column(column, position in listed, options, weights)
     return found._replace(columns=tuple(columns)), read

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlogit._data.columns import as_level, read_levels
-from fastlogit._data.labels import as_target, check_labels, encode_labels
+from fastlogit._data.labels import as_target, check_labels, declared_order, encode_labels
 from fastlogit._kernels.encode import factorize
 from fastlogit._kernels.passes import Response
 from fastlogit._typing import Array, Floats
@@ -24,6 +24,7 @@ class LabelTally(NamedTuple):
     seen: dict[Any, LabelCount]
     dtypes: frozenset[np.dtype[Any]] = frozenset()
     typed: bool = False  # Whether y's own type says that it is categorical.
+    declared: tuple[Any, ...] = ()  # See `declared_order`. It is empty unless all batches agree.
 
     @property
     def levels(self) -> list[Any]:
@@ -45,7 +46,9 @@ class LabelTally(NamedTuple):
                 n_rows=old.n_rows + new.n_rows,
                 first_row=old.first_row,
             )
-        merged = LabelTally(seen, self.dtypes | later.dtypes, self.typed or later.typed)
+        orders = {each.declared for each in (self, later) if each.seen}
+        declared = orders.pop() if len(orders) == 1 else ()
+        merged = LabelTally(seen, self.dtypes | later.dtypes, self.typed or later.typed, declared)
         if len(seen) > len(self.seen):
             check_labels(merged, 0, spelling=False)
         return merged
@@ -71,11 +74,12 @@ def tally_labels(y: Any, n_rows: int, weights: Floats | None, first_row: int) ->
     # What looks like a misspelling among one batch's labels may not be one among all.
     classes, codes = encode_labels(y, n_rows, first_row, spelling=False)
     totals = Response(codes, len(classes), weights).class_weights().tolist()
-    dtypes = frozenset([classes.dtype])
+    dtypes, declared = frozenset([classes.dtype]), declared_order(y, n_rows)
     text = classes.dtype.kind in "US"
     labels = [as_level(label) for label in classes.tolist()]
     if not text and len(labels) <= 2:
-        return LabelTally(dict(zip(labels, map(LabelCount, totals), strict=False)), dtypes)
+        seen = dict(zip(labels, map(LabelCount, totals), strict=False))
+        return LabelTally(seen, dtypes, declared=declared)
     counts = np.bincount(codes).tolist()
     seen = {
         labels[codes[row]]: LabelCount(
@@ -83,4 +87,4 @@ def tally_labels(y: Any, n_rows: int, weights: Floats | None, first_row: int) ->
         )
         for row in factorize(codes)[1].tolist()
     }
-    return LabelTally(seen, dtypes, text and read_levels(y[:1], "y").typed)
+    return LabelTally(seen, dtypes, text and read_levels(y[:1], "y").typed, declared)

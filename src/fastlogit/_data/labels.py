@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from fastlogit._data.columns import plain_levels, read_levels
 from fastlogit._data.design import Design
 from fastlogit._data.survey import check_one_type
 from fastlogit._data.tables import preview
@@ -82,6 +83,14 @@ def encode_known(y: Any, classes: Array, n_rows: int, first_row: int = 0) -> Cod
     return column.mapped([positions[label] for label in column.levels])
 
 
+def declared_order(y: Any, n_rows: int) -> tuple[Any, ...]:
+    """The labels in the order that y's type declares, as a pandas categorical does. Most do not."""
+    if isinstance(y, np.ndarray | list) or isinstance(y := as_target(y, n_rows), np.ndarray):
+        return ()
+    order = read_levels(y[:1], "y").order
+    return () if order is None else tuple(plain_levels(order()))
+
+
 def warn_of_target_in_x(design: Design, codes: Array, n_classes: int) -> None:
     """Name a column of X that is y, perhaps under other labels, as 0 and 1 for "no" and "yes"."""
     for term, values in columns_following(design, codes, n_classes):
@@ -109,7 +118,11 @@ def check_labels(column: Labels, first_row: int, spelling: bool = True) -> None:
     for label in labels:
         if isinstance(label, float):  # Whole numbers have become int by now.
             cause = "infinity" if abs(label) == np.inf else "continuous values, not classes"
-            raise ValueError(f"y contains {cause}: {_locate(column, label, first_row)}.")
+            are_shares = 0 <= min(labels) <= max(labels) <= 1
+            raise ValueError(
+                f"y contains {cause}: {_locate(column, label, first_row)}."
+                + " If they are shares, pass the numbers of successes, with trials=." * are_shares
+            )
     if len(labels) > MAX_CLASSES:
         raise ValueError(
             f"y has more classes than the limit of {MAX_CLASSES:,}, which it passes with "

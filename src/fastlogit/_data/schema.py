@@ -164,6 +164,9 @@ class _SchemaFields(NamedTuple):
     main_effects: tuple[int, ...] | None = None
     response: str | None = None  # The column left of a formula's `~`.
     allows_intercept: bool = True  # A formula's `- 1` clears it.
+    # 0 if the fit had no offset. Otherwise each row needs one, and its logit gains this times it.
+    # It is -1 where a `Logit`'s baseline is the second class, as the offset goes with the event.
+    offset_sign: int = 0
 
 
 class Schema(_SchemaFields):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +41,7 @@ class ColumnSurvey(NamedTuple):
     is_list: bool = False
     n_entries: int = 0  # In all the lists together.
     counts: tuple[tuple[Level, int], ...] = ()  # How often each level occurs, for `min_count`.
+    weightless: frozenset[Level] = frozenset()  # The levels that only rows of weight 0 have.
 
     @property
     def kind(self) -> str | None:
@@ -47,6 +49,9 @@ class ColumnSurvey(NamedTuple):
         if not (self.n_present or self.levels):
             return None
         return "numbers" if self.levels is None else "lists" if self.is_list else "levels"
+
+    def with_weight(self) -> frozenset[Level]:
+        return (self.levels or frozenset()) - self.weightless
 
 
 class Survey(NamedTuple):
@@ -95,6 +100,10 @@ def survey_column(
         by_code = np.bincount(column.mapped(list(range(len(column.levels)))))
         for level, count in zip(column.levels, by_code.tolist(), strict=True):
             counts[level] += count
+    weightless = frozenset[Any]()
+    if options.drop_reference and weights is not None and bags is None and not weights.all():
+        held = np.bincount(column.mapped(list(range(len(column.levels)))), weights) > 0
+        weightless = frozenset(column.levels) - {None, *compress(column.levels, held)}
     declared = listed or column.typed
     return ColumnSurvey(
         n_present,
@@ -105,6 +114,7 @@ def survey_column(
         is_list=bags is not None,
         n_entries=0 if bags is None else len(column.codes),
         counts=tuple(counts.items()),
+        weightless=weightless,
     )
 
 
@@ -159,6 +169,8 @@ def _merge(first: Survey, second: Survey) -> Survey:
                 is_list=old.is_list,
                 n_entries=old.n_entries + new.n_entries,
                 counts=tuple((Counter(dict(old.counts)) + Counter(dict(new.counts))).items()),
+                weightless=(old.weightless - new.with_weight())
+                | (new.weightless - old.with_weight()),
             )
         )
     return merged._replace(columns=tuple(columns))
@@ -195,7 +207,10 @@ def features_from_survey(survey: Survey, options: TableOptions) -> list[Feature]
         if column.is_list and position in references:
             raise ValueError(f"reference= names {place}, whose lists need no reference level.")
         if options.drop_reference and levels and not column.is_list:
-            chosen = references.get(position, levels[0])
+            first = next((level for level in levels if level not in column.weightless), levels[0])
+            chosen = references.get(position, first)
+            if chosen in column.weightless and chosen != first:
+                raise ValueError(f"reference= gives {chosen!r} for {place}, but it has no weight.")
             if chosen not in levels:
                 raise ValueError(
                     f"reference= gives {chosen!r} for {place}, whose levels are {preview(levels)}."

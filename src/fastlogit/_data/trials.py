@@ -43,8 +43,11 @@ def _counts(values: Any, n_rows: int, name: str, first_row: int) -> Floats:
     wrong = (numbers < 0) | (np.abs(numbers - counts) > COUNT_TOLERANCE)
     if wrong.any():
         row = int(wrong.argmax())
+        are_shares = name == "y" and 0 <= numbers.min() <= numbers.max() <= 1
         raise ValueError(
             f"{name} has {numbers[row]:g} at row {first_row + row} (counting from 0). With "
             "trials=, y is the number of successes, and both are whole numbers of 0 or more."
+            + " If y holds shares, pass y * trials."
+            * bool(are_shares)
         )
     return counts

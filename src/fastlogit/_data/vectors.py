@@ -24,6 +24,11 @@ from fastlogit._typing import Codes, Floats
 def as_vector(values: Any, n_rows: int, name: str) -> Any:
     """An array or a library's column of `n_rows` values. A single column of a table will do."""
     if type(values) is not np.ndarray:
+        if isinstance(values, str):
+            raise ValueError(
+                f"{name} takes a value for each row, and not a column's name. Pass "
+                f"X[{values!r:.60}], and keep that column out of the model."
+            )
         if is_sparse(values) or isinstance(values, dict):
             raise TypeError(f"{name} must be a vector, not a {type(values).__name__}.")
         table = open_frame(values)

@@ -157,7 +157,8 @@ class LinearClassifier(Persistent):
         schema, classes, center, theta = coefficients = self._coefficients()
         found = None
         if type(X) is np.ndarray:
-            if offset is None and not schema.features:  # `Predictor`'s shortcut, without a record
+            # This is `Predictor`'s shortcut, without a record.
+            if offset is None and not (schema.features or schema.offset_sign):
                 found = predict_few(X, center, theta, output)
         elif is_dask(X):
             from fastlogit._sources.dask_predictions import predict_lazily
@@ -175,8 +176,8 @@ class LinearClassifier(Persistent):
         ----------
         X : array, sparse matrix, table or Dask collection of shape (rows, columns)
             New rows. Named columns are matched by name. Dask's give a lazy Dask array.
-        offset : array of shape (rows,), optional
-            Added to each row's logit. For two classes.
+        offset : float or array of shape (rows,), optional
+            Added to each row's logit. For two classes, and needed if the fit had one.
 
         Returns
         -------
@@ -199,8 +200,8 @@ class LinearClassifier(Persistent):
         ----------
         X : array, sparse matrix, table or Dask collection of shape (rows, columns)
             New rows. Named columns are matched by name. Dask's give a lazy Dask array.
-        offset : array of shape (rows,), optional
-            Added to each row's logit. For two classes.
+        offset : float or array of shape (rows,), optional
+            Added to each row's logit. For two classes, and needed if the fit had one.
 
         Returns
         -------
@@ -223,8 +224,8 @@ class LinearClassifier(Persistent):
         ----------
         X : array, sparse matrix, table or Dask collection of shape (rows, columns)
             New rows. Named columns are matched by name. Dask's give a lazy Dask array.
-        offset : array of shape (rows,), optional
-            Added to each row's logit. For two classes.
+        offset : float or array of shape (rows,), optional
+            Added to each row's logit. For two classes, and needed if the fit had one.
 
         Returns
         -------
@@ -247,8 +248,8 @@ class LinearClassifier(Persistent):
         ----------
         X : array, sparse matrix, table or Dask collection of shape (rows, columns)
             New rows. Named columns are matched by name. Dask's give a lazy Dask array.
-        offset : array of shape (rows,), optional
-            Added to each row's logit. For two classes.
+        offset : float or array of shape (rows,), optional
+            Added to each row's logit. For two classes, and needed if the fit had one.
 
         Returns
         -------
@@ -278,8 +279,8 @@ class LinearClassifier(Persistent):
             By default, the column left of the formula's `~`.
         sample_weight : float or array of shape (rows,), optional
             Each row's weight, 0 or more.
-        offset : array of shape (rows,), optional
-            Added to each row's logit. For two classes.
+        offset : float or array of shape (rows,), optional
+            Added to each row's logit. For two classes, and needed if the fit had one.
 
         Returns
         -------

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from fastlogit._estimators.base import LinearClassifier
+from fastlogit._data.arrays import is_dask
+from fastlogit._estimators.base import Coefficients, LinearClassifier
 from fastlogit._fitting.maximum_likelihood import fit_maximum_likelihood
+from fastlogit._inference.baseline import baseline_first
 from fastlogit._inference.diagnosis import aliased_names
 from fastlogit._inference.distributions import normal_limit, normal_p_values
 from fastlogit._inference.estimate import ESTIMATE_FIELDS, ChiSquare, Estimate
@@ -23,14 +26,17 @@ from fastlogit._inference.steps import (
     decode_steps,
     encode_steps,
 )
-from fastlogit._parameters import check_choice, check_count, check_flag
+from fastlogit._parameters import check_choice, check_count, check_flag, check_threads
 from fastlogit._public import public
 from fastlogit._serving.fields import FittedState
 from fastlogit._sources.arguments import Arguments
+from fastlogit._sources.predict import Output
+from fastlogit._sources.predictor import Predictor
 from fastlogit._sources.reading import read_batch_training, read_training
-from fastlogit._typing import Floats
+from fastlogit._typing import Array, Floats
 
 if TYPE_CHECKING:
+    from fastlogit._inference.contrasts import Contrast
     from fastlogit._inference.report import Report
 
 
@@ -44,8 +50,12 @@ class Logit(LinearClassifier):
         Use Firth's estimator, which is finite under separation. For two classes.
     cov_type : {"model", "hc0", "hc1", "hc3", "cluster"}, default="model"
         The inverse information, or a sandwich. "cluster" needs `groups` in `fit`.
-    weight_type : {"frequency", "sampling"}, default="frequency"
+    weight_type : {"auto", "frequency", "sampling"}, default="auto"
         A frequency weight counts repeats of its row. Sampling weights turn "model" into "hc0".
+        With "auto", the weights are frequencies if they are all whole numbers.
+    baseline : label, optional
+        The class that the figures are against. By default it is the first that y's type declares,
+        or else `classes_[0]`. It does not change the predictions.
     fit_intercept : bool, default=True
         Whether to fit an intercept. Without it, categoricals have no reference level.
     formula : str, optional
@@ -63,7 +73,9 @@ class Logit(LinearClassifier):
         Levels, and combinations of levels, in fewer rows than this share one term, which unseen
         ones use too.
     reference : dict, optional
-        The reference level of a categorical column, if it is not the first.
+        The reference level of a categorical column, if it is not the first that has weight.
+    unseen : {"error", "reference"}, default="error"
+        What a level that the fit did not see is, in predictions. "reference" also warns.
     max_iter : int, default=200
         The most iterations.
     n_threads : int, optional
@@ -74,7 +86,8 @@ class Logit(LinearClassifier):
     terms_ : list of str
         What each of `params_` stands for, starting with "intercept" if there is one.
     params_, std_err_, z_, p_values_ : ndarray of shape (terms,) or (classes - 1, terms)
-        The estimates and their Wald figures. More than two classes are set against the first.
+        The estimates and their Wald figures. Each class is set against `baseline_`.
+    baseline_ : label
     cov_ : ndarray
         The covariance of `params_.ravel()`.
     log_likelihood_, null_log_likelihood_, penalized_log_likelihood_ : float
@@ -128,7 +141,8 @@ class Logit(LinearClassifier):
         *,
         firth: bool = False,
         cov_type: str = "model",
-        weight_type: str = "frequency",
+        weight_type: str = "auto",
+        baseline: Any = None,
         fit_intercept: bool = True,
         formula: str | None = None,
         features: Any = None,
@@ -137,12 +151,14 @@ class Logit(LinearClassifier):
         missing: str = "error",
         min_count: int = 1,
         reference: Any = None,
+        unseen: str = "error",
         max_iter: int = PRECISE.max_iter,
         n_threads: int | None = None,
     ) -> None:
         self.firth = firth
         self.cov_type = cov_type
         self.weight_type = weight_type
+        self.baseline = baseline
         self.fit_intercept = fit_intercept
         self.formula = formula
         self.features = features
@@ -151,6 +167,7 @@ class Logit(LinearClassifier):
         self.missing = missing
         self.min_count = min_count
         self.reference = reference
+        self.unseen = unseen
         self.max_iter = max_iter
         self.n_threads = n_threads
 
@@ -176,7 +193,7 @@ class Logit(LinearClassifier):
         sample_weight : float or array of shape (rows,), optional
             Each row's weight, as `weight_type` reads it.
         offset : array of shape (rows,), optional
-            Added to each row's logit. For two classes.
+            Added to each row's log odds against the baseline. For two classes.
         trials : int or array of shape (rows,), optional
             The number of trials in each row.
         groups : array of shape (rows,), optional
@@ -236,26 +253,35 @@ class Logit(LinearClassifier):
                 "reference must be a dict from column to level, in a model with an intercept, not "
                 f"{reference!r}."
             )
+        unseen = check_choice("unseen", self.unseen, ("error", "reference"))
+        if unseen == "reference" and not fit_intercept:
+            raise ValueError(
+                "unseen='reference' needs an intercept. Without it there is no reference."
+            )
         cov_type = check_choice("cov_type", self.cov_type, COV_TYPES)
-        weight_type = check_choice("weight_type", self.weight_type, ("frequency", "sampling"))
-        weighted, max_iter = weight_type == "sampling", check_count("max_iter", self.max_iter)
-        if weighted and cov_type == "model":
-            cov_type = "hc0"
+        weight_type = check_choice(
+            "weight_type", self.weight_type, ("auto", "frequency", "sampling")
+        )
+        weighted = None if weight_type == "auto" else weight_type == "sampling"
+        max_iter = check_count("max_iter", self.max_iter)
         firth = check_flag("firth", self.firth)
         goal = PRECISE if max_iter == PRECISE.max_iter else PRECISE._replace(max_iter=max_iter)
         reading = self._read_options(fit_intercept, reference, self.features)
-        return LogitSettings(firth, cov_type, weighted, fit_intercept, goal, reading)
+        return LogitSettings(
+            firth, cov_type, weighted, fit_intercept, goal, reading, self.baseline, unseen
+        )
 
     def _fitted(self) -> Estimate:
         self._check_fitted()
         return self._estimate
 
     def _results(self) -> Results:
+        order = baseline_first(self._fitted().baseline, len(self.classes_))
         return Results(
-            estimate=self._fitted(),
+            estimate=self._estimate,
             schema=self._schema,
-            classes=self.classes_,
-            class_weights=self._class_weights,
+            classes=self.classes_[order],
+            class_weights=self._class_weights[order],
             converged=self.converged_,
             steps=self._selection,
         )
@@ -264,6 +290,11 @@ class Logit(LinearClassifier):
     def terms_(self) -> list[str]:
         """What each of `params_` stands for."""
         return self._results().terms()
+
+    @property
+    def baseline_(self) -> Any:
+        """The class that the figures are against."""
+        return self._results().classes.tolist()[0]
 
     @property
     def aliased_(self) -> list[str]:
@@ -282,7 +313,7 @@ class Logit(LinearClassifier):
 
     @property
     def params_(self) -> Floats:
-        """The intercept and coefficients; with more classes, a row for each after the first."""
+        """The intercept and coefficients; with more classes, a row for each but the baseline."""
         return self._fitted().params()
 
     @property
@@ -441,10 +472,10 @@ class Logit(LinearClassifier):
         Parameters
         ----------
         feature : str, dict, list or matrix
-            The name of a term, a column or an interaction; a dict of weights by term, such as
-            {"a": 1, "b": -1}; a list of these, to test jointly; or a matrix with a column for each
-            of `params_.ravel()`. With more than two classes a name stands for every equation, and
-            (class, name) for one.
+            The name of a term or a column; an interaction, as "a:b" or ("a", "b"); a dict of
+            weights by term, such as {"a": 1, "b": -1}; a list of these, to test jointly; or a
+            matrix with a column for each of `params_.ravel()`. With more than two classes a name
+            stands for every equation, and (class, name) for one.
         value : float or array, default=0.0
             What they equal under the null hypothesis.
 
@@ -461,7 +492,52 @@ class Logit(LinearClassifier):
         """
         from fastlogit._inference.contrasts import wald_test
 
-        return wald_test(self._fitted(), self._schema, self.classes_.tolist(), feature, value)
+        return wald_test(self._results(), feature, value)
+
+    def contrast(self, weights: Any, level: float = 0.95) -> Contrast:
+        """Estimate a weighted sum of the parameters, such as an effect within one group.
+
+        Parameters
+        ----------
+        weights : dict or array
+            By term, such as {"smoke": 1, "smoke:race[2]": 1}, or one for each of `params_.ravel()`.
+            With more than two classes, a key is (class, term).
+        level : float, default=0.95
+            The confidence level.
+
+        Returns
+        -------
+        Contrast
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> model = fl.Logit().fit({"dose": [0, 1, 2, 3]}, [2, 4, 6, 9], trials=10)
+        >>> round(model.contrast({"dose": 2}).odds_ratio, 1)
+        9.1
+        """
+        from fastlogit._inference.contrasts import contrast
+
+        return contrast(self._results(), weights, level)
+
+    def vif(self) -> Report:
+        """How much the other attributes inflate each one's variance.
+
+        Returns
+        -------
+        Report
+            By attribute: "df", Fox and Monette's "gvif", and "adjusted", its 2 df-th root.
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> X = {"dose": [0, 1, 2, 3], "age": [30, 50, 40, 60]}
+        >>> fl.Logit().fit(X, [2, 4, 6, 9], trials=10).vif()["df"]
+        array([1, 1])
+        """
+        from fastlogit._inference.inflation import variance_inflation
+
+        return variance_inflation(self._results())
 
     def decision_std_err(self, X: Any) -> Floats:
         """The standard error of `decision_function`.
@@ -473,7 +549,7 @@ class Logit(LinearClassifier):
         Returns
         -------
         ndarray of shape (rows,) or (rows, classes)
-            NaN in rows where the logit diverges.
+            NaN in rows whose logit the data do not determine.
 
         Examples
         --------
@@ -494,13 +570,14 @@ class Logit(LinearClassifier):
         X : array, sparse matrix or table of shape (rows, columns)
         level : float, default=0.95
             The confidence level.
-        offset : array of shape (rows,), optional
-            Added to each row's logit. For two classes.
+        offset : float or array of shape (rows,), optional
+            Needed if the model was fitted with one.
 
         Returns
         -------
         ndarray of shape (rows, 2) or (rows, classes, 2)
-            The low and high ends: for `classes_[1]`, or for each of more than two classes.
+            The low and high ends: for the class that is not the baseline, or for each of more than
+            two `classes_`. They are NaN in rows whose logit the data do not determine.
 
         Examples
         --------
@@ -511,24 +588,35 @@ class Logit(LinearClassifier):
         """
         from fastlogit._inference.predictions import probability_interval
 
-        results = self._results()
-        predict = self.decision_function if len(results.classes) == 2 else self.predict_log_proba
-        return probability_interval(results, X, predict(X, offset=offset), level)
+        n_threads = check_threads(self.n_threads)
+        return probability_interval(self._results(), X, offset, level, n_threads)
 
     def marginal_effects(
-        self, X: Any, sample_weight: Any = None, *, offset: Any = None, level: float = 0.95
+        self,
+        X: Any,
+        sample_weight: Any = None,
+        *,
+        features: Any = None,
+        at: Any = None,
+        offset: Any = None,
+        level: float = 0.95,
     ) -> Report:
         """The change in probability by each column, averaged over some rows.
 
-        It is the derivative by a numeric column, and the difference from the reference for a
-        level. Both follow the column through its interactions.
+        It is the derivative by a numeric column, the difference from the reference for a level, and
+        that from False to True for a boolean. Each follows the column through its interactions.
 
         Parameters
         ----------
         X : array, sparse matrix or table of shape (rows, columns)
         sample_weight : float or array of shape (rows,), optional
             Each row's weight, 0 or more.
-        offset : array of shape (rows,), optional
+        features : list of column names or positions, optional
+            The columns whose effects are wanted. By default, all.
+        at : dict, optional
+            Columns to hold at a value in every row, such as {"age": 40}. Lists of values give the
+            effects at each combination of them.
+        offset : float or array of shape (rows,), optional
             Needed if the model was fitted with one.
         level : float, default=0.95
             The confidence level.
@@ -536,6 +624,7 @@ class Logit(LinearClassifier):
         Returns
         -------
         Report
+            With `at`, it has a column such as "at age" for each key.
 
         Examples
         --------
@@ -544,9 +633,32 @@ class Logit(LinearClassifier):
         >>> model.marginal_effects({"dose": [0, 1, 2, 3]})["effect"].round(2)
         array([0.2])
         """
-        from fastlogit._inference.predictions import effects_report
+        from fastlogit._inference.marginal import effects_report
 
-        return effects_report(self._results(), X, sample_weight, offset, level)
+        return effects_report(
+            *(self._results(), X, sample_weight, offset),
+            features=features,
+            at=at,
+            level=level,
+            n_threads=check_threads(self.n_threads),
+        )
+
+    def _predictor(self, coefficients: Coefficients) -> Predictor:
+        predictor, found = super()._predictor(coefficients), self._estimate
+        if found.relations is None and found.flat is None:
+            return predictor
+        from fastlogit._inference.determined import warn_of_undetermined
+
+        return predictor._replace(inspect=partial(warn_of_undetermined, found))
+
+    def _predict(self, X: Any, output: Output, offset: Any) -> Array:
+        found = self._fitted()
+        if (found.relations is None and found.flat is None) or is_dask(X):
+            return super()._predict(X, output, offset)
+        predictor = self._predictor(self._coefficients())  # The shortcut would not inspect.
+        if output == "classes":
+            return predictor.predict_labels(X, offset)
+        return predictor.predict(X, output, offset)
 
     def _counts_successes(self) -> bool:
         return self._estimate.log_binomials is not None

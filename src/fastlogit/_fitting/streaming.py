@@ -31,6 +31,7 @@ from fastlogit._sources.arguments import (
     count_outputs,
     read_offset,
     read_row_values,
+    signed_offset,
 )
 from fastlogit._sources.class_weights import class_factors, weigh_rows
 from fastlogit._typing import Array
@@ -61,6 +62,8 @@ def learn_first_batch(
     ):  # a column's mean would be that row, kept for good
         features = tuple(each._replace(fill=0.0) for each in schema.features)
         schema = schema._replace(features=features)
+    if batch.offset is not None:
+        schema = schema._replace(offset_sign=1)
     known = _guess_classes(batch.y, design.n_rows) if classes is None else _read_classes(classes)
     rule, rows = settings.rule, Rows(design)
     dense = streams.dense_terms(rule, schema, rows.center(), design.sparse is not None)
@@ -89,6 +92,7 @@ def _step_through(
 ) -> bool:
     learner = learning.learner
     _, target, weights, offset, _ = read_row_values(batch, design.n_rows, learning.classes)
+    offset = signed_offset(offset, learning.schema)
     if settings.class_weight is not None:
         factors = class_factors(settings.class_weight, learning.classes, learning.class_totals)
         weights = weigh_rows(target, weights, factors)
@@ -122,6 +126,7 @@ def learn_event(
     labels = dict(zip(classes, enumerate(factors.tolist()), strict=True))
     event_learner = EventLearner(learning.learner, reader, labels)
     shift = read_offset(None if offset is None else [offset], 1, len(classes))
+    shift = signed_offset(shift, learning.schema)
     if not event_learner.learn(x, label, weight, 0.0 if shift is None else shift[0]):
         raise ValueError("The row changed while it was being read.")
     return learning, event_learner

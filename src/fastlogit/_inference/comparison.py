@@ -30,7 +30,9 @@ def compare_fits(small: Results, large: Results) -> ChiSquare:
     same_columns = small.schema.n_features == large.schema.n_features
     if (lacking and same_columns) or outer.loss > inner.loss + 1e-9 * inner.null_loss:
         raise ValueError("The models are not nested. Compare their aic_ or bic_ instead.")
-    return chi_square(2 * (inner.loss - outer.loss), df)
+    added = [name for key, name in _attributes(large).items() if key not in _attributes(small)]
+    subject = ", ".join(added) if added and not lacking else "the larger model"
+    return chi_square(2 * (inner.loss - outer.loss), df, f"Likelihood-ratio test of {subject}")
 
 
 def _attributes(model: Results) -> dict[frozenset[Any], str]:
@@ -54,6 +56,8 @@ def _difference_in_rows(small: Results, large: Results) -> str | None:
     inner, outer = small.estimate, large.estimate
     if inner.n_rows != outer.n_rows:
         return f"one has {inner.n_rows:,} and the other {outer.n_rows:,}"
+    if inner.baseline != outer.baseline:
+        return "their targets or baselines differ"
     in_memory = None not in (inner.checksum, outer.checksum)
     if small.classes.tolist() != large.classes.tolist() or (
         in_memory and inner.checksum != outer.checksum

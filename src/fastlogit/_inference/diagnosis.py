@@ -63,6 +63,20 @@ def aliased_names(terms: Mask | None, schema: Schema) -> list[str]:
     return constant if terms is None else names_of(terms, schema) + constant
 
 
+def why_withheld(has_groups: bool) -> str:
+    unit = "cluster" if has_groups else "row"
+    return (
+        f"a single {unit} determines much of the estimate, or the {unit}s agree exactly, so robust "
+        "errors cannot measure its variance"
+    )
+
+
+def warn_of_withheld(parameters: Mask, schema: Schema, has_groups: bool) -> None:
+    terms = np.asarray(parameters.reshape(-1, schema.n_terms + 1).any(axis=0))
+    if names := names_of(terms, schema):
+        warn(f"No standard error is given for {preview(names, 20)}: {why_withheld(has_groups)}.")
+
+
 def _warn_aliased(terms: Mask | None, schema: Schema) -> None:
     if names := aliased_names(terms, schema):
         warn(

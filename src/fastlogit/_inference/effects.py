@@ -1,149 +1,152 @@
-"""Figures on the scale of probability, with standard errors by the delta method."""
+"""Average marginal effects, with standard errors by the delta method.
+
+An average over rows is kept as *sums*, with a row for each output: the weighted sum of the output's
+probability, or of its rate of change, and then the gradient of that sum by θ. Each effect takes a
+few passes of the kernels, which cost the table's columns and not its terms.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from functools import cache, cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
-from fastlogit._data.changes import Change, Scenario, list_changes, terms_moved
+from fastlogit._data.changes import Change, Scenario
 from fastlogit._data.design import Design
-from fastlogit._data.schema import Schema
+from fastlogit._inference.determined import breaks_relations
 from fastlogit._inference.estimate import Estimate
-from fastlogit._inference.maximum import is_identified
-from fastlogit._sources.products import chunks
+from fastlogit._kernels.rows import Rows
+from fastlogit._sources.predict import predict
+from fastlogit._sources.products import row_sums
 from fastlogit._typing import Floats, Indices
 
 
-def covariances_of_logits(found: Estimate, design: Design) -> Floats:
-    """The covariance matrix of each row's logits. It is NaN in rows where a logit diverges."""
-    covariances = found.centered_covariance().of_logits(design, found.center)
-    if found.flat is not None:
-        flat = found.flat.reshape(-1, found.width)
-        for rows, x in chunks(design, found.center):
-            covariances[rows][~is_identified(x, flat)] = np.nan
-    return covariances
+class Population(NamedTuple):
+    """What the rows that are averaged over have beside their terms."""
+
+    weights: Floats
+    offset: Floats | None
+    n_threads: int | None
 
 
-def log_odds_with_errors(log_probabilities: Floats, covariances: Floats) -> tuple[Floats, Floats]:
-    """The log odds of each class against all the others, and their standard errors.
+class Averages:
+    """The sums of one design. They are NaN if the data do not determine a row that has weight."""
 
-    `covariances` holds the covariance matrix of each row's logits.
-    """
-    log_odds, errors = np.empty((2, *log_probabilities.shape))
-    for at in range(log_probabilities.shape[1]):
-        others = log_probabilities.copy()
-        others[:, at] = -np.inf
-        rest = np.asarray(np.logaddexp.reduce(others, axis=1))
-        slopes = -np.exp(others - rest[:, None])
-        slopes[:, at] = 1
-        log_odds[:, at] = log_probabilities[:, at] - rest
-        errors[:, at] = np.sqrt(np.abs(np.einsum("ia,iab,ib->i", slopes, covariances, slopes)))
-    return log_odds, errors
+    def __init__(self, found: Estimate, design: Design, population: Population) -> None:
+        self.found, self.design, self.rows = found, design, Rows(design)
+        self.weights, offset, self.n_threads = population
+        self.probabilities = predict(
+            design, found.center, found.theta, "probabilities", offset, self.n_threads
+        )
+        self.shape = found.likelihood.n_outputs, 1 + len(found.theta)
+        self.known = self._known(design, intercept=1.0)
+
+    def _known(self, design: Design, intercept: float) -> float:
+        if self.found.relations is None:
+            return 1.0
+        return (
+            np.nan if self.weights[breaks_relations(self.found, design, intercept)].any() else 1.0
+        )
+
+    def _by_theta(self, rows: Rows, center: Floats, weights: Floats, by_logit: Floats) -> Floats:
+        """The chain rule, from derivatives by each row's logits to their weighted sum by θ."""
+        gradient = np.zeros((self.shape[0], self.found.width))
+        for output in self.found.likelihood.equations:
+            gradient[output] = row_sums(rows, center, weights * by_logit[:, output], self.n_threads)
+        return gradient
+
+    def of_probabilities(self) -> Floats:
+        found, sums = self.found, np.empty(self.shape)
+        sums[:, 0] = np.einsum("i,ia->a", self.weights, self.probabilities[:, -len(sums) :])
+        for output, row in enumerate(sums):
+            jacobian = found.likelihood.jacobian(self.probabilities, output)
+            row[1:] = self._by_theta(self.rows, found.center, self.weights, jacobian).ravel()
+        return self.known * sums
+
+    def _of_moves(self, moves: Floats, weights: Floats) -> Floats:
+        """Of the rate of change as the logits move, as if those moves did not depend on θ."""
+        found, sums = self.found, np.empty(self.shape)
+        for output, row in enumerate(sums):
+            rates, by_logit = found.likelihood.slope(self.probabilities, moves, output)
+            row[0] = np.einsum("i,i->", weights, rates)
+            row[1:] = self._by_theta(self.rows, found.center, weights, by_logit).ravel()
+        return self.known * sums
+
+    @cached_property
+    def _of_each_logit(self) -> Floats:
+        """`_of_moves` for a unit move of each logit, shaped (logits, *shape)."""
+        return np.array(
+            [self._of_moves(unit[None], self.weights) for unit in np.eye(self.shape[0])]
+        )
+
+    def of_term(self, term: int) -> Floats:
+        """Of the derivative by a column that is one term and no more. All such share passes."""
+        found = self.found
+        coefficients = found.theta[1 + term :: found.width]
+        sums: Floats = np.einsum("b,bap->ap", coefficients, self._of_each_logit)
+        sums[:, 2 + term :: found.width] += self._of_each_logit[:, :, 0].T
+        is_tied = found.relations is not None and found.relations[:, 1 + term].any()
+        return np.nan * sums if is_tied else sums
+
+    def of_slopes(self, slopes: Design, weights: Floats) -> Floats:
+        """Of the derivative by a column, given that of each term."""
+        found, zeros = self.found, np.zeros(slopes.n_terms)
+        try:
+            slopes.check_finite()
+        except ValueError:  # A root has an infinite slope at 0.
+            return np.full(self.shape, np.nan)
+        is_term = np.arange(len(found.theta)) % found.width > 0
+        moves = predict(slopes, zeros, found.theta * is_term, "logits", None, self.n_threads)
+        sums, rows = self._of_moves(moves.reshape(slopes.n_rows, -1), weights), Rows(slopes)
+        for output, row in enumerate(sums):
+            jacobian = found.likelihood.jacobian(self.probabilities, output)
+            row[1:] += self._by_theta(rows, zeros, weights, jacobian).ravel() * is_term
+        return self._known(slopes, intercept=0.0) * sums
 
 
-class _Rows(NamedTuple):
-    """Some rows of the design, with what it takes to predict them."""
-
-    x: Floats  # (rows, 1 + terms): a 1 for the intercept, and then the centred terms.
-    theta: Floats  # (classes, 1 + terms). Of two classes, the first has zeros.
-    offset: Floats | float
-
-    def probabilities(self) -> tuple[Floats, Floats]:
-        """Each row's probabilities, and their derivatives by each logit."""
-        logits = self.x @ self.theta.T
-        logits[:, -1] += self.offset
-        p = np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
-        return p, p[:, :, None] * (np.eye(p.shape[1]) - p[:, None, :])
-
-
-def marginal_effects(
+def average_effects(
     found: Estimate,
-    schema: Schema,
     scenario: Scenario | None,
     design: Design,
-    weights: Floats,
-    offset: Floats | None,
-) -> tuple[list[str], Floats, Floats]:
-    """Names, and the average effects and their errors, shaped (names, classes).
+    population: Population,
+    changes: Mapping[Change, Indices],
+) -> tuple[Floats, Floats]:
+    """The effects and their errors, each shaped (outputs, changes).
 
-    `design` is that of the `scenario`. A plain schema needs no scenario.
+    `changes` gives the terms that each moves. `design` is the scenario's; a sparse one has none.
     """
-    theta = found.theta.reshape(-1, found.width)
-    theta = np.vstack([np.zeros(found.width), theta]) if len(theta) == 1 else theta
+    weights, as_given = population.weights, cache(partial(Averages, found, design, population))
+    total = weights.sum()
+
+    def mean(changed: Scenario) -> Floats:
+        return Averages(found, changed.design(), population).of_probabilities() / total  # type: ignore[no-any-return]
+
+    @cache
+    def at_slot(variable: int, slot: int) -> Floats:
+        assert scenario is not None
+        return mean(scenario.with_slot(variable, slot))
+
+    def effect(change: Change) -> Floats:
+        _, at, slot, base = change
+        if scenario is None or (slot is None and scenario.is_one_term(at)):
+            return as_given().of_term(changes[change][0]) / total  # type: ignore[no-any-return]
+        if slot is None:  # A row that lacks a number has no derivative by it.
+            counted = weights * scenario.has_number(at)
+            return as_given().of_slopes(scenario.slopes(at), counted) / (counted.sum() or np.nan)
+        if scenario.schema.encoding.variables[at].kind in ("level", "bin"):
+            return at_slot(at, slot) - at_slot(at, base)
+        before, after = scenario.either_side(change)
+        return mean(after) - mean(before)
+
+    shape = len(changes), found.likelihood.n_outputs, 1 + len(found.theta)
+    means = np.reshape([effect(change) for change in changes], shape)
+    gradients = means[..., 1:].reshape(-1, len(found.theta))
+    errors = np.sqrt(found.variances(gradients)).reshape(shape[:2])
     left_out = found.left_out()[1:]
     diverging = np.asarray(found.diverging().reshape(-1, found.width).any(axis=0))[1:]
-    in_model = np.ones_like(left_out) if found.excluded is None else ~found.excluded[1:]
-    terms = {each: terms_moved(schema, each) for each in list_changes(schema)}
-    changes = [each for each, moved in terms.items() if in_model[moved[:1]].any()]
-
-    def parts(design: Design) -> Iterator[tuple[slice, _Rows]]:
-        for rows, x in chunks(design, found.center):
-            yield rows, _Rows(x=x, theta=theta, offset=0.0 if offset is None else offset[rows])
-
-    def mean_probabilities(scenario: Scenario) -> Floats:
-        sums = []
-        for rows, part in parts(scenario.design()):
-            p, dp = part.probabilities()
-            sums.append(_sums(weights[rows], p, _gradient(weights[rows], dp, part.x)))
-        return np.add.reduce(sums)  # type: ignore[no-any-return]
-
-    totals: dict[Change, Any] = {each: 0 for each in changes if each.slot is None}
-    slopes = {each: scenario and scenario.slopes(each.variable) for each in totals}
-    # A row that lacks a number has no derivative by it.
-    held = {each: scenario and scenario.has_number(each.variable) for each in totals}
-    for rows, part in parts(design) if totals else ():
-        fitted = part.probabilities()
-        for each, slope in slopes.items():
-            d_terms, counted = np.ones((len(part.x), 1)), weights[rows]
-            if slope is not None:
-                d_terms = slope.dense(rows.start, rows.stop)[:, terms[each]]
-                counted = counted * held[each][rows]  # type: ignore[index]
-            with np.errstate(invalid="ignore"):  # A root has an infinite slope at 0.
-                totals[each] += _derivative(part, 1 + terms[each], d_terms, counted, *fitted)
-    for each in changes:
-        if scenario is not None and each.slot is not None:
-            before, after = map(mean_probabilities, scenario.either_side(each))
-            before[:, 0] = 0  # The total weight must survive the subtraction.
-            totals[each] = after - before
-
-    effects, errors = np.full((2, len(changes), len(theta)), np.nan)
-    for row, each in enumerate(changes):
-        total = totals[each]
-        if left_out[terms[each][0]] or not total[0, 0] or not np.isfinite(total).all():
-            continue
-        effects[row] = total[:, 1] / total[:, 0]
-        gradient = total[:, -len(found.theta) :] / total[:, :1]
-        if not diverging[terms[each]].any():
-            errors[row] = np.sqrt(found.centered_covariance().variances(gradient))
-    return [each.name for each in changes], effects, errors
-
-
-def _sums(weights: Floats, effects: Floats, gradient: Floats) -> Floats:
-    """A row for each class: the total weight, the effects' weighted sum, and its gradient by θ."""
-    n_classes = len(gradient)
-    sums: Floats = np.c_[
-        np.full(n_classes, weights.sum()), weights @ effects, gradient.reshape(n_classes, -1)
-    ]
-    return sums
-
-
-def _gradient(weights: Floats, by_logit: Floats, x: Floats) -> Floats:
-    """The chain rule, from derivatives by each row's logits to their weighted sum by θ."""
-    found: Floats = np.tensordot(by_logit * weights[:, None, None], x, (0, 0))
-    return found
-
-
-def _derivative(
-    part: _Rows, terms: Indices, d_terms: Floats, weights: Floats, p: Floats, dp: Floats
-) -> Floats:
-    """The `_sums` of the derivative by a column, given that of some terms of x."""
-    d_logits = d_terms @ part.theta[:, terms].T
-    d_logits -= (p * d_logits).sum(axis=1, keepdims=True)
-    effects = p * d_logits
-    # The effects depend on θ through the probabilities, and directly through `d_logits`.
-    by_logit = dp * d_logits[:, :, None] - p[:, :, None] * effects[:, None]
-    gradient, direct = _gradient(weights, by_logit, part.x), _gradient(weights, dp, d_terms)
-    np.add.at(np.moveaxis(gradient, -1, 0), terms, np.moveaxis(direct, -1, 0))
-    return _sums(weights, effects, gradient)
+    errors[[diverging[terms].any() for terms in changes.values()]] = np.nan
+    is_aliased = [left_out[terms[0]] for terms in changes.values()]
+    means[is_aliased] = errors[is_aliased] = np.nan
+    return means[..., 0].T, errors.T

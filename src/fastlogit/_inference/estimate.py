@@ -9,7 +9,9 @@ from zlib import crc32
 
 import numpy as np
 
+from fastlogit._inference.baseline import in_sorted_order
 from fastlogit._inference.distributions import chi2_p_value
+from fastlogit._inference.lone_clusters import MOST_MISSED, missed_by_sandwich
 from fastlogit._inference.maximum import (
     diverging,
     is_identified,
@@ -17,6 +19,7 @@ from fastlogit._inference.maximum import (
     maximize_firth,
     unpenalized,
 )
+from fastlogit._inference.report import printable
 from fastlogit._inference.sandwich import (
     COV_TYPES,
     Sampling,
@@ -24,9 +27,10 @@ from fastlogit._inference.sandwich import (
     count_observations,
     sandwich,
 )
-from fastlogit._kernels.linalg import Cholesky, dot, raw_variances
-from fastlogit._objective.covariance import Covariance, covariance_of
+from fastlogit._kernels.linalg import Cholesky
+from fastlogit._objective.covariance import Covariance, covariance_of, raw_squares
 from fastlogit._objective.curvature import ACCURATE_PIVOT, Curvature
+from fastlogit._objective.likelihood import Likelihood, likelihood_of
 from fastlogit._objective.parameters import move_intercepts
 from fastlogit._public import public
 from fastlogit._serving.fields import Field, FittedState
@@ -36,9 +40,15 @@ from fastlogit._sources.source import Block, Source
 from fastlogit._typing import Floats, Indices, Mask
 
 
+class _ChiSquareFields(NamedTuple):
+    statistic: float
+    df: int
+    p_value: float
+
+
 @public
-class ChiSquare(NamedTuple):
-    """The result of a χ² test.
+class ChiSquare(_ChiSquareFields):
+    """The result of a χ² test. It unpacks as (statistic, df, p_value).
 
     Attributes
     ----------
@@ -46,6 +56,8 @@ class ChiSquare(NamedTuple):
     df : int
         The degrees of freedom.
     p_value : float
+    hypothesis : str
+        What was tested.
 
     Examples
     --------
@@ -55,17 +67,18 @@ class ChiSquare(NamedTuple):
     1
     """
 
-    statistic: float
-    df: int
-    p_value: float
+    hypothesis = ""
 
     def __str__(self) -> str:
-        return f"chi2 = {self.statistic:.6g} on {self.df} df, p = {self.p_value:.4g}"
+        figures = f"chi2 = {self.statistic:.6g} on {self.df} df, p = {self.p_value:.4g}"
+        return f"{printable(self.hypothesis)}: {figures}" if self.hypothesis else figures
 
 
-def chi_square(statistic: float, df: int) -> ChiSquare:
+def chi_square(statistic: float, df: int, hypothesis: str = "") -> ChiSquare:
     statistic = 0.0 if statistic < 0 else float(statistic)
-    return ChiSquare(statistic, df, chi2_p_value(statistic, df))
+    test = ChiSquare(statistic, df, chi2_p_value(statistic, df))
+    test.hypothesis = hypothesis
+    return test
 
 
 # What a model file holds of an `Estimate`, under the same names.
@@ -89,6 +102,9 @@ ESTIMATE_FIELDS = {
     "log_binomials": Field(float, optional=True),
     "saturated_loss": Field(float),
     "covariance_root": Field(float, ("size", "size"), optional=True),
+    "baseline": Field(int, low=0),
+    "relations": Field(float, (None, "width"), optional=True),
+    "missed": Field(float, (None, "size"), optional=True),
 }
 
 
@@ -116,6 +132,9 @@ class Estimate(NamedTuple):
     log_binomials: float | None = None  # with trials
     saturated_loss: float = 0.0
     covariance_root: Floats | None = None  # see `Covariance`
+    baseline: int = 0  # the position in `classes_` of what is class 0 here
+    relations: Floats | None = None  # see `Aliasing.relations`
+    missed: Floats | None = None  # see `lone_directions`
 
     def encode(self) -> dict[str, Any]:
         """The values of `ESTIMATE_FIELDS`. The centre is saved with the coefficients."""
@@ -127,8 +146,10 @@ class Estimate(NamedTuple):
 
     def check_loaded(self, coef: Floats) -> None:
         """Refuse what a file's fields allow one by one, but no fit can give."""
+        if self.baseline >= likelihood_of(len(coef)).n_classes:
+            raise ValueError("baseline is not the position of a class")
         if len(self.theta) != len(coef) * self.width or not np.array_equal(
-            self.theta.reshape(-1, self.width)[:, 1:], coef
+            in_sorted_order(self.theta.reshape(-1, self.width)[:, 1:], self.baseline), coef
         ):
             raise ValueError("theta does not agree with coef")
         if self.cov_type not in COV_TYPES:
@@ -137,6 +158,10 @@ class Estimate(NamedTuple):
     @property
     def width(self) -> int:
         return len(self.center) + 1
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return likelihood_of(len(self.theta) // self.width)
 
     def left_out(self) -> Mask:
         """The terms that are excluded or aliased."""
@@ -147,7 +172,7 @@ class Estimate(NamedTuple):
         return found
 
     def n_equations(self) -> int:
-        return max(1, len(self.theta) // self.width - 1)
+        return self.likelihood.n_equations
 
     def n_parameters(self) -> int:
         return self.n_equations() * int(np.count_nonzero(~self.left_out()))
@@ -159,7 +184,7 @@ class Estimate(NamedTuple):
 
     def shown(self, values: Floats) -> Floats:
         """Values over θ, which it changes, as the public attributes have them."""
-        if len(values) > self.width:
+        if self.likelihood.has_gauge:
             values = values.reshape(-1, self.width)[1:]
         if self.aliased is not None:
             values[..., self.aliased] = nan
@@ -181,56 +206,93 @@ class Estimate(NamedTuple):
     def params(self) -> Floats:
         return self.shown(move_intercepts(self.theta, -self.center))
 
+    def withheld(self) -> Mask:
+        """The parameters of whose variance the sandwich misses too much."""
+        if self.missed is None:
+            return np.zeros(len(self.theta), bool)
+        seen = self.centered_covariance().of_parameters(self.center)
+        return raw_squares(self.missed, self.center) > MOST_MISSED * seen
+
     def std_err(self) -> Floats:
-        if self.covariance_root is None:
-            variances = raw_variances(self.covariance, self.center)
-        else:
-            variances = (move_intercepts(self.covariance_root, -self.center) ** 2).sum(axis=0)
-        if self.flat is not None:
-            variances[self.diverging()] = nan
+        variances = self.centered_covariance().of_parameters(self.center)
+        if self.flat is not None or self.missed is not None:
+            variances[self.diverging() | self.withheld()] = nan
         return self.shown(np.sqrt(variances))
+
+    def variances(self, contrasts: Floats) -> Floats:
+        """Of each row of `contrasts` times θ. It is NaN where the sandwich misses too much."""
+        seen = self.centered_covariance().variances(contrasts)
+        if self.missed is not None:
+            seen[((contrasts @ self.missed.T) ** 2).sum(axis=-1) > MOST_MISSED * seen] = nan
+        return seen
 
     def raw_covariance(self) -> Floats:
         raw = move_intercepts(move_intercepts(self.covariance, -self.center).T, -self.center)
-        unknown = self.diverging() | np.resize(self.left_out(), len(raw))
+        unknown = self.diverging() | self.withheld() | np.resize(self.left_out(), len(raw))
         raw[unknown] = raw[:, unknown] = nan
         at = self.positions().ravel()
         return raw[np.ix_(at, at)]
 
+    def centered(self, raw: Floats) -> Floats:
+        """Linear functions of the raw parameters, as the same functions of θ."""
+        by_output = raw.reshape(-1, self.width).copy()
+        by_output[:, 1:] -= by_output[:, :1] * self.center
+        return (by_output * ~self.left_out()).reshape(raw.shape)
+
+    def is_finite(self, contrasts: Floats) -> bool:
+        """Whether separation leaves these linear functions of θ a finite estimate."""
+        return self.flat is None or bool(is_identified(contrasts, self.flat).all())
+
     def wald(self, raw: Floats, values: Floats | float = 0.0) -> ChiSquare:
         """Tests that independent linear functions of the raw parameters equal `values`."""
-        lines = raw.reshape(-1, self.width).copy()
-        lines[:, 1:] -= lines[:, :1] * self.center
-        contrasts = (lines * ~self.left_out()).reshape(raw.shape)
-        if not len(raw) or not (self.flat is None or is_identified(contrasts, self.flat).all()):
-            return chi_square(nan, len(raw))
+        contrasts, df = self.centered(raw), len(raw)
         # With no more clusters than constraints, the covariance is singular.
-        if len(raw) >= (self.n_groups or inf):
-            return chi_square(nan, len(raw))
+        if not df or df >= (self.n_groups or inf) or not self.is_finite(contrasts):
+            return chi_square(nan, df)
         gaps = contrasts @ self.theta - values
+        if df == 1:
+            variance = float(self.variances(contrasts)[0])
+            return chi_square(gaps[0] ** 2 / variance if variance else nan, df)
+        missed = np.empty((df, 0)) if self.missed is None else contrasts @ self.missed.T
+        whitened = self._whiten(contrasts, np.column_stack([gaps, missed]))
+        if whitened is None or (
+            missed.size and np.linalg.norm(whitened[:, 1:], 2) ** 2 > MOST_MISSED
+        ):
+            return chi_square(nan, df)
+        return chi_square(float(whitened[:, 0] @ whitened[:, 0]), df)
+
+    def _whiten(self, contrasts: Floats, columns: Floats) -> Floats | None:
+        """L⁻¹ `columns`, where LLᵀ is the covariance of the contrasts. None if that is singular."""
         if self.covariance_root is not None:
-            whitened = self.covariance_root @ contrasts.T
-            triangle = np.linalg.qr(whitened)[1]
-            if (np.abs(triangle.diagonal()) <= 1e-13 * np.linalg.norm(whitened, axis=0)).any():
-                return chi_square(nan, len(raw))
-            gaps = np.linalg.solve(triangle.T, gaps)
-            return chi_square(dot(gaps, gaps), len(raw))
-        # Eliminating first keeps an intercept far from the centre from swamping the other terms.
-        scales = np.sqrt(np.abs(self.covariance.diagonal()))
-        scales[scales == 0] = 1
-        basis, triangle = np.linalg.qr((contrasts * scales).T)
-        gaps = np.linalg.solve(triangle.T, gaps)
-        basis /= scales[:, None]
-        factor = Cholesky(np.ascontiguousarray(basis.T @ self.covariance @ basis), 1e-13)
-        return chi_square(nan if factor.dependent else dot(gaps, factor.solve(gaps)), len(raw))
+            rooted = self.covariance_root @ contrasts.T
+            lower = np.linalg.qr(rooted)[1].T
+            if (np.abs(lower.diagonal()) <= 1e-13 * np.linalg.norm(rooted, axis=0)).any():
+                return None
+        else:
+            # Eliminating first keeps an intercept far from the centre from swamping the others.
+            scales = np.sqrt(np.abs(self.covariance.diagonal()))
+            scales[scales == 0] = 1
+            basis, triangle = np.linalg.qr((contrasts * scales).T)
+            columns = np.linalg.solve(triangle.T, columns).astype(np.float64)
+            basis /= scales[:, None]
+            factor = Cholesky(np.ascontiguousarray(basis.T @ self.covariance @ basis), 1e-13)
+            if factor.dependent:
+                return None
+            lower = factor.lower()
+        return np.linalg.solve(lower, columns).astype(np.float64)
 
     def wald_of_terms(self, terms: Mask) -> ChiSquare:
         """Tests that these terms are zero in every equation."""
-        chosen = np.resize(terms & ~self.left_out(), len(self.theta))
-        chosen[: self.width] &= len(chosen) == self.width
-        contrasts = np.zeros((int(chosen.sum()), len(chosen)))
-        contrasts[np.arange(len(contrasts)), chosen] = 1
-        return self.wald(contrasts)
+        equations = np.array(self.likelihood.equations)[:, None]
+        chosen = (self.width * equations + np.flatnonzero(terms & ~self.left_out())).ravel()
+        return self.wald(unit_rows(chosen, len(self.theta)))
+
+
+def unit_rows(positions: Any, size: int) -> Floats:
+    """The contrasts that pick these parameters."""
+    rows = np.zeros((len(positions), size))
+    rows[np.arange(len(rows)), positions] = 1
+    return rows
 
 
 def estimate(
@@ -261,9 +323,18 @@ def estimate(
         (n_obs,) = source.total(partial(count_observations, sampling=sampling))
     else:
         n_obs = sum(outline.class_weights.tolist())
-    covariance = covariance_of(factor)
+    covariance, missed = covariance_of(factor), None
     if sampling.cov_type != "model":
-        covariance = sandwich(objective, solution.theta, covariance, sampling, n_obs)
+        model, theta, groups = covariance, solution.theta, sampling.groups
+        covariance = sandwich(objective, theta, model, sampling, n_obs)
+        # A single outcome that determines a direction alone is separation, which is told apart.
+        if isinstance(source, Block) and (groups is not None or outline.has_trials):
+            groups = np.arange(outline.n_rows, dtype=np.int32) if groups is None else groups
+            missed = missed_by_sandwich(
+                *(source, objective.center, theta, model, covariance, groups),
+                weighted=sampling.weighted,
+                firth=firth,
+            )
     found = Estimate(
         theta=solution.theta,
         center=objective.center,
@@ -279,6 +350,8 @@ def estimate(
         has_offset=outline.has_offset,
         excluded=excluded,
         aliased=solution.aliased,
+        relations=solution.relations,
+        missed=missed,
         flat=separation and separation.flat,
         complete=separation is not None and separation.complete,
         penalized_loss=solution.history[-1] if firth else None,

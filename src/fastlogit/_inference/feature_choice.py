@@ -28,12 +28,6 @@ def choose_features(
 ) -> tuple[dict[str, Any], Steps]:
     """The parameters of `Logit` that name the chosen attributes, and the steps that led there."""
     direction = check_choice("direction", direction, ("backward", "forward", "both"))
-    if criterion is None:
-        criterion = "wald" if not settings.has_likelihood() else "lr" if settings.firth else "aic"
-    if check_choice("criterion", criterion, ("aic", "bic", "lr", "wald")) != "wald":
-        settings.check_likelihood(f"criterion={criterion!r}")
-    if settings.firth and criterion in ("aic", "bic"):
-        raise ValueError("Firth fits have no comparable AIC or BIC. Use criterion='lr'.")
     p_enter, p_remove = (
         check_number("p_enter", p_enter, 0, 1),
         check_number("p_remove", p_remove, 0, 1),
@@ -51,6 +45,7 @@ def choose_features(
     # Unless candidates are given, a formula is the scope.
     has_scope = direction == "backward" or (candidates is None and settings.reading.table.formula)
     refit = refit_for(results, settings, data, () if has_scope else candidates)
+    criterion = _valid_criterion(criterion, refit.settings)
     family, scope, present = refit.family, refit.scope, refit.present
     near = None if results is None else refit.fitted(results)
     kept = frozenset(refit.attribute(each) for each in refit.locate(keep, "keep"))
@@ -62,3 +57,13 @@ def choose_features(
     present, steps = stepwise.run(direction, present | kept, scope, kept, near)
 
     return refit.parameters(present), steps
+
+
+def _valid_criterion(criterion: str | None, settings: LogitSettings) -> str:
+    if criterion is None:
+        criterion = "wald" if not settings.has_likelihood() else "lr" if settings.firth else "aic"
+    if check_choice("criterion", criterion, ("aic", "bic", "lr", "wald")) != "wald":
+        settings.check_likelihood(f"criterion={criterion!r}")
+    if settings.firth and criterion in ("aic", "bic"):
+        raise ValueError("Firth fits have no comparable AIC or BIC. Use criterion='lr'.")
+    return criterion

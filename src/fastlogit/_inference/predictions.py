@@ -1,4 +1,4 @@
-"""From new rows to the figures that rest on predictions: their errors, intervals and effects."""
+"""The standard errors and intervals of predictions. They are NaN where the data do not give one."""
 
 from __future__ import annotations
 
@@ -7,73 +7,79 @@ from typing import Any
 import numpy as np
 
 from fastlogit._data.alignment import check_alignment
-from fastlogit._data.changes import Scenario
 from fastlogit._data.design import Design
-from fastlogit._data.inputs import make_design, read_table
-from fastlogit._data.vectors import as_weights
+from fastlogit._data.inputs import make_design
+from fastlogit._inference.baseline import in_sorted_order
+from fastlogit._inference.determined import breaks_relations, diverges
 from fastlogit._inference.distributions import normal_limit
-from fastlogit._inference.effects import (
-    covariances_of_logits,
-    log_odds_with_errors,
-    marginal_effects,
-)
-from fastlogit._inference.report import Report
+from fastlogit._inference.estimate import Estimate
+from fastlogit._inference.lone_clusters import MOST_MISSED
 from fastlogit._inference.results import Results
-from fastlogit._inference.summary import labels, outcome_facts, wald_columns
 from fastlogit._kernels.passes import elementwise
-from fastlogit._sources.arguments import read_offset
+from fastlogit._objective.covariance import Covariance
+from fastlogit._sources.arguments import read_offset, signed_offset
+from fastlogit._sources.predict import predict
 from fastlogit._typing import Floats
 
 
-def _finite_design(results: Results, X: Any) -> Design:
-    design = make_design(X, results.schema, "Logit")
+def offset_of(results: Results, offset: Any, n_rows: int) -> Floats | None:
+    """That of new rows, on the estimate's own logit."""
+    added = signed_offset(read_offset(offset, n_rows, len(results.classes)), results.schema)
+    return -added if added is not None and results.estimate.baseline else added
+
+
+def _covariances_of_logits(found: Estimate, design: Design) -> Floats:
+    """The covariance matrix of each row's logits."""
     design.check_finite()
-    return design
+    covariances = found.centered_covariance().of_logits(design, found.center)
+    unknown = breaks_relations(found, design) | diverges(found, design)
+    if found.missed is not None:
+        missed = Covariance(found.missed.T @ found.missed).of_logits(design, found.center)
+        unknown |= (missed > MOST_MISSED * np.abs(covariances)).diagonal(0, 1, 2).any(axis=1)
+    covariances[unknown] = np.nan
+    return covariances
 
 
 def logit_std_err(results: Results, X: Any) -> Floats:
-    covariances = covariances_of_logits(results.estimate, _finite_design(results, X))
-    errors: Floats = np.sqrt(np.abs(covariances.diagonal(0, 1, 2)))
-    return errors[:, 0] if len(results.classes) == 2 else errors
+    found, design = results.estimate, make_design(X, results.schema, "Logit")
+    errors: Floats = np.sqrt(np.abs(_covariances_of_logits(found, design).diagonal(0, 1, 2)))
+    if not found.likelihood.has_gauge:
+        return errors[:, 0]
+    return in_sorted_order(errors.T, found.baseline).T
 
 
-def probability_interval(results: Results, X: Any, predicted: Floats, level: float) -> Floats:
-    """From Wald's interval for the log odds of a class against the others.
-
-    `predicted` holds X's logits for two classes, and its log probabilities for more.
-    """
+def probability_interval(
+    results: Results, X: Any, offset: Any, level: float, n_threads: int | None
+) -> Floats:
+    """From Wald's interval for the log odds of a class against the others."""
     reach = normal_limit(level) * np.array([-1.0, 1.0])
-    if len(results.classes) == 2:
-        log_odds, errors = predicted, logit_std_err(results, X)
+    check_alignment(X=X, offset=offset)
+    found, design = results.estimate, make_design(X, results.schema, "Logit")
+    offset = offset_of(results, offset, design.n_rows)
+    covariances = _covariances_of_logits(found, design)
+    logits = predict(design, found.center, found.theta, "logits", offset, n_threads)
+    if found.likelihood.has_gauge:
+        log_odds, errors = (
+            in_sorted_order(each.T, found.baseline).T
+            for each in _against_the_rest(logits, covariances)
+        )
     else:
-        covariances = covariances_of_logits(results.estimate, _finite_design(results, X))
-        log_odds, errors = log_odds_with_errors(predicted, covariances)
+        log_odds, errors = logits, np.sqrt(np.abs(covariances[:, 0, 0]))
     limits: Floats = elementwise(
         "sigmoid", np.ascontiguousarray(log_odds[..., None] + errors[..., None] * reach)
     )
     return limits
 
 
-def effects_report(
-    results: Results, X: Any, sample_weight: Any, offset: Any, level: float
-) -> Report:
-    found, schema, classes = results.estimate, results.schema, results.classes.tolist()
-    check_alignment(X=X, sample_weight=sample_weight, offset=offset)
-    scenario = None if schema.is_plain else Scenario.of(read_table(X, schema, "Logit"), schema)
-    design = make_design(X, schema, "Logit") if scenario is None else scenario.design()
-    design.check_finite()
-    weights = as_weights(1.0 if sample_weight is None else sample_weight, design.n_rows)
-    if weights is None or not weights.any():
-        raise ValueError("There is no row with any weight to average over.")
-    if found.has_offset and offset is None:
-        raise ValueError("The model was fitted with an offset. Pass offset= for these rows.")
-    offset = read_offset(offset, design.n_rows, len(classes))
-    names, effects, errors = marginal_effects(found, schema, scenario, design, weights, offset)
-    first = int(len(classes) == 2)  # of two classes, only the second is shown
-    columns = wald_columns("effect", effects.T[first:], errors.T[first:], level)
-    return Report(
-        "Average marginal effects on the probability",
-        {**labels("term", names, classes[first:]), **columns},
-        outcome_facts(found, schema, classes)[1 - first :],
-        [f"low, high: {100 * level:g}% Wald interval."],
-    )
+def _against_the_rest(logits: Floats, covariances: Floats) -> tuple[Floats, Floats]:
+    """The log odds of each class against all the others, and their standard errors."""
+    log_odds, errors = np.empty((2, *logits.shape))
+    for at in range(logits.shape[1]):
+        others = logits.copy()
+        others[:, at] = -np.inf
+        rest = np.asarray(np.logaddexp.reduce(others, axis=1))
+        slopes = -np.exp(others - rest[:, None])
+        slopes[:, at] = 1
+        log_odds[:, at] = logits[:, at] - rest
+        errors[:, at] = np.sqrt(np.abs(np.einsum("ia,iab,ib->i", slopes, covariances, slopes)))
+    return log_odds, errors

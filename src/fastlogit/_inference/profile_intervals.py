@@ -12,6 +12,7 @@ from fastlogit._inference.diagnosis import check_unambiguous
 from fastlogit._inference.distributions import normal_limit
 from fastlogit._inference.formula_refit import refit_for
 from fastlogit._inference.profile import Profile
+from fastlogit._inference.report import name_of
 from fastlogit._inference.results import Results
 from fastlogit._inference.settings import LogitSettings
 from fastlogit._objective.firth import Firth
@@ -26,7 +27,8 @@ def profile_intervals(
     z, found, names = normal_limit(level), results.estimate, results.terms()
     wanted = found.positions()
     if terms is not None:
-        terms = [terms] if isinstance(terms, str) else list(terms)
+        is_one = isinstance(terms, str) or name_of(terms, names) in names
+        terms = [name_of(term, names) for term in ([terms] if is_one else terms)]
         if unknown := [term for term in terms if term not in names]:
             raise ValueError(f"{unknown[0]!r} is not among the terms {preview(names)}.")
         for term in terms:

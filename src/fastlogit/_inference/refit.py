@@ -11,6 +11,7 @@ from fastlogit._data.arrays import is_dask
 from fastlogit._data.inputs import TableOptions
 from fastlogit._data.schema import Schema
 from fastlogit._data.tables import Table, open_input, position_of, preview
+from fastlogit._inference.baseline import choose_baseline, with_baseline_first
 from fastlogit._inference.nested import Family, Fitted
 from fastlogit._inference.results import Results
 from fastlogit._inference.sandwich import Sampling
@@ -57,7 +58,14 @@ class Refit:
         self.scope = self.present | {self.attribute(each) for each in wanted}
 
         reading = ReadOptions(table=options, n_threads=settings.reading.n_threads)
-        self.training = training = read_in_memory(data._replace(X=X), reading)
+        training = read_in_memory(data._replace(X=X), reading)
+        if results is None:
+            settings = settings.for_rows(training)
+            baseline = choose_baseline(training, settings.baseline)
+        else:  # If y now has other classes, `fitted` says so.
+            baseline = min(results.estimate.baseline, len(training.classes) - 1)
+        self.training = training = with_baseline_first(training, baseline)
+        self.settings = settings
         settings.check_size(training.source.outline)
         self.family = Family(
             training.source,

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from html import escape
+from itertools import permutations
 from textwrap import fill
 from typing import Any
 
@@ -11,6 +12,8 @@ import numpy as np
 
 from fastlogit._public import public
 from fastlogit._typing import Array
+
+MOST_PERMUTED = 6  # The parts of a longer interaction have too many orders to try.
 
 
 @public
@@ -70,12 +73,13 @@ class Report:
             raise KeyError(f"There is no column {column!r}; they are {self.columns}.")
         return self._columns[column]
 
-    def row(self, label: str) -> dict[str, Any]:
+    def row(self, label: Any) -> dict[str, Any]:
         """One row, by its label.
 
         Parameters
         ----------
-        label : str
+        label : str or tuple of str
+            A tuple names an interaction.
 
         Returns
         -------
@@ -89,6 +93,8 @@ class Report:
         >>> round(model.summary().row("dose")["coef"], 2)
         1.1
         """
+        if isinstance(label, tuple):
+            label = name_of(label, self.index)
         if (count := self.index.count(label)) != 1:
             raise KeyError(f"{count} rows have the label {label!r}.")
         at = self.index.index(label)
@@ -145,8 +151,8 @@ class Report:
             padded.append([cell.ljust(width) if is_text else cell.rjust(width) for cell in cells])
         heading, *rows = ("  ".join(row) for row in zip(*padded, strict=True))
         width = max((len(name) for name, _ in self.facts), default=0)
-        facts = [f"{name:{width}}  {_printable(value)}" for name, value in self.facts]
-        notes = [fill(_printable(note), 100) for note in self.notes]
+        facts = [f"{name:{width}}  {printable(value)}" for name, value in self.facts]
+        notes = [fill(printable(note), 100) for note in self.notes]
         parts = [[self.title, *facts], [heading, "-" * len(heading), *rows], notes]
         return "\n\n".join("\n".join(line.rstrip() for line in part) for part in parts if part)
 
@@ -170,14 +176,23 @@ class Report:
         )
 
 
-def _printable(text: str) -> str:
+def name_of(key: Any, names: Container[str]) -> str:
+    """A key as text. A tuple, in any order, is the interaction of its parts among `names`."""
+    if not isinstance(key, tuple) or str(key) in names:  # A column's own label may be a tuple.
+        return str(key)
+    parts = list(map(str, key))
+    orders = permutations(parts) if len(parts) <= MOST_PERMUTED else ()
+    return next((name for name in map(":".join, orders) if name in names), ":".join(parts))
+
+
+def printable(text: str) -> str:
     """A line break or a terminal's escape code in a name must not act as one."""
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 def _cell(column: str, value: Any) -> str:
     if not isinstance(value, float):
-        return _printable(str(value))
+        return printable(str(value))
     if value != value:
         return "-"
     if column == "p_value" or column.endswith("_p"):

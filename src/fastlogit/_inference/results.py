@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastlogit._data.columns import as_level
 from fastlogit._data.schema import Schema
 from fastlogit._inference.diagnosis import names_of
 from fastlogit._inference.estimate import Estimate
@@ -16,7 +17,10 @@ from fastlogit._typing import Array, Floats
 
 
 class Results(NamedTuple):
-    """The methods give the attributes of `Logit` that have the same names."""
+    """The methods give the attributes of `Logit` that have the same names.
+
+    The classes are in the order of the estimate, with the baseline first.
+    """
 
     estimate: Estimate
     schema: Schema
@@ -57,17 +61,20 @@ class Results(NamedTuple):
     def pseudo_r2(self) -> float:
         return 1 - self.estimate.loss / self.estimate.null_loss
 
-    def check_settings(self, settings: LogitSettings, user: str) -> None:
-        """Refuse settings under which a refit would be another kind of model."""
-        found = self.estimate
+    def checked_settings(self, settings: LogitSettings, user: str) -> LogitSettings:
+        """Refuse settings that would refit another kind of model, and settle the open ones."""
+        found, baseline = self.estimate, as_level(self.classes[0])
+        settings = settings.with_weights(found.weighted)
         unchanged = {
             "firth": settings.firth == (found.penalized_loss is not None),
             "fit_intercept": settings.fit_intercept != found.left_out()[0],
             "weight_type": settings.weighted == found.weighted,
             "cov_type": settings.cov_type == found.cov_type,
             "formula": settings.reading.table.formula is not None or not self.schema.needs_formula,
+            "baseline": settings.baseline is None or as_level(settings.baseline) == baseline,
             "missing": settings.reading.table.missing == self.schema.missing,
         }
         for name, same in unchanged.items():
             if not same:
                 raise ValueError(f"{name} has changed since the fit. Fit again before {user}.")
+        return settings._replace(baseline=baseline)

@@ -19,6 +19,7 @@ from fastlogit._typing import Codes, Floats
 
 COV_TYPES = ("model", "hc0", "hc1", "hc3", "cluster")
 MOST_SCORES = 2**25  # of the groups, held at once
+COUNT_ROUNDING = 1e-13  # a few hundred roundings of a float64
 
 
 class Sampling(NamedTuple):
@@ -39,6 +40,16 @@ def count_observations(block: Block, sampling: Sampling) -> tuple[float]:
     weights = row_weights(block)
     used = weights > 0
     return (float((weights[used] / sampling.sizes(block)[used]).sum()),)
+
+
+def are_counts(weights: Floats) -> bool:
+    """Whether the weights are whole numbers, but for the rounding of some arithmetic on them."""
+    return bool((np.abs(weights - np.rint(weights)) <= COUNT_ROUNDING * weights).all())
+
+
+def count_fractional_blocks(block: Block) -> tuple[int]:
+    """1 if some sample weight is not a count, and otherwise 0."""
+    return (int(not are_counts(row_weights(block) / np.maximum(Sampling().sizes(block), 1))),)
 
 
 def count_groups(block: Block, groups: Codes) -> tuple[int]:
@@ -105,7 +116,7 @@ def _meat(
     if sampling.cov_type == "hc3":
         spread = bread.of_logits(block.design, center)
         spread *= (sizes * np.sign(row_weights(block)))[:, None, None]
-        errors = _left_out_errors(errors, probabilities, spread)
+        errors = left_out_errors(errors, probabilities, spread)
     errors = errors * np.sqrt(row_weights(block) * sizes)[:, None]
     if bread.root is None:
         return (_score_gram(block, center, errors),)
@@ -127,7 +138,7 @@ def _sum_of_squares(pieces: Iterable[Floats], bread: Covariance) -> Floats:
 def _score_gram(block: Block, center: Floats, errors: Floats) -> Floats:
     """The same sum for single rows, from the kernels. A reference class is left zero."""
     count, width = block.n_outputs, len(center) + 1
-    first = count - likelihood_of(count).n_equations
+    first = likelihood_of(count).equations.start
     total = np.zeros((count, width, count, width))
     for a in range(first, count):
         for b in range(first, a + 1):
@@ -135,15 +146,14 @@ def _score_gram(block: Block, center: Floats, errors: Floats) -> Floats:
     return total.reshape(count * width, count * width)
 
 
-def _left_out_errors(errors: Floats, probabilities: Floats, spread: Floats) -> Floats:
+def left_out_errors(errors: Floats, probabilities: Floats, spread: Floats) -> Floats:
     """Residuals over 1 - leverage. A row whose leverage is 1 is fitted exactly, and stays at 0."""
     count = errors.shape[1]
     if count == 1:
         rest = 1 - probabilities.prod(axis=1, keepdims=True) * spread[:, 0]
         found: Floats = errors / np.where(np.abs(rest) > 1e-7, rest, np.inf)
         return found
-    variance = probabilities[:, :, None] * (np.eye(count) - probabilities[:, None, :])
-    rest = np.eye(count) * (1 + 1e-9) - variance @ spread
+    rest = np.eye(count) * (1 + 1e-9) - likelihood_of(count).variance(probabilities) @ spread
     return np.linalg.solve(rest, errors[:, :, None])[:, :, 0].astype(np.float64)
 
 

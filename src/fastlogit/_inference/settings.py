@@ -2,23 +2,38 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from fastlogit._inference.sandwich import Sampling
+from fastlogit._inference.sandwich import Sampling, count_fractional_blocks
 from fastlogit._objective.curvature import LARGEST_MATRIX
 from fastlogit._solvers.goal import Goal
 from fastlogit._sources.source import Outline
-from fastlogit._sources.training import ReadOptions
+from fastlogit._sources.training import ReadOptions, Training
 from fastlogit._typing import Codes
 
 
 class LogitSettings(NamedTuple):
     firth: bool
-    cov_type: str  # never "model" with sampling weights
-    weighted: bool  # by sampling weights
+    cov_type: str  # `with_weights` replaces "model" where there are sampling weights
+    weighted: bool | None  # by sampling weights; None until the weights have been seen
     fit_intercept: bool
     goal: Goal
     reading: ReadOptions
+    baseline: Any = None
+    unseen: str = "error"
+
+    def with_weights(self, weighted: bool) -> LogitSettings:
+        """These settings for sampling weights or for counts, unless the user has said which."""
+        weighted = weighted if self.weighted is None else self.weighted
+        cov_type = "hc0" if weighted and self.cov_type == "model" else self.cov_type
+        return self._replace(weighted=weighted, cov_type=cov_type)
+
+    def for_rows(self, training: Training) -> LogitSettings:
+        """Whole weights are counts, and any others are sampling weights."""
+        must_look = self.weighted is None and training.has_sample_weight
+        return self.with_weights(
+            must_look and training.source.total(count_fractional_blocks)[0] > 0
+        )
 
     def check_size(self, outline: Outline) -> None:
         """Refuse rows with too many terms or classes."""
@@ -41,11 +56,14 @@ class LogitSettings(NamedTuple):
         if self.cov_type != "cluster" and has_groups:
             raise ValueError(f"groups= needs cov_type='cluster', not {self.cov_type!r}.")
         if self.firth and self.weighted:
-            raise ValueError("firth=True needs weights that are counts, not sampling weights.")
+            raise ValueError(
+                "firth=True needs weights that are counts, not sampling weights. If fractional "
+                "ones are counts, set weight_type='frequency'."
+            )
 
     def sampling(self, groups: Codes | None) -> Sampling:
         self.check_sampling(groups is not None)
-        return Sampling(self.cov_type, self.weighted, groups)
+        return Sampling(self.cov_type, bool(self.weighted), groups)
 
     def has_likelihood(self) -> bool:
         """Whether the likelihood is that of independent observations, as its tests assume."""

@@ -9,13 +9,15 @@ import numpy as np
 
 from fastlogit._data.schema import Schema
 from fastlogit._data.tables import preview
-from fastlogit._inference.diagnosis import check_unambiguous
+from fastlogit._inference.diagnosis import check_unambiguous, why_withheld
 from fastlogit._inference.distributions import normal_limit, normal_p_values
-from fastlogit._inference.estimate import Estimate
-from fastlogit._inference.report import Report
+from fastlogit._inference.estimate import Estimate, chi_square
+from fastlogit._inference.report import Report, name_of
 from fastlogit._inference.results import Results
 from fastlogit._inference.steps import Steps
 from fastlogit._typing import Floats
+
+FEW_CLUSTERS = 30  # a common rule of thumb, below which clustered errors are noticeably too small
 
 
 def labels(heading: str, names: list[str], classes: list[Any]) -> dict[str, Any]:
@@ -46,7 +48,7 @@ def outcome_facts(found: Estimate, schema: Schema, classes: list[Any]) -> list[t
     elif len(classes) == 2:
         facts = [("positive class", f"{classes[1]!r}, against {classes[0]!r}")]
     else:
-        facts = [("reference class", repr(classes[0]))]
+        facts = [("baseline class", repr(classes[0]))]
     used = np.ones(found.width, bool) if found.excluded is None else ~found.excluded
     references = [
         f"{each.name} = {each.reference!r}"
@@ -54,6 +56,33 @@ def outcome_facts(found: Estimate, schema: Schema, classes: list[Any]) -> list[t
         if each.reference is not None and used[1 + each.start : 1 + each.stop].all()
     ]
     return facts + [("reference levels", ", ".join(references))] * bool(references)
+
+
+def _size_facts(results: Results) -> list[tuple[str, str]]:
+    found, totals = results.estimate, results.class_weights
+    observations = f"{found.n_obs:,.10g}"
+    if found.weighted:
+        observations += ", with sampling weights"
+    elif found.n_obs != found.n_rows:
+        observations += f", in {found.n_rows:,} rows with frequency weights"
+    counts = [
+        f"{share:.1%} of the weight" if found.weighted else f"{total:,.10g} ({share:.1%})"
+        for total, share in zip(totals, totals / totals.sum(), strict=True)
+    ]
+    if len(counts) == 2:
+        return [("observations", observations), ("events", counts[1])]
+    by_class = zip(results.classes.tolist(), counts, strict=True)
+    events = ", ".join(f"{label!r}: {count}" for label, count in by_class)
+    return [("observations", observations), ("events", events)]
+
+
+def _overall_test(results: Results) -> list[tuple[str, str]]:
+    """Of all terms against the null model, where the likelihood allows that test."""
+    found = results.estimate
+    df = found.n_equations() * int(np.count_nonzero(~found.left_out()[1:]))
+    if not df or found.weighted or found.n_groups or found.penalized_loss is not None:
+        return []
+    return [("likelihood-ratio test", str(chi_square(2 * (found.null_loss - found.loss), df)))]
 
 
 def summarize(results: Results, level: float) -> Report:
@@ -64,20 +93,26 @@ def summarize(results: Results, level: float) -> Report:
     aliased = np.isnan(columns["coef"])
     columns["coef"] = np.where(diverges, np.nan, columns["coef"])
     weak = (columns["p_value"] > 1 - level) & (found.positions().ravel() % found.width > 0)
-    marks = np.select([aliased, diverges, weak], ["aliased", "diverges", "no clear effect"], "")
+    withheld = found.withheld()[found.positions().ravel()] & ~diverges
+    marks = np.select(
+        [aliased, diverges, withheld, weak],
+        ["aliased", "diverges", "withheld", "no clear effect"],
+        "",
+    )
 
     errors = {"model": "from the information", "cluster": f"clustered in {found.n_groups} groups"}
     fitted, null = results.log_likelihood(), results.null_log_likelihood()
     aic, bic = found.criterion("aic"), found.criterion("bic")
     facts = [
         *outcome_facts(found, results.schema, classes),
-        ("observations", f"{found.n_obs:,.10g}" + ", with sampling weights" * found.weighted),
+        *_size_facts(results),
         ("standard errors", errors.get(found.cov_type, f"robust ({found.cov_type.upper()})")),
         (
             "log-likelihood",
             f"{fitted:.3f} (null {null:.3f})",
         ),
         ("deviance", f"{results.deviance():.3f} (null {results.null_deviance():.3f})"),
+        *_overall_test(results),
         *[("AIC, BIC", f"{aic:.3f}, {bic:.3f}")] * (not found.weighted),
         ("McFadden's R2", f"{results.pseudo_r2():.4f}"),
     ]
@@ -89,6 +124,15 @@ def summarize(results: Results, level: float) -> Report:
         )
     if aliased.any():
         notes.append("aliased: constant, or a combination of earlier terms, and so left out.")
+    if withheld.any():
+        notes.append(f"withheld: {why_withheld(found.n_groups is not None)}.")
+    if (found.n_groups or FEW_CLUSTERS) < FEW_CLUSTERS:
+        notes.append(
+            f"With only {found.n_groups} clusters, the errors tend to be too small, and so do the "
+            "p-values."
+        )
+    if found.left_out()[0]:
+        notes.append("The null model has no intercept either, which makes R2 larger.")
     if diverges.any():
         remedy = "Use firth=True." if len(classes) == 2 else "Merge or drop the levels at fault."
         notes.append(
@@ -118,7 +162,7 @@ def odds_ratios(results: Results, unit: Any, level: float) -> Report:
         features = results.schema.operands()
         numeric = {each.name for each in features if each.levels is None}
         unit = {term: unit for term in terms if term in numeric and unit is not None}
-    unit = {str(key): value for key, value in unit.items()}
+    unit = {name_of(key, terms): value for key, value in unit.items()}
     for key, value in unit.items():
         if key not in terms:
             raise ValueError(f"unit names {key!r}, which is not among the terms {preview(terms)}.")

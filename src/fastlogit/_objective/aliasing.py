@@ -26,7 +26,7 @@ LEAST_PART = 1e-7
 class Aliasing:
     """Tells the aliased terms of any model on these rows. Masks cover the intercept and terms.
 
-    "Earlier" follows `order`, which lists the intercept and all terms. By default it is the design's.
+    "Earlier" follows `order`, a list of the intercept and all terms, or else the design.
     """
 
     def __init__(self, source: Source, center: Floats, order: Indices | None = None) -> None:

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from fastlogit._data.design import Design
+from fastlogit._kernels.linalg import Cholesky, raw_variances
 from fastlogit._objective.curvature import ACCURATE_PIVOT
+from fastlogit._objective.parameters import move_intercepts
 from fastlogit._sources.products import chunks
 from fastlogit._typing import Floats, Indices
 
 if TYPE_CHECKING:
-    from fastlogit._kernels.linalg import Cholesky
     from fastlogit._objective.refinement import RefinedFactor
 
 
@@ -31,6 +32,16 @@ class Covariance(NamedTuple):
             found = ((contrasts @ self.root.T) ** 2).sum(axis=-1)
         return found
 
+    def of_parameters(self, center: Floats) -> Floats:
+        """The variance of each parameter, with the intercepts moved from `center` to zero."""
+        if self.root is None:
+            return raw_variances(self.matrix, center)
+        return raw_squares(self.root, center)
+
+    def any_root(self) -> Floats:
+        """`root`, or else one that is made from the matrix."""
+        return Cholesky(self.matrix, drop=True).lower().T if self.root is None else self.root
+
     def of_logits(self, design: Design, center: Floats) -> Floats:
         """The covariance of each row's logits, shaped (rows, outputs, outputs)."""
         if self.root is None:
@@ -42,6 +53,12 @@ class Covariance(NamedTuple):
             whitened = (x @ root.T).reshape(len(x), -1, count)
             found[rows] = np.einsum("ija,ijb->iab", whitened, whitened)
         return found
+
+
+def raw_squares(root: Floats, center: Floats) -> Floats:
+    """The diagonal of SᵀS, once the intercepts of each row of S are moved from `center` to zero."""
+    found: Floats = (move_intercepts(root, -center) ** 2).sum(axis=0)
+    return found
 
 
 def covariance_of(information: Cholesky | RefinedFactor) -> Covariance:

@@ -14,7 +14,7 @@ from math import log
 import numpy as np
 
 from fastlogit._sources.source import Block
-from fastlogit._typing import Codes, Floats
+from fastlogit._typing import Codes, Floats, Indices
 
 
 class Likelihood:
@@ -26,6 +26,11 @@ class Likelihood:
     def n_equations(self) -> int:
         """The outputs that are left once the gauge is fixed."""
         return self.n_classes - 1
+
+    @property
+    def equations(self) -> range:
+        """Those outputs, where the gauge holds class 0 at zero."""
+        return range(self.n_outputs - self.n_equations, self.n_outputs)
 
     def null_logits(self, class_weights: Floats) -> Floats | float:
         """The best intercepts of a model without terms or offset, against class 0."""
@@ -55,6 +60,25 @@ class Likelihood:
         """The θ with the same probabilities in which class 0 has the logit zero."""
         raise NotImplementedError
 
+    def reordered(self, by_output: Floats, order: Indices) -> Floats:
+        """Coefficients with a row for each output, once the classes are taken in this order."""
+        raise NotImplementedError
+
+    def jacobian(self, probabilities: Floats, output: int) -> Floats:
+        """The derivatives of one output's probability by each logit, shaped (rows, outputs)."""
+        raise NotImplementedError
+
+    def slope(self, probabilities: Floats, moves: Floats, output: int) -> tuple[Floats, Floats]:
+        """The rate at which one output's probability changes as the logits move, for each row.
+
+        It also gives the derivatives of that rate by each logit, shaped (rows, outputs).
+        """
+        raise NotImplementedError
+
+    def variance(self, probabilities: Floats) -> Floats:
+        """That of each row's outcome, which is its curvature, shaped (rows, outputs, outputs)."""
+        return np.stack([self.jacobian(probabilities, at) for at in range(self.n_outputs)], axis=1)
+
 
 class Binomial(Likelihood):
     n_outputs, n_classes, has_gauge = 1, 2, False
@@ -79,6 +103,16 @@ class Binomial(Likelihood):
 
     def against_reference(self, theta: Floats) -> Floats:
         return theta
+
+    def reordered(self, by_output: Floats, order: Indices) -> Floats:
+        return -by_output if order[0] else by_output
+
+    def jacobian(self, probabilities: Floats, output: int) -> Floats:
+        return (probabilities[:, 0] * probabilities[:, 1])[:, None]
+
+    def slope(self, probabilities: Floats, moves: Floats, output: int) -> tuple[Floats, Floats]:
+        rates = probabilities[:, 0] * probabilities[:, 1] * moves[:, 0]
+        return rates, (rates * (probabilities[:, 0] - probabilities[:, 1]))[:, None]
 
 
 class Multinomial(Likelihood):
@@ -105,6 +139,20 @@ class Multinomial(Likelihood):
         by_class = theta.reshape(self.n_classes, -1)
         shifted: Floats = (by_class - by_class[0]).ravel()
         return shifted
+
+    def reordered(self, by_output: Floats, order: Indices) -> Floats:
+        return by_output[order]
+
+    def jacobian(self, probabilities: Floats, output: int) -> Floats:
+        is_own = np.arange(self.n_classes) == output
+        found: Floats = probabilities[:, output, None] * (is_own - probabilities)
+        return found
+
+    def slope(self, probabilities: Floats, moves: Floats, output: int) -> tuple[Floats, Floats]:
+        moves = moves - (probabilities * moves).sum(axis=1, keepdims=True)
+        own, rates = probabilities[:, output, None], probabilities * moves
+        by_logit = self.jacobian(probabilities, output) * moves[:, output, None] - own * rates
+        return rates[:, output], by_logit
 
 
 @cache

@@ -75,8 +75,8 @@ static inline void ${p}_add_(double *logits, int term, double value) {
 }
 $terms
 /* Fills ${P}_N_LOGITS logits: one for two classes, else one a class. Returns 1, or 0. */
-static inline int ${p}_logits(const double *row, double *out) {
-    double sums[${P}_N_LOGITS] = {0};
+static inline int ${p}_logits(const double *row$offset_parameter, double *out) {
+    double sums[${P}_N_LOGITS] = {$offset};
     int valid = ${p}_add_terms_(row, sums);
     for (int k = 0; k < ${P}_N_LOGITS; k++) valid &= ${p}_is_finite_(sums[k]);
     for (int k = 0; k < ${P}_N_LOGITS; k++)
@@ -85,24 +85,24 @@ static inline int ${p}_logits(const double *row, double *out) {
 }
 
 /* Fills a logit for every class, and returns the position of the likeliest, or -1. */
-static inline int ${p}_likeliest_(const double *row, double *logits) {
+static inline int ${p}_likeliest_(const double *row$offset_parameter, double *logits) {
     int best = 0;
     logits[0] = 0;
-    if (!${p}_logits(row, logits + (${P}_N_CLASSES - ${P}_N_LOGITS))) return -1;
+    if (!${p}_logits(row$offset_argument, logits + (${P}_N_CLASSES - ${P}_N_LOGITS))) return -1;
     for (int k = 1; k < ${P}_N_CLASSES; k++) best = logits[k] > logits[best] ? k : best;
     return best;
 }
 
 /* The position of the likeliest class, or -1. */
-static inline int ${p}_predict(const double *row) {
+static inline int ${p}_predict(const double *row$offset_parameter) {
     double logits[${P}_N_CLASSES];
-    return ${p}_likeliest_(row, logits);
+    return ${p}_likeliest_(row$offset_argument, logits);
 }
 
 /* Fills ${P}_N_CLASSES probabilities. Returns 1, or 0. */
-static inline int ${p}_probabilities(const double *row, double *out) {
+static inline int ${p}_probabilities(const double *row$offset_parameter, double *out) {
     double logits[${P}_N_CLASSES], total = 0;
-    int best = ${p}_likeliest_(row, logits);
+    int best = ${p}_likeliest_(row$offset_argument, logits);
     for (int k = 0; k < ${P}_N_CLASSES; k++) {
         out[k] = best < 0 ? ${p}_nan_() : exp(logits[k] - logits[best]);
         total += out[k];
@@ -116,9 +116,9 @@ $binary
 
 _BINARY = """
 /* The probability of the second class, or NaN. */
-static inline double ${p}_probability(const double *row) {
+static inline double ${p}_probability(const double *row$offset_parameter) {
     double both[2];
-    ${p}_probabilities(row, both);
+    ${p}_probabilities(row$offset_argument, both);
     return both[1];
 }
 """
@@ -138,7 +138,14 @@ def to_c(model: LinearModel, path: Path | None, prefix: str) -> str:
             f"prefix must be a C identifier that starts with a letter, not {prefix!r}."
         )
     schema = model.schema
-    names = {"p": prefix, "P": prefix.upper()}
+    # A model with an offset takes it after the row, so a call that forgets it does not compile.
+    names = {
+        "p": prefix,
+        "P": prefix.upper(),
+        "offset_parameter": ", double offset" if schema.offset_sign else "",
+        "offset_argument": ", offset" if schema.offset_sign else "",
+        "offset": {-1: "-offset", 0: "0", 1: "offset"}[schema.offset_sign],
+    }
     if schema.is_plain:
         terms = Template(_PLAIN_TERMS).substitute(names)
     else:

@@ -21,15 +21,16 @@ from fastlogit._serving.cross_terms import CrossTerms, pair_sides, take_side
 from fastlogit._serving.frozen_model import FrozenModel
 from fastlogit._serving.linear_model import LinearModel
 from fastlogit._serving.ranking import Catalog
+from fastlogit._sources.arguments import read_offset, signed_offset
 from fastlogit._typing import Array, Floats
 from fastlogit._warnings import warn
 
 
 def make_catalog(
-    scorer: FrozenModel, model: LinearModel, items: Any, ids: Any, label: Any
+    scorer: FrozenModel, model: LinearModel, items: Any, ids: Any, label: Any, offset: Any
 ) -> Catalog:
     """`Scorer.catalog` documents the arguments."""
-    check_alignment(items=items, ids=ids)
+    check_alignment(items=items, ids=ids, offset=offset)
     table = open_input(items)
     features = model.schema.all_features()
     if not isinstance(table, Table) or table.names is None:
@@ -46,6 +47,7 @@ def make_catalog(
             f"It has {preview(table.names)}."
         )
     ranked, names = _label_position(model.classes, label), _ids(ids, table)
+    added = signed_offset(read_offset(offset, table.n_rows, len(model.classes)), model.schema)
     player, item = take_side(model, of_player), take_side(model, of_items)
     design = make_design(items, item.model.schema)
     design.check_finite()
@@ -58,6 +60,8 @@ def make_catalog(
             f"every player gets the same ranking. Fit with, say, interactions=[{example!r}]."
         )
     logits = _item_logits(item.model, design)
+    if added is not None:
+        logits += added
     return Catalog(scorer, FrozenModel(player.model), logits, crosses, names, ranked)
 
 

@@ -24,6 +24,12 @@ def to_onnx(model: LinearModel, path: Path | None) -> ModelProto:
     else:
         logits = table_logits(graph, model)
     logits = graph.node("Add", logits, model.intercept)
+    if schema.offset_sign:
+        # Its length is named apart from "rows", since one value may serve them all.
+        offset = graph.fresh("offset")
+        graph.inputs.append(helper.make_tensor_value_info(offset, DOUBLE, ["offsets"]))
+        column = graph.node("Reshape", offset, np.array([-1, 1], np.int64))
+        logits = graph.node("Add" if schema.offset_sign > 0 else "Sub", logits, column)
     # A graph cannot raise, so it answers a refused row with NaN. This turns infinity into NaN too.
     logits = graph.node("Add", logits, graph.node("Sub", logits, logits))
     of_classes = graph.node("Mul", logits, [0.0, 1.0]) if n_classes == 2 else logits

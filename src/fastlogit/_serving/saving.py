@@ -71,6 +71,8 @@ def read_model(path: PathOrFile, fields_of: Callable[[str], Mapping[str, Field]]
         "terms": fitted.schema.n_terms,
         "width": fitted.schema.n_terms + 1,
     }
+    if fitted.schema.offset_sign and sizes["outputs"] > 1:
+        raise ValueError("an offset needs two classes")
     members(fitted.state, "state", *fields)
     for declared, values in ((COEFFICIENTS, model), (fields, fitted.state)):
         for name, field in declared.items():

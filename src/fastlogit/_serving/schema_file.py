@@ -30,6 +30,7 @@ _SCHEMA_DEFAULTS = {
     "main_effects": None,
     "response": None,
     "allows_intercept": True,
+    "offset_sign": 0,
 }
 _LEVELS_DEFAULTS = {"other_term": False, "list": False}
 _CROSS_DEFAULTS: dict[str, Any] = {"with_reference": [], "combinations": None, "other_term": False}
@@ -61,6 +62,7 @@ def encode_schema(schema: Schema) -> dict[str, Any]:
         None if schema.main_effects is None else list(schema.main_effects),
         schema.response,
         schema.allows_intercept,
+        schema.offset_sign,
     )
 
 
@@ -108,7 +110,9 @@ def decode_schema(value: Any, trusted: bool = False) -> Schema:
     count, names, columns, crosses, missing, unseen, *optional = _members(
         value, "schema", _SCHEMA_DEFAULTS, *keys
     )
-    is_text, functions, main_effects, response, allows_intercept = optional
+    is_text, functions, main_effects, response, allows_intercept, offset_sign = optional
+    if expect(offset_sign, "offset_sign", int) not in (-1, 0, 1):
+        raise ValueError("offset_sign must be -1, 0 or 1")
     if expect(count, "n_columns", int) < 0:
         raise ValueError("n_columns is negative")
     if expect(names, "names", list, type(None)) is not None:
@@ -126,6 +130,7 @@ def decode_schema(value: Any, trusted: bool = False) -> Schema:
         text_labels=expect(is_text, "text_labels", bool),
         response=expect(response, "response", str, type(None)),
         allows_intercept=expect(allows_intercept, "allows_intercept", bool),
+        offset_sign=offset_sign,
     )
     has_more = expect(crosses, "interactions", list) + expect(functions, "functions", list)
     if columns is main_effects is None and not has_more and (missing == "error" or not count):

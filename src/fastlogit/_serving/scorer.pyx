@@ -9,6 +9,7 @@ from fastlogit._kernels.row_reader cimport Row
 from fastlogit._serving.frozen_model cimport FrozenModel, logit_of, sigmoid
 
 from fastlogit._public import public
+from fastlogit._sources.arguments import OFFSET_NEEDED
 
 cnp.import_array()
 
@@ -35,7 +36,7 @@ cdef object call_scorer(object scorer, PyObject** arguments, size_t flagged, PyO
     """Python's vectorcall protocol, which spares the usual call a tuple of arguments."""
     cdef Py_ssize_t at, count = PyVectorcall_NARGS(flagged)
     if count == 1 and names == NULL:
-        return (<Scorer>scorer).probability(<object>arguments[0], 0)
+        return (<Scorer>scorer).probability(<object>arguments[0], None)
     keywords = {}
     for at, name in enumerate(() if names == NULL else <tuple>names):
         keywords[name] = <object>arguments[count + at]
@@ -49,7 +50,7 @@ cdef class Scorer(FrozenModel):
     `scorer(row)` is the probability of `classes[1]`. With more than two classes it is an array,
     with the probability of each. A row is a 1-D array, list or tuple, read by position, or a dict,
     read by name. A sparse row is `scorer(indices, values)`. With two classes, `offset=` is added
-    to the logit. Any number of threads can share a scorer.
+    to the logit, and is needed if the fit had one. Any number of threads can share a scorer.
 
     Attributes
     ----------
@@ -72,10 +73,11 @@ cdef class Scorer(FrozenModel):
     """
 
     cdef Vectorcall vectorcall
+    cdef int offset_sign  # see `Schema`
     cdef object __weakref__
 
     def __cinit__(self, model):
-        self.vectorcall = call_scorer
+        self.vectorcall, self.offset_sign = call_scorer, model.schema.offset_sign
 
     def __reduce__(self):
         from fastlogit._serving.pickles import encode_linear_model
@@ -85,10 +87,10 @@ cdef class Scorer(FrozenModel):
     def __repr__(self):
         return f"<Scorer of {self.reader.n_features} columns and {len(self.classes)} classes>"
 
-    def __call__(self, row, values=None, *, double offset=0):
+    def __call__(self, row, values=None, *, offset=None):
         return self.probability(row if values is None else (row, values), offset)
 
-    def logit(self, row, values=None, *, double offset=0):
+    def logit(self, row, values=None, *, offset=None):
         """The logit of one row.
 
         Parameters
@@ -97,8 +99,8 @@ cdef class Scorer(FrozenModel):
             One row or, with `values`, the indices of a sparse row.
         values : array or list, optional
             The values of a sparse row.
-        offset : float, default 0
-            Added to the logit. It needs two classes.
+        offset : float, optional
+            Added to the logit. For two classes, and needed if the fit had one.
 
         Returns
         -------
@@ -113,7 +115,7 @@ cdef class Scorer(FrozenModel):
         self.logits(row, offset, &logit)
         return logit
 
-    def predict(self, row, values=None, *, threshold=None, double offset=0):
+    def predict(self, row, values=None, *, threshold=None, offset=None):
         """The predicted class of one row.
 
         Parameters
@@ -125,8 +127,8 @@ cdef class Scorer(FrozenModel):
         threshold : float, optional
             Predict `classes[1]` if its probability is above this. It needs two classes. By
             default, the likeliest class is predicted.
-        offset : float, default 0
-            Added to the logit. It needs two classes.
+        offset : float, optional
+            Added to the logit. For two classes, and needed if the fit had one.
 
         Returns
         -------
@@ -149,7 +151,7 @@ cdef class Scorer(FrozenModel):
             raise ValueError(f"threshold must be a number from 0 to 1, not {threshold!r}.")
         return self.classes[sigmoid(logit) > <double>threshold]
 
-    def catalog(self, items, *, ids=None, label=None):
+    def catalog(self, items, *, ids=None, label=None, offset=None):
         """Prepare a table of candidates, whose `top` gives the best for a player.
 
         Parameters
@@ -161,6 +163,8 @@ cdef class Scorer(FrozenModel):
             the position of its row.
         label : object, optional
             The class whose probability ranks the items. By default it is the second of two.
+        offset : float or sequence, optional
+            Added to each item's logit. It is needed if the fit had one.
 
         Returns
         -------
@@ -169,7 +173,7 @@ cdef class Scorer(FrozenModel):
         """
         from fastlogit._serving.catalog import make_catalog
 
-        return make_catalog(self, self.model, items, ids, label)
+        return make_catalog(self, self.model, items, ids, label, offset)
 
     @property
     def unseen(self):
@@ -177,7 +181,7 @@ cdef class Scorer(FrozenModel):
         with cython.critical_section(self):
             return self.unseen_counts.copy()
 
-    cdef object probability(self, object x, double offset):
+    cdef object probability(self, object x, object offset):
         cdef double logit, total = 0
         cdef Py_ssize_t k
         if self.n_outputs == 1:
@@ -193,24 +197,29 @@ cdef class Scorer(FrozenModel):
             out[k] /= total
         return result
 
-    cdef object all_logits(self, object x, double offset):
+    cdef object all_logits(self, object x, object offset):
         cdef cnp.npy_intp size = self.n_outputs
-        if offset != 0:
+        if offset is not None and <double>offset != 0:
             raise ValueError("offset needs two classes: added to every logit, it cancels.")
         cdef cnp.ndarray result = cnp.PyArray_EMPTY(1, &size, cnp.NPY_FLOAT64, 0)
-        self.logits(x, 0, <double*>cnp.PyArray_DATA(result))
+        self.logits(x, None, <double*>cnp.PyArray_DATA(result))
         return result
 
-    cdef int logits(self, object x, double offset, double* out) except -1:
+    cdef int logits(self, object x, object given, double* out) except -1:
         cdef Row row
         cdef Py_ssize_t k
+        cdef double offset = 0
+        if given is not None:
+            offset = -<double>given if self.offset_sign < 0 else <double>given
+        elif self.offset_sign:
+            raise ValueError(OFFSET_NEEDED)
         _owner = self.reader.read(x, &row)
         for k in range(self.n_outputs):
             out[k] = logit_of(self, &row, k) + offset
             if not isfinite(out[k]):
                 self.reader.check(&row)
                 if not isfinite(offset):
-                    raise ValueError(f"offset must be finite, not {offset}.")
+                    raise ValueError(f"offset must be finite, not {given}.")
                 raise ValueError("The logit is not finite: the coefficients are far too large.")
         if row.n_unseen:
             self.count_unseen(self.reader, &row)

@@ -13,7 +13,7 @@ VERSION = 2
 
 # By estimator, the state that version 1 lacks beside "gap", and the values that its models imply.
 _ADDED_IN_2: dict[str, dict[str, Any]] = {
-    "Logit": {"covariance_root": None},
+    "Logit": {"covariance_root": None, "baseline": 0, "relations": None, "missed": None},
     "SGDLogisticRegression": {"reach": None, "mark": None},
     "LogisticRegression": {"has_trials": False},
     "LogisticRegressionCV": {"has_trials": False, "standardize": False, "scoring": "log_loss"},
@@ -39,4 +39,7 @@ def upgrade(model: dict[str, Any], version: int) -> dict[str, Any]:
     if version < 2 and "state" in model:
         added = _ADDED_IN_2.get(model["estimator"], {})
         model = model | {"state": model["state"] | {"gap": nan} | added}
+        # Only a `Logit` recorded its offset. The others go on predicting without one.
+        if model["state"].get("has_offset") is True and type(model["schema"]) is dict:
+            model["schema"] = model["schema"] | {"offset_sign": 1}
     return model

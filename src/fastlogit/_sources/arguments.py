@@ -13,6 +13,7 @@ import numpy as np
 from fastlogit._data import alignment
 from fastlogit._data.design import Design
 from fastlogit._data.labels import encode_known, encode_labels
+from fastlogit._data.schema import Schema
 from fastlogit._data.trials import read_trials
 from fastlogit._data.vectors import as_row_values, as_weights
 from fastlogit._sources.source import Block
@@ -21,6 +22,11 @@ from fastlogit._typing import Array, Floats
 # The most that a fit's rows, or one row of a stream, may weigh. Weighted sums of squares then stay
 # within the range of float64.
 MAX_WEIGHT = 1e100
+
+OFFSET_NEEDED = (
+    "The model was fitted with an offset, so it needs offset= here too. One number, such as 0, "
+    "will do."
+)
 
 
 class Arguments(NamedTuple):
@@ -97,7 +103,19 @@ def read_offset(offset: Any, n_rows: int, n_classes: int, first_row: int = 0) ->
         return None
     if n_classes > 2:
         raise ValueError("offset needs two classes: added to every logit of a softmax, it cancels.")
-    return as_row_values(offset, n_rows, "offset", first_row)
+    is_single = isinstance(offset, int | float | np.number)
+    return as_row_values(
+        np.full(n_rows, offset) if is_single else offset, n_rows, "offset", first_row
+    )
+
+
+def signed_offset(offset: Floats | None, schema: Schema) -> Floats | None:
+    """What a fitted model adds to the logit of its second class, given the offset of some rows."""
+    if offset is None:
+        if schema.offset_sign:
+            raise ValueError(OFFSET_NEEDED)
+        return None
+    return -offset if schema.offset_sign < 0 else offset
 
 
 def count_outputs(classes: Array) -> int:

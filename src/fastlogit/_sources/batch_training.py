@@ -57,9 +57,7 @@ def read_batches(batches: Any, names: Sequence[str], options: ReadOptions) -> Tr
         _read_again, narrowed, marks, options.table, whole.names, partial(_block, reader)
     )
     source = Batches(read, census, held=type(batches) in (list, tuple))
-    return Training(
-        schema=reader.schema, classes=reader.classes, source=source, features=options.features
-    )
+    return reader.training(whole, source, options.features)
 
 
 def _opener(batches: Any) -> Callable[[], Iterable[Any]]:

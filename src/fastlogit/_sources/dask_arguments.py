@@ -66,7 +66,7 @@ def split(arguments: ByName) -> Split:
     lengths = _lengths(X)
     collections, constants = {}, {}
     for name, value in arguments.items():
-        if isinstance(value, int | float | np.number) and name in ("sample_weight", "trials"):
+        if isinstance(value, int | float | np.number) and name != "y":
             constants[name] = value
         elif value is not None:
             collections[name] = _cut_like(X, lengths, name, value)

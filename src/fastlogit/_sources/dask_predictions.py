@@ -9,6 +9,7 @@ from typing import Any
 import dask.array
 import numpy as np
 
+from fastlogit._sources.arguments import signed_offset
 from fastlogit._sources.dask_arguments import Layout, Split, in_partition, split
 from fastlogit._sources.partitions import call_packed, pack
 from fastlogit._sources.predict import Output
@@ -17,6 +18,8 @@ from fastlogit._sources.predictor import Hits, Predictor
 
 def predict_lazily(predictor: Predictor, X: Any, output: Output, offset: Any) -> Any:
     """A Dask array with X's partitions. For "classes" it holds labels."""
+    if offset is None:  # It is refused now, and not only once the result is computed.
+        signed_offset(None, predictor.schema)
     predictor, data = _for_tasks(predictor), split({"X": X, "offset": offset})
     classes = predictor.classes
     function: Callable[..., Any] = partial(predictor.predict, output=output)
@@ -40,8 +43,8 @@ def count_hits(predictor: Predictor, strict: bool, **arguments: Any) -> list[Hit
 
 
 def _for_tasks(predictor: Predictor) -> Predictor:
-    """Dask already runs a task on each core."""
-    return predictor._replace(n_threads=predictor.n_threads or 1)
+    """Dask already runs a task on each core, and a warning on a worker would reach nobody."""
+    return predictor._replace(n_threads=predictor.n_threads or 1, inspect=None)
 
 
 def _map(function: Callable[..., Any], data: Split, if_empty: Any) -> list[Any]:

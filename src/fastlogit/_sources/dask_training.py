@@ -60,9 +60,7 @@ def read_partitions(arguments: Arguments, options: ReadOptions) -> Training:
     reader, census = settle(whole, options.table, options.n_threads or 1, visit)
     readers = [partial(read_blocks, data.layout, reader, each) for each in spans]
     source = Partitions(scheduler, groups, readers, census)
-    return Training(
-        schema=reader.schema, classes=reader.classes, source=source, features=options.features
-    )
+    return reader.training(whole, source, options.features)
 
 
 def scan_partitions(

@@ -68,7 +68,7 @@ def excluded_terms(schema: Schema, features: Any, fit_intercept: bool) -> Mask |
 
 
 def term_order(schema: Schema, features: Any) -> Indices | None:
-    """The intercept and the terms, with main effects in the order in which `features` lists them."""
+    """The intercept and the terms, with the main effects in the order of `features`."""
     if features is None:
         return None
     columns, ranks = schema.all_features(), np.full(schema.n_terms + 1, schema.n_terms + 1)

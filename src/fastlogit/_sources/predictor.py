@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastlogit._data.alignment import check_alignment
+from fastlogit._data.design import Design
 from fastlogit._data.inputs import make_design
 from fastlogit._data.labels import encode_known, encode_labels
 from fastlogit._data.schema import Schema
 from fastlogit._data.vectors import as_weights
 from fastlogit._kernels.passes import predict_few
-from fastlogit._sources.arguments import read_offset
+from fastlogit._sources.arguments import read_offset, signed_offset
 from fastlogit._sources.predict import Output, predict
 from fastlogit._typing import Array, Floats
 
@@ -35,10 +36,11 @@ class Predictor(NamedTuple):
     theta: Floats  # with the intercept at `center`
     n_threads: int | None
     owner: str  # the estimator's name, for errors
+    inspect: Callable[[Design], None] | None = None  # may warn of the rows that were predicted
 
     def predict(self, X: Any, output: Output, offset: Any = None) -> Array:
         """For "classes", the result holds positions in `classes`."""
-        if type(X) is np.ndarray and offset is None and not self.schema.features:
+        if type(X) is np.ndarray and offset is None and self._is_simple():
             found = predict_few(X, self.center, self.theta, output)  # None if X is not that simple
             if found is not None:
                 return found
@@ -46,7 +48,14 @@ class Predictor(NamedTuple):
         if offset is not None:
             check_alignment(X=X, offset=offset)
             offset = read_offset(offset, design.n_rows, len(self.classes))
-        return predict(design, self.center, self.theta, output, offset, self.n_threads)
+        offset = signed_offset(offset, self.schema)
+        found = predict(design, self.center, self.theta, output, offset, self.n_threads)
+        if self.inspect is not None:
+            self.inspect(design)
+        return found
+
+    def _is_simple(self) -> bool:
+        return not (self.schema.features or self.schema.offset_sign or self.inspect)
 
     def predict_labels(self, X: Any, offset: Any = None) -> Array:
         return self.classes.take(self.predict(X, "classes", offset))

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastlogit._data.design import Design
 from fastlogit._kernels.passes import Moments
+from fastlogit._kernels.rows import Rows
 from fastlogit._sources.predict import Output, predict
 from fastlogit._sources.source import Block
 from fastlogit._typing import Floats, Indices
@@ -71,6 +72,14 @@ def sums_and_squares(block: Block, center: Floats, weights: Floats) -> Floats:
 def transposed_product(block: Block, center: Floats, values: Floats) -> Floats:
     """Xᵀv."""
     found: Floats = sums_and_squares(block, center, values)[0]
+    return found
+
+
+def row_sums(rows: Rows, center: Floats, values: Floats, n_threads: int | None) -> Floats:
+    """Xᵀv, for rows that have no target and are known to be finite."""
+    sums = Moments(rows, center, values, "diagonal", None).run(n_threads)[2]
+    assert sums is not None
+    found: Floats = sums[0, 0]
     return found
 
 

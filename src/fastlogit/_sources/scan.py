@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fastlogit._data.arrays import is_sparse
 from fastlogit._data.inputs import (
@@ -19,7 +19,8 @@ from fastlogit._data.lowering import Visit
 from fastlogit._data.schema import Schema
 from fastlogit._sources.arguments import Arguments, check_classes, count_outputs, read_row_values
 from fastlogit._sources.pieces import Census
-from fastlogit._sources.source import Block
+from fastlogit._sources.source import Block, Source
+from fastlogit._sources.training import Training
 from fastlogit._typing import Array
 
 
@@ -75,12 +76,23 @@ class Reader(NamedTuple):
         values = read_row_values(batch, design.n_rows, self.classes, first_row)
         return values.block(design, self.n_threads)
 
+    def training(self, whole: Scan, source: Source, features: Any) -> Training:
+        return Training(
+            schema=self.schema,
+            classes=self.classes,
+            source=source,
+            features=features,
+            declared=whole.labels.declared,
+            has_sample_weight="sample_weight" in whole.names,
+        )
+
 
 def settle(
     whole: Scan, options: TableOptions, n_threads: int | None, visit: Visit
 ) -> tuple[Reader, Census]:
     """Fix the schema and the classes, given the scan of all the batches."""
     schema = schema_from_survey(whole.survey, options, visit)
+    schema = schema._replace(offset_sign=int("offset" in whole.names))
     classes, class_weights = whole.labels.settle()
     check_classes(classes, class_weights)
     n_rows = whole.survey.n_rows

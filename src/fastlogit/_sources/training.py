@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from fastlogit._data.inputs import TableOptions, learn_design, resolve_formula
-from fastlogit._data.labels import warn_of_target_in_x
+from fastlogit._data.labels import declared_order, warn_of_target_in_x
 from fastlogit._data.schema import Schema
 from fastlogit._data.tables import open_frame
 from fastlogit._data.vectors import encode_groups
@@ -47,6 +47,8 @@ class Training(NamedTuple):
     source: Source
     features: Any = None  # as in `ReadOptions`, but positions count the schema's columns
     groups: Codes | None = None  # each row's cluster; only for rows in memory
+    declared: tuple[Any, ...] = ()  # the classes, if y's type gives them an order
+    has_sample_weight: bool = False
 
 
 def read_in_memory(arguments: Arguments, options: ReadOptions) -> Training:
@@ -64,6 +66,10 @@ def read_in_memory(arguments: Arguments, options: ReadOptions) -> Training:
     check_classes(classes, source.outline.class_weights)
     if values.trials is None:
         warn_of_target_in_x(design, values.target, len(classes))
+    if values.offset is not None:
+        schema = schema._replace(offset_sign=1)
     if groups is not None:
         groups = encode_groups(groups, design.n_rows)[1]
-    return Training(schema, classes, source, features, groups)
+    declared = declared_order(arguments.y, design.n_rows)
+    has_sample_weight = arguments.sample_weight is not None
+    return Training(schema, classes, source, features, groups, declared, has_sample_weight)

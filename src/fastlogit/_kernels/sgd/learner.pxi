@@ -310,6 +310,7 @@ cdef class EventLearner:
 
     cdef Learner learner
     cdef RowReader reader
+    cdef int offset_sign  # see `Schema`
     cdef dict labels
 
     def __cinit__(self, Learner learner not None, RowReader reader not None, dict labels not None):
@@ -318,6 +319,7 @@ cdef class EventLearner:
         ):
             raise ValueError("The reader or the labels do not suit this learner.")
         self.learner, self.reader, self.labels = learner, reader, labels
+        self.offset_sign = reader.schema.offset_sign
 
     def learn(self, x, y, double weight, double offset):
         """Learn an event. Returns False, with nothing changed, if its label or a level is new."""
@@ -395,7 +397,7 @@ cdef class OnlineBase:
         sample_weight : float, default=1.0
             Its weight.
         offset : float, optional
-            A value that is added to its logit. It needs a model of two classes.
+            A value that is added to its logit. For two classes, and needed if the fit had one.
 
         Examples
         --------
@@ -420,6 +422,10 @@ cdef class OnlineBase:
             if usual and offset is not None:
                 shift = offset if isinstance(offset, float) else float("nan")
                 usual = fabs(shift) <= 1e100 and events.learner.core.n_outputs == 1
+                if events.offset_sign < 0:
+                    shift = -shift
+            elif usual:
+                usual = not events.offset_sign
             was_losing = events is not None and losing(&events.learner.core)
             if not (usual and events.try_learn(x, y, sample_weight, shift)):
                 self._learn_unusual(x, y, sample_weight, offset)
