@@ -80,6 +80,39 @@ def test_scores_under_controls_equal_scikit_learns_of_separate_fits(classes, sco
     assert model.alpha_ == [300, 3][means.argmax() if scoring == "auc" else means.argmin()]
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_a_small_lasso_path_is_within_its_gap(seed):
+    """Such a path has a kernel of its own, so `LogisticRegression` is a separate answer."""
+    rng = np.random.default_rng(seed)
+    X = problems.gaussian(rng, 101, [5, 150][seed % 2], 0.6) + 3
+    trials, weights = rng.integers(1, [2, 2, 6][seed % 3], 101), rng.random(101) * (X[:, 4] > 2)
+    y, offset = (
+        rng.binomial(trials, fl.sigmoid(X[:, 0] - X[:, 1])),
+        rng.normal(size=101) * (seed > 5),
+    )
+    factors, ratio = rng.choice([0.5, 1, 3], X.shape[1]), [1, 0.5, 0][seed // 4]
+    bounds = {0: (None, 0.4), 1: (0, None), 2: (0.1, 0.1), 3: (None, 0)} if seed > 2 else None
+    shared = {"penalty_factor": factors, "bounds": bounds, "fit_intercept": seed % 5 > 0}
+    data = {"X": X, "y": y, "sample_weight": weights, "offset": offset, "trials": trials}
+    model = fl.LogisticRegressionCV(
+        alphas=30, l1_ratios=ratio, tol=1e-5, standardize=False, **shared
+    )
+    model.fit(**data)
+
+    def objective(alpha, coef, intercept):
+        logits = X @ coef[0] + intercept + offset
+        penalty = factors @ (ratio * np.abs(coef[0]) + (1 - ratio) * coef[0] ** 2 / 2)
+        return weights @ (trials * np.logaddexp(0, logits) - y * logits) + alpha * penalty
+
+    assert model.converged_ and model.gap_ <= 1e-5
+    for alpha, *fit in zip(
+        model.alphas_[0], model.coefs_path_[0], model.intercepts_path_[0], strict=True
+    ):
+        best = fl.LogisticRegression(alpha=alpha, l1_ratio=ratio, tol=1e-11, **shared).fit(**data)
+        ratio_to_best = objective(alpha, *fit) / objective(alpha, best.coef_, best.intercept_)
+        assert -1e-10 <= ratio_to_best - 1 <= model.gap_
+
+
 def test_the_rule_of_one_standard_error():
     data = problems.dense(300, 20)
     best, model = (

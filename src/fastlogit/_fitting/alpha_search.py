@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlogit._fitting.scoring import SIGNS, score_fold
-from fastlogit._solvers.goal import Solution
-from fastlogit._solvers.path import Path, Span
-from fastlogit._sources.folds import Fold, Folds
+from fastlogit._fitting.scoring import SIGNS, HeldOutScores
+from fastlogit._solvers.alpha_spans import Span
+from fastlogit._solvers.path import Path, PathFit
+from fastlogit._sources.folds import Folds
 from fastlogit._sources.source import Block
 from fastlogit._typing import Floats
 
@@ -47,16 +47,17 @@ class Search(NamedTuple):
     folds: Folds
     scoring: str
     start_path: Callable[[Block, float], Path]  # on these rows, for this ratio
-    observe: Callable[[Solution], None]  # is told every fit
+    observe: Callable[[PathFit], None]  # is told every fit
 
     def on_grid(self, grid: Floats, l1_ratios: list[float]) -> list[Curve]:
         """`grid` has a row of falling alphas for each ratio."""
         scores = np.empty((*grid.shape, len(self.folds)))
         for number, fold in enumerate(self.folds):
+            held_out = HeldOutScores(fold, self.scoring)
             for at, ratio in enumerate(l1_ratios):
                 # A fold starts only from its own fits, so nothing of its held-out rows leaks in.
                 path = self.start_path(fold.training, ratio)
-                scores[at, :, number] = [self._try(fold, path, a)[2] for a in grid[at].tolist()]
+                scores[at, :, number] = [self._try(held_out, path, a)[2] for a in grid[at].tolist()]
         return [Curve(*each) for each in zip(grid, scores, strict=True)]
 
     def over_spans(
@@ -64,7 +65,7 @@ class Search(NamedTuple):
     ) -> list[Curve]:
         """Curves of one length: `count` alphas, or else as many as the longest search takes."""
         if count is None and len(self.folds) <= MOST_FOLDS_AT_ONCE:
-            folds = list(self.folds)
+            folds = [HeldOutScores(fold, self.scoring) for fold in self.folds]
             curves = [self._descend(folds, *each) for each in zip(spans, l1_ratios, strict=True)]
             count = max(len(curve.alphas) for curve in curves)
             return [self._filled(*each, count) for each in zip(curves, l1_ratios, strict=True)]
@@ -76,27 +77,29 @@ class Search(NamedTuple):
             np.array([np.geomspace(s.high, s.low, count) for s in spans]), l1_ratios
         )
 
-    def _try(self, fold: Fold, path: Path, alpha: float) -> tuple[Solution, float, float]:
-        solution = path.fit(alpha)
-        self.observe(solution)
-        return solution, *score_fold(fold, solution, self.scoring)
+    def _try(
+        self, held_out: HeldOutScores, path: Path, alpha: float
+    ) -> tuple[PathFit, float, float]:
+        fit = path.fit(alpha)
+        self.observe(fit)
+        return fit, *held_out.of(fit.objective.center, fit.theta)
 
-    def _descend(self, folds: list[Fold], span: Span, l1_ratio: float) -> Curve:
-        paths = [self.start_path(fold.training, l1_ratio) for fold in folds]
+    def _descend(self, folds: list[HeldOutScores], span: Span, l1_ratio: float) -> Curve:
+        paths = [self.start_path(each.fold.training, l1_ratio) for each in folds]
         coarsest = COARSEST_LASSO_STEP if l1_ratio else RIDGE_STEP
         coarsest = max(coarsest, log10(span.high / span.low) / MOST_COARSE_STEPS)
         step, n_terms = FINEST_STEP if l1_ratio else coarsest, 0.0
         alphas, losses, scores = [span.high], [], []
         while True:
             tried = [self._try(*each, alphas[-1]) for each in zip(folds, paths, strict=True)]
-            solutions, loss, score = zip(*tried, strict=True)
+            fits, loss, score = zip(*tried, strict=True)
             losses.append(loss)
             scores.append(score)
             found = Curve(np.array(alphas), np.array(scores))
-            if _is_finished(found, np.array(losses), SIGNS[self.scoring], span, solutions):
+            if _is_finished(found, np.array(losses), SIGNS[self.scoring], span, fits):
                 return found
             if l1_ratio:
-                before, n_terms = n_terms, _mean_terms(solutions)
+                before, n_terms = n_terms, _mean_terms(fits)
                 wanted = max(TERMS_A_STEP, GROWTH_A_STEP * n_terms)
                 if len(alphas) > 1:
                     step *= wanted / max(n_terms - before, wanted / 2)
@@ -121,14 +124,14 @@ class Search(NamedTuple):
         return Curve(alphas[order], scores[order])
 
 
-def _mean_terms(solutions: tuple[Solution, ...]) -> float:
+def _mean_terms(fits: tuple[PathFit, ...]) -> float:
     """How many non-zero coefficients these fits have for each output."""
-    count = sum(np.count_nonzero(each.theta) for each in solutions)
-    return float(count / len(solutions) / solutions[0].objective.shape[0])
+    count = sum(np.count_nonzero(each.theta) for each in fits)
+    return float(count / len(fits) / fits[0].objective.shape[0])
 
 
 def _is_finished(
-    curve: Curve, losses: Floats, sign: int, span: Span, solutions: Iterable[Solution]
+    curve: Curve, losses: Floats, sign: int, span: Span, fits: Iterable[PathFit]
 ) -> bool:
     """`losses` are the log losses, which tell overfitting sooner and more surely than an AUC."""
     alphas, means = curve.alphas, losses.mean(axis=1)
@@ -142,17 +145,14 @@ def _is_finished(
     if PAST_FACTOR * alphas[-1] > alphas[max(best, chosen)] or means[-1] < means[-2]:
         return False
     rises = losses[-1] - losses[best]
+    if 0 < best == len(means) - 2 and np.isclose(alphas[best] ** 2, alphas[-3] * alphas[-1], atol=0):
+        # The next fit would be the costliest, and the parabola through these three foretells it.
+        rises = 3 * rises + losses[-3] - losses[best]
     margin = LARGE_SHARE * means[best]
     if len(rises) > 1:
         margin = min(margin, PAST_ERRORS * rises.std(ddof=1) / sqrt(len(rises)))
     if rises.mean() <= max(margin, PAST_SHARE * means[best]):
         return False
     # Columns in large units may overfit before those in small units have had their turn.
-    return bool(np.mean([_training_loss(each) for each in solutions]) <= span.promised)
-
-
-def _training_loss(solution: Solution) -> float:
-    """For each unit of weight."""
-    objective, point = solution.objective, solution.point
-    loss = objective.value(point) - objective.penalty.value(point.theta)
-    return loss / float(objective.source.outline.class_weights.sum())
+    own = [each.loss / each.objective.source.outline.class_weights.sum() for each in fits]
+    return bool(np.mean(own) <= span.promised)

@@ -18,9 +18,11 @@ from fastlogit._fitting.controls import (
 from fastlogit._fitting.penalized import Settings, checked_attributes
 from fastlogit._fitting.reporting import progress, warn_of_solution
 from fastlogit._fitting.scoring import SIGNS
+from fastlogit._objective.objective import Objective
 from fastlogit._objective.penalty import TermControls
+from fastlogit._solvers.alpha_spans import alpha_spans
 from fastlogit._solvers.goal import Solution
-from fastlogit._solvers.path import Path, alpha_spans
+from fastlogit._solvers.path import Columns, Path, PathFit, small_columns
 from fastlogit._sources.class_weights import class_factors, with_class_weight
 from fastlogit._sources.folds import Folds
 from fastlogit._sources.source import Block
@@ -55,6 +57,7 @@ class Candidate:
         settings: Settings,
         controls: TermControls,
         numeric: Mask | None,
+        columns: Columns | None,
         report: Callable[[float], None] | None,
     ) -> None:
         self.settings, self.controls, self.numeric, self.report = (
@@ -63,23 +66,34 @@ class Candidate:
             numeric,
             report,
         )
-        self.worst: Solution | None = None  # the fit with the largest gap
+        self.columns = columns
+        self.gap = 0.0  # the largest of any fit
+        self.failure: Solution | None = None  # a fit that has not converged
 
-    def start_path(self, block: Block, l1_ratio: float) -> Path:
+    def _problem(self, block: Block) -> tuple[Objective, TermControls]:
         """A fold is standardised by its own rows, as a separate fit on them would be."""
-        settings, controls = self.settings, self.controls
+        controls = self.controls
         if self.numeric is not None:
             controls = standardized(controls, self.numeric, block)
-        objective = controlled_objective(block, controls, 1.0, l1_ratio, settings.fit_intercept)
-        return Path(objective, controls, l1_ratio, settings.goal, settings.solver)
+        return controlled_objective(
+            block, controls, 1.0, 0.0, self.settings.fit_intercept
+        ), controls
 
-    def observe(self, solution: Solution) -> None:
+    def start_path(self, block: Block, l1_ratio: float) -> Path:
+        goal, solver = self.settings.goal, self.settings.solver
+        return Path(*self._problem(block), l1_ratio, goal, solver, self.columns)
+
+    def observe(self, fit: PathFit) -> None:
         if self.report is not None:
-            self.report(solution.history[-1])
+            self.report(fit.value)
+        solution = fit.solution
         # Unpenalised terms may separate a fold's classes. Its predictions are right all the same.
-        is_separated = solution.separation is not None and solution.separation.is_reached
-        if not is_separated and (self.worst is None or solution.gap > self.worst.gap):
-            self.worst = solution
+        if solution is not None and solution.separation and solution.separation.is_reached:
+            return
+        if not fit.gap <= self.gap and self.gap == self.gap:  # NaN, for no proof, is kept
+            self.gap = fit.gap
+        if solution is not None and not solution.converged:
+            self.failure = self.failure or solution
 
     def search(self, block: Block, folds: Folds, plan: Plan) -> None:
         search, ratios = Search(folds, plan.scoring, self.start_path, self.observe), plan.l1_ratios
@@ -87,8 +101,7 @@ class Candidate:
             grid = np.array([sorted(plan.alphas, reverse=True)] * len(ratios))
             curves = search.on_grid(grid, ratios)
         else:
-            whole = self.start_path(block, 0.0)
-            spans = alpha_spans(whole.objective, whole.controls, ratios)
+            spans = alpha_spans(*self._problem(block), ratios)
             curves = search.over_spans(spans, ratios, plan.alphas)
         self.grid, self.scores = (np.array(each) for each in zip(*curves, strict=True))
 
@@ -102,10 +115,12 @@ def cross_validate(training: Training, settings: Settings, plan: Plan) -> dict[s
     if plan.rule == "1se" and len(folds) < 2:
         raise ValueError("rule='1se' needs two or more folds, for a standard error.")
     controls = settings.controls.by_term(training.schema, block.n_outputs)
+    has_kinks = any(plan.l1_ratios) or controls.bounds is not None
+    columns = small_columns(block, settings.fit_intercept) if has_kinks else None
     sign = SIGNS[plan.scoring]
     with progress(settings.verbose, "fits") as report:
         candidates = [
-            Candidate(settings, controls, numeric, report)
+            Candidate(settings, controls, numeric, columns, report)
             for numeric in _scalings(training, block, controls, plan)
         ]
         for each in candidates:
@@ -117,16 +132,18 @@ def cross_validate(training: Training, settings: Settings, plan: Plan) -> dict[s
         for row, ratio in enumerate(plan.l1_ratios):
             path = chosen.start_path(block, ratio)
             for column, alpha in enumerate(chosen.grid[row].tolist()):
-                solution, at = path.fit(alpha), (row, column)
-                chosen.observe(solution)
-                coefs[at], intercepts[at] = solution.objective.coefficients(solution.theta)
+                at = row, column
+                fit = path.solve(alpha) if at == best else path.fit(alpha)
+                chosen.observe(fit)
+                coefs[at], intercepts[at] = fit.objective.coefficients(fit.theta)
                 if at == best:
-                    final = solution
-    attributes, worst = checked_attributes(training, final, settings), chosen.worst
-    if worst is not None and attributes["converged_"]:
-        attributes |= {"converged_": worst.converged, "gap_": worst.gap}
-        if not worst.converged:
-            warn_of_solution(worst, training.schema, settings.goal, settings.solver)
+                    final = fit.solution
+    assert final is not None
+    attributes = checked_attributes(training, final, settings)
+    if attributes["converged_"]:
+        attributes |= {"converged_": chosen.failure is None, "gap_": chosen.gap}
+        if chosen.failure is not None:
+            warn_of_solution(chosen.failure, training.schema, settings.goal, settings.solver)
     return attributes | {
         "alpha_": float(chosen.grid[best]),
         "l1_ratio_": plan.l1_ratios[best[0]],

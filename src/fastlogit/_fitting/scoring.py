@@ -6,7 +6,7 @@ from math import log
 
 import numpy as np
 
-from fastlogit._solvers.goal import Solution
+from fastlogit._kernels.linalg import dot
 from fastlogit._sources.folds import Fold, Outcomes
 from fastlogit._sources.predict import predict
 from fastlogit._typing import Floats, Mask
@@ -20,26 +20,35 @@ LEAST_PROBABILITY = 1e-5
 LEAST_SHARE = 0.01  # of the rarest class's frequency, if that gives a lower limit
 
 
-def score_fold(fold: Fold, solution: Solution, scoring: str) -> tuple[float, float]:
-    """The mean held-out log loss, and the score that `scoring` names."""
-    block, (rows, classes, weights) = fold
-    center, theta = solution.objective.center, solution.theta
-    logs = predict(
-        block.design, center, theta, "log_probabilities", block.offset, block.n_threads, rows
-    )
-    totals = block.outline.class_weights.tolist()
-    least = log(min(LEAST_PROBABILITY, LEAST_SHARE * min(totals) / sum(totals)))
-    own, total = logs[np.arange(len(rows)), classes], weights.sum()
-    log_loss = -float((np.maximum(own, least) * weights).sum() / total)
-    if scoring == "log_loss":
-        return log_loss, log_loss
-    if scoring == "auc":
-        return log_loss, _mean_area(logs, fold.held_out)
-    errors = np.exp(logs)
-    errors[np.arange(len(rows)), classes] = np.expm1(own)
-    # Two classes have the same error, which counts once.
-    squares = (errors**2).sum(axis=1) / (2 if block.n_outputs == 1 else 1)
-    return log_loss, float((squares * weights).sum() / total)
+class HeldOutScores:
+    """Scores the fits of one fold."""
+
+    def __init__(self, fold: Fold, scoring: str) -> None:
+        self.fold, self.scoring = fold, scoring
+        rows, classes, weights = fold.held_out
+        totals = fold.training.outline.class_weights.tolist()
+        self.least = log(min(LEAST_PROBABILITY, LEAST_SHARE * min(totals) / sum(totals)))
+        self.own = len(totals) * np.arange(len(rows)) + classes  # places among the probabilities
+        self.shares = weights / weights.sum()
+
+    def of(self, center: Floats, theta: Floats) -> tuple[float, float]:
+        """The mean held-out log loss, and the score that `scoring` names."""
+        block, held_out = self.fold
+        logs = predict(
+            *(block.design, center, theta, "log_probabilities"),
+            *(block.offset, block.n_threads, held_out.rows),
+        )
+        own = logs.take(self.own)
+        log_loss = -dot(np.maximum(own, self.least), self.shares)
+        if self.scoring == "log_loss":
+            return log_loss, log_loss
+        if self.scoring == "auc":
+            return log_loss, _mean_area(logs, held_out)
+        errors = np.exp(logs)
+        errors.put(self.own, np.expm1(own))
+        # Two classes have the same error, which counts once.
+        squares = (errors**2).sum(axis=1) / (2 if block.n_outputs == 1 else 1)
+        return log_loss, dot(squares, self.shares)
 
 
 def _mean_area(logs: Floats, held_out: Outcomes) -> float:

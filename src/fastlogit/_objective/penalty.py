@@ -59,6 +59,12 @@ class Penalty:
         self.is_smooth = lasso is None
         self.is_zero = lasso is None and not has_ridge
 
+    def times(self, factor: float) -> Penalty:
+        """With every strength multiplied by a positive `factor`."""
+        ridge = factor * self.ridge if self.has_ridge else self.ridge
+        lasso = None if self.lasso is None else factor * self.lasso
+        return Penalty(ridge, lasso, self.has_ridge, self.covers_all_terms, self.bounds)
+
     def unpenalized(self) -> Mask:
         """The parameters that cost nothing to move, within any bounds."""
         free: Mask = self.ridge == 0

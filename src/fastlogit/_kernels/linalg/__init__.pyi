@@ -73,3 +73,29 @@ class Cholesky:
     def lower(self) -> Floats: ...
     def inverse(self) -> Floats: ...
     def pivots(self) -> Floats: ...
+
+class DenseLasso:
+    def __init__(
+        self,
+        columns: Floats,
+        target: Floats,
+        weights: Floats,
+        offset: Floats,
+        theta: Floats,
+        fit_intercept: bool,
+        kl_share: float,
+        sum_error: float,
+    ) -> None: ...
+    @property
+    def theta(self) -> Floats: ...
+    @property
+    def loss(self) -> float: ...
+    def fit(
+        self,
+        ridge: Floats,
+        l1: Floats,
+        bounds: Floats | None,
+        relative: float,
+        absolute: float,
+        max_iter: int,
+    ) -> tuple[float, float] | None: ...

@@ -129,6 +129,8 @@ def conjugate_gap(
     cdef double value, strength, clipped, excess, below, above, gap = 0, share = 0
     for at in range(size):
         value, strength = theta[at], 0 if kinks.l1 == NULL else kinks.l1[at]
+        if value == 0 and fabs(slopes[at]) + errors[at] <= strength:  # as most of a lasso's are
+            continue
         if slopes[at] != slopes[at] or errors[at] != errors[at]:
             return INFINITY
         if lowest(&kinks, at) > -INFINITY or highest(&kinks, at) < INFINITY:

@@ -1,0 +1,228 @@
+# Proximal Newton with its proof, for the many small fits of a path with two classes.
+#
+# A general fit reads every column three times, and on small data spends as long again in Python.
+# This one holds the design by column. It reads those of the working set, and any other only when
+# its slope may have reached its kink, as in the safe rules of Ndiaye, Fercoq, Gramfort and Salmon
+# (2017), "Gap safe screening rules for sparsity enforcing penalties".
+#
+# The proof is that of `_objective/certificate.py`, with a step in the intercept alone. There is no
+# line search: a fit that goes astray is left to the general solver.
+#
+# Needs lasso.pxi: solve_lasso; penalty.pxi: Kinks and its functions, conjugate_gap.
+
+from fastlogit._kernels.shared.runtime cimport CACHE_LINE, data_of, new_array, vector_data
+from fastlogit._kernels.shared.vectors cimport add_scaled, inner
+
+# A Hessian of so many products takes about half a millisecond. Beyond that the general solver's
+# blocked one is faster.
+cdef double MOST_PRODUCTS = 4e6
+cdef double SLOW_FALL = 0.03  # a Hessian is renewed after a step that leaves this share of the gap
+
+
+cdef class DenseLasso:
+    """`columns` is shaped (width, rows), and its first row is the intercept's ones.
+
+    `target` holds each row's share of class 1. `theta` is the start, and each fit changes it in
+    place. `kl_share` and `sum_error` are the certificate's constants.
+    """
+
+    cdef const double[:, ::1] columns
+    cdef const double[::1] target, weights, offset
+    cdef Py_ssize_t n_rows, width
+    cdef bint fit_intercept
+    cdef double kl_share, sum_error
+    cdef readonly cnp.ndarray theta
+    cdef readonly double loss
+    # For each row: the logit, e^-|logit|, w p (1 - p), w (q - y) at the dual point, and a spare.
+    cdef double[::1] logits, decays, curvatures, residuals, spare
+    # For each parameter: its column's norm, its slope -Σ x w (q - y) as last measured, the
+    # `distance` at that time, and how far the slope may be off now.
+    cdef double[::1] norms, slopes, measured_at, errors
+    cdef double distance  # that the residuals have travelled in all, which bounds any one move
+    cdef double shift  # the step in the intercept that gives the dual point
+    cdef double divergence  # a bound on that point's Σ w KL(q ‖ p)
+    cdef Py_ssize_t[::1] working
+    cdef unsigned char[::1] is_working
+    cdef cnp.ndarray hessian  # of the loss, over the working set
+
+    def __init__(
+        self, const double[:, ::1] columns not None, const double[::1] target not None,
+        const double[::1] weights not None, const double[::1] offset not None,
+        const double[::1] theta not None, bint fit_intercept, double kl_share, double sum_error,
+    ):
+        cdef Py_ssize_t at, row, width = columns.shape[0], n_rows = columns.shape[1]
+        if not (target.shape[0] == weights.shape[0] == offset.shape[0] == n_rows > 0):
+            raise ValueError("There must be one target, weight and offset a row.")
+        vector_data(theta, width)
+        self.columns, self.target, self.weights, self.offset = columns, target, weights, offset
+        self.n_rows, self.width, self.fit_intercept = n_rows, width, fit_intercept
+        self.kl_share, self.sum_error, self.theta = kl_share, sum_error, np.array(theta)
+        by_row = np.zeros((5, n_rows + CACHE_LINE))  # with room for whole vectors
+        self.logits, self.decays, self.curvatures, self.residuals, self.spare = by_row
+        self.norms, self.slopes, self.measured_at, self.errors = np.zeros((4, width))
+        self.working, self.is_working = np.zeros(width, np.intp), np.zeros(width, np.uint8)
+        self.hessian = new_array(2, 0, 0)
+        for at in range(width):
+            for row in range(n_rows):
+                self.spare[row] = columns[at, row] if weights[row] != 0 else 0
+            self.norms[at] = sqrt(inner(&self.spare[0], &self.spare[0], n_rows))
+        self.evaluate()
+
+    def fit(
+        self, const double[::1] ridge, const double[::1] l1, const double[:, ::1] bounds,
+        double relative, double absolute, Py_ssize_t max_iter,
+    ):
+        """The objective and a bound on its gap, or None if the bound does not meet both goals."""
+        cdef Kinks kinks = kinks_of(l1, bounds, self.width)
+        cdef const double* ridges = vector_data(ridge, self.width)
+        cdef double* theta = data_of(self.theta)
+        cdef double value, allowed, bound, last_bound = INFINITY
+        cdef Py_ssize_t at, n_steps
+        for n_steps in range(max_iter + 1):
+            PyErr_CheckSignals()
+            value = self.loss
+            for at in range(self.width):
+                value += (l1[at] + ridges[at] * fabs(theta[at]) / 2) * fabs(theta[at])
+            if not (value < INFINITY and fabs(self.shift) < INFINITY):
+                break
+            is_new = self.measure(&kinks)
+            allowed = min(relative * value, absolute)
+            bound = self.divergence + conjugate_gap(
+                self.theta, self.slopes, self.errors, ridge, l1, bounds, value
+            )
+            if bound <= allowed:
+                return value, bound
+            if n_steps == max_iter:
+                break
+            # The last fit's Hessian serves the first step, which then follows the path's tangent.
+            if is_new or n_steps == 1 or not bound <= SLOW_FALL * last_bound:
+                if not self.renew_hessian(&kinks):
+                    break
+            self.step(&kinks, ridges, allowed)
+            self.evaluate()
+            last_bound = bound
+        return None
+
+    cdef void evaluate(self) noexcept:
+        """The loss and the dual point at θ."""
+        cdef Py_ssize_t at, n_rows = self.n_rows
+        cdef const double* theta = data_of(self.theta)
+        cdef double* logits = &self.logits[0]
+        cdef double* spare = &self.spare[0]
+        cdef double larger, smaller, miss, move, slope = 0, curvature = 0, moved = 0
+        cdef vec decay
+        memcpy(logits, &self.offset[0], n_rows * sizeof(double))
+        for at in range(self.width):
+            if theta[at] != 0:
+                add_scaled(logits, theta[at], &self.columns[at, 0], n_rows)
+        for at from 0 <= at < n_rows by LANES:
+            decay = v_exp(v_sub(v_zero(), v_abs(v_load(logits + at))))
+            v_store(&self.decays[at], decay)
+            v_store(spare + at, v_log1p(decay))
+        self.loss = 0
+        for at in range(n_rows):
+            larger = 1 / (1 + self.decays[at])
+            smaller = self.decays[at] * larger
+            # The share of the row in the class that the logit speaks against.
+            miss = self.target[at] if logits[at] < 0 else 1 - self.target[at]
+            self.loss += self.weights[at] * (spare[at] + miss * fabs(logits[at]))
+            self.curvatures[at] = self.weights[at] * larger * smaller
+            spare[at] = self.weights[at] * (miss * larger - (1 - miss) * smaller)
+            spare[at] *= -1 if logits[at] < 0 else 1
+            slope += spare[at]
+            curvature += self.curvatures[at]
+        self.shift = slope / curvature if self.fit_intercept else 0
+        # A shift of at most a half keeps half of each probability, as `kl_share` assumes.
+        self.divergence = self.kl_share * slope * self.shift
+        if not fabs(self.shift) <= 0.5:
+            self.divergence = INFINITY
+        for at in range(n_rows):
+            spare[at] -= self.shift * self.curvatures[at]
+            move, self.residuals[at] = spare[at] - self.residuals[at], spare[at]
+            moved += move * move
+        self.distance += sqrt(moved)
+
+    cdef bint measure(self, const Kinks* kinks) noexcept:
+        """Bring each slope that matters up to date. Returns whether the working set lacks one."""
+        cdef Py_ssize_t at
+        cdef const double* theta = data_of(self.theta)
+        cdef const double* residuals = &self.residuals[0]
+        # Rounding blurs both a sum over the rows and the distance.
+        cdef double noise = self.sum_error * sqrt(inner(residuals, residuals, self.n_rows))
+        cdef double error, drift_noise = noise + self.sum_error * self.n_rows * self.distance
+        cdef bint is_new = self.hessian.shape[0] == 0
+        for at in range(1, self.width):
+            error = self.norms[at] * (self.distance - self.measured_at[at] + drift_noise)
+            if self.is_working[at] or not stays(kinks, at, theta[at], self.slopes[at], error):
+                self.slopes[at] = -inner(&self.columns[at, 0], residuals, self.n_rows)
+                self.measured_at[at], error = self.distance, self.norms[at] * noise
+                if not (self.is_working[at] or stays(kinks, at, theta[at], self.slopes[at], 0)):
+                    is_new = True
+            self.errors[at] = error
+        return is_new
+
+    cdef bint renew_hessian(self, const Kinks* kinks) except -1:
+        """For the parameters that do not stay at zero. False if they are too many."""
+        cdef Py_ssize_t at, other, row, count = 0, n_rows = self.n_rows
+        cdef const double* theta = data_of(self.theta)
+        cdef double* weighted = &self.spare[0]
+        cdef const double* column
+        cdef const double* curvatures = &self.curvatures[0]
+        for at in range(self.width):
+            self.is_working[at] = self.fit_intercept if at == 0 else not stays(
+                kinks, at, theta[at], self.slopes[at], 0
+            )
+            self.working[count] = at
+            count += self.is_working[at]
+        if n_rows * (count * count / 2.0) > MOST_PRODUCTS:
+            return False
+        self.hessian = new_array(2, count, count)
+        cdef double* entries = data_of(self.hessian)
+        for at in range(count):
+            column = &self.columns[self.working[at], 0]
+            for row in range(n_rows):
+                weighted[row] = curvatures[row] * column[row]
+            for other in range(at + 1):
+                entries[at * count + other] = entries[other * count + at] = inner(
+                    weighted, &self.columns[self.working[other], 0], n_rows
+                )
+        return True
+
+    cdef int step(self, const Kinks* kinks, const double* ridges, double allowed) except -1:
+        """Move θ to the minimum of the model over the working set."""
+        cdef Py_ssize_t at, place, count = self.hessian.shape[0]
+        cdef double* theta = data_of(self.theta)
+        cdef cnp.ndarray hessian = self.hessian.copy(), bounds = None
+        cdef cnp.ndarray gradient = new_array(1, count), start = new_array(1, count)
+        cdef cnp.ndarray l1 = new_array(1, count)
+        if kinks.low != NULL:
+            bounds = new_array(2, 2, count)
+        for at in range(count):
+            place = self.working[at]
+            # The slopes are those of the dual point, so its shift is put back.
+            data_of(gradient)[at] = (
+                ridges[place] * theta[place] - self.slopes[place]
+                + self.shift * data_of(self.hessian)[at]
+            )
+            data_of(start)[at], data_of(l1)[at] = theta[place], kinks.l1[place]
+            data_of(hessian)[at * (count + 1)] += ridges[place]
+            if bounds is not None:
+                data_of(bounds)[at] = kinks.low[place]
+                data_of(bounds)[count + at] = kinks.high[place]
+        cdef cnp.ndarray found = solve_lasso(hessian, gradient, start, l1, allowed / 100, bounds)[0]
+        for at in range(count):
+            theta[self.working[at]] = data_of(found)[at]
+        return 0
+
+
+cdef inline bint stays(
+    const Kinks* kinks, Py_ssize_t at, double value, double slope, double error
+) noexcept nogil:
+    """Whether a parameter is at zero and a kink holds it there, for any slope within `error`."""
+    if value == 0 and fabs(slope) + error < kinks.l1[at]:
+        return True
+    return (
+        value == 0 and is_kink(kinks, at, value)
+        and shortest(kinks, at, error - slope, value) == 0
+        and shortest(kinks, at, -error - slope, value) == 0
+    )
