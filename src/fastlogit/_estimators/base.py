@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
     from scipy.sparse import csr_array
 
+    from fastlogit._fitting.reduction import Scattered
     from fastlogit._serving.files import Path
     from fastlogit._serving.linear_model import LinearModel
     from fastlogit._serving.scorer import Scorer
@@ -51,7 +52,7 @@ class LinearClassifier(Persistent):
     converged_: bool
     gap_: float
     history_: Floats
-    _curvature: Floats
+    _curvature: Floats | Scattered
 
     def _wants_intercept(self) -> bool:
         """Whether the next fit has an intercept. A formula's `- 1` takes it away."""
@@ -115,7 +116,7 @@ class LinearClassifier(Persistent):
 
     def _term_spreads(self) -> tuple[Floats, Floats]:
         """Each term's mean and variance in the fit, where a row counts by its curvature."""
-        return term_spreads(self._curvature, self._center)
+        return term_spreads(np.asarray(self._curvature), self._center)
 
     def design_matrix(self, X: Any) -> csr_array:
         """The terms of some rows, which is what `coef_` multiplies. It needs SciPy.

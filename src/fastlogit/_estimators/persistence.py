@@ -7,6 +7,8 @@ from functools import cache
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+import numpy as np
+
 from fastlogit._data.schema import Schema
 from fastlogit._estimators.protocol import Estimator, NotFittedError
 from fastlogit._serving.fields import Field, FittedState
@@ -86,6 +88,8 @@ class Persistent(Estimator):
         self._check_fitted()
         attributes = vars(self).copy()  # at one instant, in case another thread is fitting
         state = {name.strip("_"): attributes[name] for name in self._saved_attributes}
+        if "curvature" in state:  # A fit may have left it as `Scattered`.
+            state["curvature"] = np.asarray(state["curvature"])
         return FittedState._make((*_read_common(attributes), state))
 
     def _set_fitted_state(self, fitted: FittedState) -> None:

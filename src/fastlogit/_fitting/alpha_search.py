@@ -145,7 +145,9 @@ def _is_finished(
     if PAST_FACTOR * alphas[-1] > alphas[max(best, chosen)] or means[-1] < means[-2]:
         return False
     rises = losses[-1] - losses[best]
-    if 0 < best == len(means) - 2 and np.isclose(alphas[best] ** 2, alphas[-3] * alphas[-1], atol=0):
+    if 0 < best == len(means) - 2 and np.isclose(
+        alphas[best] ** 2, alphas[-3] * alphas[-1], atol=0
+    ):
         # The next fit would be the costliest, and the parabola through these three foretells it.
         rises = 3 * rises + losses[-3] - losses[best]
     margin = LARGE_SHARE * means[best]

@@ -16,6 +16,7 @@ from fastlogit._fitting.controls import (
     standardized,
 )
 from fastlogit._fitting.penalized import Settings, checked_attributes
+from fastlogit._fitting.reduction import narrowed_controls, reduced, widened_terms
 from fastlogit._fitting.reporting import progress, warn_of_solution
 from fastlogit._fitting.scoring import SIGNS
 from fastlogit._objective.objective import Objective
@@ -108,13 +109,16 @@ class Candidate:
 
 def cross_validate(training: Training, settings: Settings, plan: Plan) -> dict[str, Any]:
     """Returns the fitted attributes."""
+    controls = settings.controls.by_term(training.schema, training.source.outline.n_outputs)
+    is_penalized = not isinstance(plan.alphas, list) or min(plan.alphas) > 0
+    training = reduced(training, is_penalized, controls)
+    controls = narrowed_controls(training, controls)
     given, block = training.source, with_class_weight(training, settings.class_weight)
     assert isinstance(given, Block) and isinstance(block, Block)
     factors = class_factors(settings.class_weight, training.classes, given.outline.class_weights)
     folds = Folds(given, training.classes, factors, plan.splits, plan.seed)
     if plan.rule == "1se" and len(folds) < 2:
         raise ValueError("rule='1se' needs two or more folds, for a standard error.")
-    controls = settings.controls.by_term(training.schema, block.n_outputs)
     has_kinks = any(plan.l1_ratios) or controls.bounds is not None
     columns = small_columns(block, settings.fit_intercept) if has_kinks else None
     sign = SIGNS[plan.scoring]
@@ -127,7 +131,7 @@ def cross_validate(training: Training, settings: Settings, plan: Plan) -> dict[s
             each.search(block, folds, plan)
         chosen = min(candidates, key=lambda each: (sign * each.scores.mean(axis=2)).min())
         best = _choose(sign * chosen.scores, plan.rule)
-        coefs = np.empty((*chosen.grid.shape, block.n_outputs, training.schema.n_terms))
+        coefs = np.empty((*chosen.grid.shape, block.n_outputs, block.design.n_terms))
         intercepts = np.empty(coefs.shape[:3])
         for row, ratio in enumerate(plan.l1_ratios):
             path = chosen.start_path(block, ratio)
@@ -143,14 +147,16 @@ def cross_validate(training: Training, settings: Settings, plan: Plan) -> dict[s
     if attributes["converged_"]:
         attributes |= {"converged_": chosen.failure is None, "gap_": chosen.gap}
         if chosen.failure is not None:
-            warn_of_solution(chosen.failure, training.schema, settings.goal, settings.solver)
+            warn_of_solution(
+                chosen.failure, training.schema, settings.goal, settings.solver, training.places
+            )
     return attributes | {
         "alpha_": float(chosen.grid[best]),
         "l1_ratio_": plan.l1_ratios[best[0]],
         "standardize_": chosen.numeric is not None,
         "l1_ratios_": np.array(plan.l1_ratios),
         "alphas_": chosen.grid,
-        "coefs_path_": coefs,
+        "coefs_path_": widened_terms(training, coefs),
         "intercepts_path_": intercepts,
         "scores_": chosen.scores,
         "_scoring": plan.scoring,
@@ -163,7 +169,7 @@ def _scalings(
     """The terms to standardise in each search that is worth making."""
     if plan.standardize is False or (plan.standardize is None and isinstance(plan.alphas, list)):
         return [None]
-    numeric = numeric_terms(training.schema)
+    numeric = training.narrow(numeric_terms(training.schema))
     if plan.standardize:
         return [numeric]
     penalized = controls.factors > 0

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastlogit._data.schema import Schema
 from fastlogit._fitting.penalized import fitted_attributes
+from fastlogit._fitting.reduction import with_sparse_copy
 from fastlogit._fitting.reporting import warn_of_solution
 from fastlogit._inference.baseline import choose_baseline, in_sorted_order, with_baseline_first
 from fastlogit._inference.diagnosis import diagnose, warn_of_withheld
@@ -20,6 +21,7 @@ from fastlogit._sources.training import Training
 def fit_maximum_likelihood(training: Training, settings: LogitSettings) -> dict[str, Any]:
     """Returns the fitted attributes."""
     settings.check_size(training.source.outline)
+    training = with_sparse_copy(training)
     settings, baseline = settings.for_rows(training), choose_baseline(training, settings.baseline)
     sampling = settings.sampling(training.groups)
     schema, source = training.schema, with_baseline_first(training, baseline).source

@@ -13,6 +13,7 @@ from fastlogit._fitting.controls import (
     numeric_terms,
     standardized,
 )
+from fastlogit._fitting.reduction import narrowed_controls, reduced, widened_attributes
 from fastlogit._fitting.reporting import fit_record, progress, warn_of_solution
 from fastlogit._kernels.linalg import to_theta
 from fastlogit._objective.objective import Objective
@@ -46,14 +47,19 @@ def fit_penalized(
 ) -> dict[str, Any]:
     """Returns the fitted attributes. `last` is an earlier fit to start from, if it suits."""
     solver, fit_intercept, goal, class_weight, controls, verbose = settings
+    by_term = None
+    if controls is not NO_CONTROLS or standardize:
+        by_term = controls.by_term(training.schema, training.source.outline.n_outputs, alpha > 0)
+    training = reduced(training, alpha > 0, by_term)
     source = with_class_weight(training, class_weight)
-    if controls is NO_CONTROLS and not standardize:
+    if by_term is None:
         penalty = elastic_net(source.outline.shape, alpha, l1_ratio)
         objective = Objective(source, penalty, fit_intercept)
     else:
-        by_term = controls.by_term(training.schema, source.outline.n_outputs, alpha > 0)
+        by_term = narrowed_controls(training, by_term)
         if standardize:
-            by_term = standardized(by_term, numeric_terms(training.schema), source)
+            numeric = training.narrow(numeric_terms(training.schema))
+            by_term = standardized(by_term, numeric, source)
         objective = controlled_objective(source, by_term, alpha, l1_ratio, fit_intercept)
     start = None if last is None else _warm_start(last, training, objective)
     if verbose:
@@ -74,10 +80,10 @@ def checked_attributes(
 
         solution, separated = diagnose(solution, training.schema)
     if not (solution.converged or separated):
-        warn_of_solution(solution, training.schema, settings.goal, settings.solver)
+        warn_of_solution(solution, training.schema, settings.goal, settings.solver, training.places)
     attributes = fitted_attributes(training, solution)
     attributes["_has_trials"] = training.source.outline.has_trials
-    return attributes
+    return widened_attributes(training, attributes)
 
 
 def fitted_attributes(training: Training, solution: Solution) -> dict[str, Any]:
@@ -100,7 +106,8 @@ def fitted_attributes(training: Training, solution: Solution) -> dict[str, Any]:
 def _warm_start(last: FittedState, training: Training, objective: Objective) -> Floats | None:
     if last.schema != training.schema or not np.array_equal(last.classes, training.classes):
         return None
-    theta = to_theta(last.coef, last.intercept * objective.fit_intercept, objective.center)
+    coef = last.coef if training.places is None else last.coef.take(training.places[1:] - 1, axis=1)
+    theta = to_theta(coef, last.intercept * objective.fit_intercept, objective.center)
     theta = objective.penalty.clip(objective.remove_shift(theta))
     if objective.fixed is not None:
         theta[objective.fixed] = 0

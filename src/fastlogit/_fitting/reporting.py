@@ -12,7 +12,7 @@ import numpy as np
 
 from fastlogit._data.schema import Schema
 from fastlogit._solvers.goal import Goal, Solution
-from fastlogit._typing import Floats
+from fastlogit._typing import Floats, Indices
 from fastlogit._warnings import ConvergenceWarning, warn
 
 
@@ -57,8 +57,17 @@ def _bar_class() -> Any:
     return Bar
 
 
-def warn_of_solution(solution: Solution, schema: Schema, goal: Goal, solver: str | None) -> None:
-    """For a solution that has not converged. `solver` is None where there is no choice."""
+def warn_of_solution(
+    solution: Solution,
+    schema: Schema,
+    goal: Goal,
+    solver: str | None,
+    places: Indices | None = None,
+) -> None:
+    """For a solution that has not converged. `solver` is None where there is no choice.
+
+    `places` is as in `Training`.
+    """
     n_iter = len(solution.history) - 1
     who = f"solver={solver!r}" if solver else "The fit"
     proven = f"a relative gap of {solution.gap:.1g}" if solution.gap < 1 else "no bound on its gap"
@@ -66,11 +75,11 @@ def warn_of_solution(solution: Solution, schema: Schema, goal: Goal, solver: str
     if n_iter >= goal.max_iter:
         remedy = "Raise max_iter" + ("." if solver in (None, "auto") else ", or use solver='auto'.")
     else:
-        remedy = _rounding_cause(solution, schema)
+        remedy = _rounding_cause(solution, schema, places)
     warn(f"{finding} {remedy}", ConvergenceWarning)
 
 
-def _rounding_cause(solution: Solution, schema: Schema) -> str:
+def _rounding_cause(solution: Solution, schema: Schema, places: Indices | None) -> str:
     """Names the column whose products are the largest, since it is their rounding that shows."""
     objective = solution.objective
     coef = np.abs(solution.theta.reshape(objective.shape)[:, 1:])
@@ -78,8 +87,9 @@ def _rounding_cause(solution: Solution, schema: Schema) -> str:
     sizes = (coef * (norms[:, 1:] + norms[:, :1] * np.abs(objective.center))).max(axis=0)
     if not len(sizes):
         return "Rounding stopped it."
+    term = sizes.argmax() if places is None else places[1 + sizes.argmax()] - 1
     return (
-        f"X's {schema.describe(int(sizes.argmax()))} adds huge parts to the logits, which cancel "
+        f"X's {schema.describe(int(term))} adds huge parts to the logits, which cancel "
         'beyond the 16 digits of float64. If its large values stand for "unknown", make them '
         "missing values; else centre it, or drop a column that it nearly repeats."
     )

@@ -7,7 +7,6 @@ and categorical factors. Nothing is copied. rows.pxd declares the `Layout` that 
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport int32_t, int64_t
-from libc.stdlib cimport calloc, free
 
 import numpy as np
 
@@ -231,22 +230,23 @@ cdef void probe_dense(
 
 
 cdef int probe_sparse(const Layout* layout, const Py_ssize_t* probes, double* out) except -1:
-    cdef Py_ssize_t[::1] terms = np.empty(layout.most_entries + 1, np.intp)
+    """Only the first probe's terms can be in every row, so only they get a row in the table."""
+    cdef Py_ssize_t[:, ::1] terms = np.empty((2, layout.most_entries + 1), np.intp)
     cdef double[::1] values = np.empty(layout.most_entries + 1)
-    cdef Py_ssize_t at, entry, term, length = 0
-    cdef double* seen = <double*>calloc(layout.n_terms * PROBES, sizeof(double))
-    if seen == NULL:
-        raise MemoryError
-    for at in range(PROBES):
-        length = read_entries(layout, probes[at], &terms[0], &values[0])
-        for entry in range(length):
-            seen[terms[entry] * PROBES + at] += values[entry]
-    # Only the last row's terms can be in every row.
+    cdef Py_ssize_t at, entry, term, place
+    cdef Py_ssize_t length = read_entries(layout, probes[0], &terms[0, 0], &values[0])
+    cdef double[:, ::1] seen = np.zeros((length + 1, PROBES))
+    # Meanwhile `out` holds each term's row of the table. Row 0 takes all the other terms.
     for entry in range(length):
-        term = terms[entry]
-        summarize(seen + term * PROBES, out, term)
+        out[terms[0, entry]] = entry + 1
+    for at in range(PROBES):
+        for entry in range(read_entries(layout, probes[at], &terms[1, 0], &values[0])):
+            seen[<Py_ssize_t>out[terms[1, entry]], at] += values[entry]
+    # A repeated term has the row of its last entry, which is also the last to be written here.
+    for entry in range(length):
+        term, place = terms[0, entry], entry + 1
+        summarize(&seen[place, 0], out, term)
         for at in range(PROBES):
-            if seen[term * PROBES + at] == 0:
+            if seen[place, at] == 0:
                 out[term] = 0
-    free(seen)
     return 0

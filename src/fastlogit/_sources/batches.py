@@ -27,7 +27,7 @@ class Batches(Pieces):
         class_weights = np.zeros(len(rates))
         for number, block in read():
             self.fingerprints[number] = fingerprint(block, not held)
-            class_weights += block.outline.class_weights
+            class_weights += block.response.class_weights()
             drawn.append(draw(block, rates))
             del block  # before the next one is read
         if not np.allclose(class_weights, census.class_weights, rtol=1e-9, atol=0):

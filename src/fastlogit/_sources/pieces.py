@@ -75,7 +75,7 @@ def after_changes(
 
 
 def _count(block: Block) -> tuple[int, Floats, int]:
-    return block.outline.n_rows, block.outline.class_weights, int(block.outline.has_offset)
+    return block.response.n_visited, block.response.class_weights(), int(block.offset is not None)
 
 
 def add_totals(first: Totals | None, second: Totals) -> Totals:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -96,19 +96,24 @@ class Block(Source):
         self.design, self.target, self.n_outputs = design, target, n_outputs
         self.weights, self.offset, self.subset = weights, offset, subset
         self.n_threads, self.trials, self.inclusion = n_threads, trials, inclusion
-        self.rows = rows = Rows(design)
+        self.rows = Rows(design)
         self.response = Response(target, n_outputs, weights, offset, subset)
-        self.outline = Outline(
+
+    @cached_property
+    def outline(self) -> Outline:  # type: ignore[override]
+        """Made only on demand: its centre is as wide as the model, and a batch needs none."""
+        design, rows = self.design, self.rows
+        return Outline(
             self.response.n_visited,
             design.n_terms,
-            n_outputs,
+            self.n_outputs,
             self.response.class_weights(),
-            rows.center(weights if subset is None else None),
+            rows.center(self.weights if self.subset is None else None),
             rows.n_dense,
             rows.entries_per_row,
             tuple([(each.start, each.stop) for each in design.factors if each.complete]),
-            offset is not None,
-            trials is not None,
+            self.offset is not None,
+            self.trials is not None,
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -117,6 +122,10 @@ class Block(Source):
             *(self.design, self.target, self.n_outputs),
             *(self.weights, self.offset, self.subset, self.n_threads, self.trials, self.inclusion),
         )
+
+    def with_design(self, design: Design) -> Block:
+        """The same rows in another form, or with other terms."""
+        return Block(design, *self.__reduce__()[1][1:])
 
     def reweighted(
         self, weights: Floats | None, subset: Indices | None = None, inclusion: Floats | None = None

@@ -13,7 +13,7 @@ from fastlogit._sources.arguments import Arguments, check_classes, read_row_valu
 from fastlogit._sources.features import narrow
 from fastlogit._sources.response import response_of, with_response
 from fastlogit._sources.source import Source
-from fastlogit._typing import Array, Codes
+from fastlogit._typing import Array, Codes, Indices
 
 
 class ReadOptions(NamedTuple):
@@ -49,6 +49,12 @@ class Training(NamedTuple):
     groups: Codes | None = None  # each row's cluster; only for rows in memory
     declared: tuple[Any, ...] = ()  # the classes, if y's type gives them an order
     has_sample_weight: bool = False
+    # If the source leaves out some of the schema's terms, the places in a row of θ that it keeps.
+    places: Indices | None = None
+
+    def narrow(self, values: Array) -> Array:
+        """Values whose last axis runs over the intercept and all terms, for the source's terms."""
+        return values if self.places is None else values.take(self.places, axis=-1)
 
 
 def read_in_memory(arguments: Arguments, options: ReadOptions) -> Training:

@@ -1,0 +1,182 @@
+"""A smaller problem with the same optimum and the same gap, which is made once for a fit or a path.
+
+Two kinds of zeros are left out:
+
+- those of a dense X that is nearly all zeros, by a sparse copy, which changes no term;
+- the columns of a sparse X that no row has. Their gradient is zero, so under a penalty their
+  coefficients and their part of the duality gap are too. `Training.places` then says what is left.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastlogit._data.design import Sparse
+from fastlogit._kernels.sparsity import is_mostly_zero, mark_terms, renumber, sparse_copy
+from fastlogit._objective.penalty import TermControls
+from fastlogit._sources.source import Block
+from fastlogit._sources.training import Training
+from fastlogit._typing import Floats, Indices, Mask
+
+# Limits on terms × outputs. A fit holds a few dozen vectors as long as the terms that occur, which
+# at this limit is about 10 GB. The other is on `coef_` alone, which then takes 2 GB.
+MOST_FITTED = 40_000_000
+MOST_COEFFICIENTS = 250_000_000
+
+# A smaller X is fitted before a reduction would have paid for itself.
+LEAST_TERMS = 32
+LEAST_VALUES = 2**16
+
+# By timings, a sparse copy pays up to this share of non-zeros, where it takes a fifth of a float64
+# X. A narrow X has a cheap Hessian and so needs few passes, which lowers the share.
+MOST_DENSITY = 0.125
+DENSITY_A_TERM = 1e-3
+# A sparse pass centres a column only after summing it. That costs a column three digits if it lies
+# this many times its range away from zero, so with such a column X stays dense.
+MOST_OFFSET = 1e3
+
+# Leaving out columns copies the indices, at 4 bytes an entry. A parameter takes at least 100 bytes
+# in a fit, so it must stand for at most this many entries. It must also save a share of the terms.
+MOST_ENTRIES_A_PARAMETER = 25
+LEAST_EMPTY_SHARE = 0.1
+
+
+def reduced(training: Training, is_penalized: bool, controls: TermControls | None) -> Training:
+    """For a penalised fit. `controls` cover all the schema's terms. A model too large is refused.
+
+    An empty column without a penalty is aliased, and must be reported as that. So columns are left
+    out only if every term has a penalty.
+    """
+    outline = training.source.outline
+    _check_size(outline.n_terms, outline.n_outputs, MOST_COEFFICIENTS, "terms")
+    training = with_sparse_copy(training)
+    outline = training.source.outline
+    if (
+        outline.n_dense == 0
+        and training.schema.is_plain  # levels and crosses become terms only if they occur
+        and is_penalized
+        and (controls is None or controls.factors[1:].all())
+    ):
+        training = _without_empty_terms(training, None if controls is None else controls.bounds)
+        outline = training.source.outline
+    _check_size(outline.n_terms, outline.n_outputs, MOST_FITTED, "terms to fit")
+    return training
+
+
+def _check_size(n_terms: int, n_outputs: int, limit: int, what: str) -> None:
+    if n_terms * n_outputs > limit:
+        classes = f" for each of {n_outputs:,} classes" * (n_outputs > 1)
+        raise ValueError(
+            f"The model has {n_terms:,} {what}{classes}, and the limit is {limit:,} coefficients. "
+            "Use fewer columns or classes, or group the rare levels, as min_count= does."
+        )
+
+
+def with_sparse_copy(training: Training) -> Training:
+    """The same rows as CSR, if they are in memory, dense and nearly all zeros."""
+    block = training.source
+    n_rows, n_terms = block.outline.n_rows, block.outline.n_terms
+    if n_rows * n_terms < LEAST_VALUES:
+        return training
+    density = min(MOST_DENSITY, DENSITY_A_TERM * n_terms)
+    if not (
+        block.outline.n_dense == n_terms >= LEAST_TERMS
+        and isinstance(block, Block)
+        and is_mostly_zero(block.rows, density, MOST_OFFSET)
+    ):
+        return training
+    # The probed rows may have been sparser than the others.
+    most = min(int(1.25 * density * n_rows * n_terms), 2**31 - 1 - n_terms)
+    arrays = sparse_copy(block.rows, most)
+    if arrays is None:
+        return training
+    design = block.design._replace(matrix=None, columns=(), sparse=Sparse(*arrays))
+    return training._replace(source=block.with_design(design))
+
+
+def _without_empty_terms(training: Training, bounds: Floats | None) -> Training:
+    source, outline = training.source, training.source.outline
+    least_empty = max(
+        LEAST_TERMS,
+        LEAST_EMPTY_SHARE * outline.n_terms,
+        outline.n_rows * outline.entries_per_row / MOST_ENTRIES_A_PARAMETER / outline.n_outputs,
+    )
+    if outline.n_terms < least_empty:
+        return training
+    (is_kept,) = source.total(_occurring_terms)
+    if bounds is not None:  # A coefficient that may not be zero adds to the objective.
+        is_kept |= (bounds[0, 1:] > 0) | (bounds[1, 1:] < 0)
+    is_kept[0] |= not is_kept.any()
+    terms = np.flatnonzero(is_kept)
+    if outline.n_terms - len(terms) < least_empty:
+        return training
+    numbers = np.zeros(outline.n_terms, np.int32)
+    numbers[terms] = np.arange(len(terms))
+    smaller = source.map(partial(_renumbered, terms, numbers))
+    smaller.outline = smaller.outline._replace(n_terms=len(terms), center=outline.center[terms])
+    return training._replace(source=smaller, places=np.append(0, terms + 1))
+
+
+def _occurring_terms(block: Block) -> tuple[Mask]:
+    """Adding two masks gives their union, so those of several blocks can be summed."""
+    sparse = block.design.sparse
+    if sparse is None:
+        return (np.ones(block.design.n_terms, bool),)
+    occurs = np.zeros(block.design.n_terms, bool)
+    mark_terms(sparse.indices[: sparse.indptr[-1]], occurs.view(np.uint8))
+    return (occurs,)
+
+
+def _renumbered(terms: Indices, numbers: Indices, block: Block) -> Block:
+    design, sparse = block.design, block.design.sparse
+    assert sparse is not None
+    indices = np.empty(sparse.indptr[-1], sparse.indices.dtype)
+    renumber(sparse.indices[: len(indices)], numbers, indices)
+    describe = partial(_describe, design.describe, terms)
+    sparse = sparse._replace(indices=indices)
+    return block.with_design(design._replace(n_terms=len(terms), sparse=sparse, describe=describe))
+
+
+def _describe(describe: Callable[[int], str], terms: Indices, term: int) -> str:
+    return describe(int(terms[term]))
+
+
+def narrowed_controls(training: Training, controls: TermControls) -> TermControls:
+    return TermControls._make(None if each is None else training.narrow(each) for each in controls)
+
+
+def widened_terms(training: Training, values: Floats) -> Floats:
+    """Values whose last axis runs over the fitted terms, with zeros for the terms left out."""
+    if training.places is None:
+        return values
+    return np.asarray(Scattered(values, training.places[1:] - 1, training.schema.n_terms))
+
+
+def widened_attributes(training: Training, attributes: dict[str, Any]) -> dict[str, Any]:
+    """The fitted attributes for all the schema's terms. The curvature is widened only when read."""
+    if training.places is None:
+        return attributes
+    return attributes | {
+        "coef_": widened_terms(training, attributes["coef_"]),
+        "_center": widened_terms(training, attributes["_center"]),
+        "_curvature": Scattered(
+            attributes["_curvature"], training.places, 1 + training.schema.n_terms
+        ),
+    }
+
+
+class Scattered:
+    """An array that is zero but at some `places` of its last axis. `np.asarray` makes it whole."""
+
+    def __init__(self, values: Floats, places: Indices, length: int) -> None:
+        self.values, self.places, self.length = values, places, length
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
+        whole = np.zeros((*self.values.shape[:-1], self.length), dtype)
+        held = np.nonzero(self.values)  # A page that is never written takes no memory.
+        whole[(*held[:-1], self.places[held[-1]])] = self.values[held]
+        return whole

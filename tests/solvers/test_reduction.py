@@ -1,0 +1,161 @@
+"""Fits that leave out X's zeros must give what a fit of all of X gives."""
+
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.special import softmax
+
+import fastlogit as fl
+from fastlogit._data.design import Design
+from fastlogit._kernels.rows import Rows
+from fastlogit._kernels.sparsity import is_mostly_zero, sparse_copy
+
+WIDE = 5000
+
+
+def spread_out(n_classes=2, width=WIDE, n_rows=400, n_used=30):
+    """A narrow dense X, the same among empty columns, where its columns went, and labels."""
+    rng = np.random.default_rng(n_classes)
+    narrow = rng.normal(size=(n_rows, n_used)) * (rng.random((n_rows, n_used)) < 0.3)
+    narrow[:, 3] = 5 + rng.normal(size=n_rows)
+    logits = narrow @ rng.normal(size=(n_used, n_classes))
+    y = (logits - logits.mean(axis=0) + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    used = np.sort(rng.choice(np.arange(1, width), n_used, replace=False))
+    stored = sparse.csr_array(narrow)
+    wide = sparse.csr_array((stored.data, used[stored.indices], stored.indptr), (n_rows, width))
+    return narrow, wide, used, y
+
+
+def assert_same_fit(model, expected, used):
+    assert model.converged_ and model.gap_ <= 1e-8
+    np.testing.assert_allclose(model.coef_[:, used], expected.coef_, atol=2e-3)
+    np.testing.assert_allclose(model.intercept_, expected.intercept_, atol=1e-2)
+    assert not np.delete(model.coef_, used, axis=1).any()
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"l1_ratio": 1},
+        {"standardize": True, "class_weight": "balanced"},
+        {"fit_intercept": False},
+    ],
+)
+def test_empty_columns_change_nothing(n_classes, options):
+    narrow, wide, used, y = spread_out(n_classes)
+    expected = fl.LogisticRegression(**options).fit(narrow, y)
+    model = fl.LogisticRegression(**options).fit(wide, y)
+    assert_same_fit(model, expected, used)
+    copied = pickle.loads(pickle.dumps(model))
+    np.testing.assert_allclose(
+        copied.predict_proba(wide), expected.predict_proba(narrow), atol=1e-3
+    )
+    np.testing.assert_array_equal(copied.feature_importances_, model.feature_importances_)
+    assert (model.feature_importances_[used] > 0).sum() == model.coef_.any(axis=0).sum()
+    batches = [(wide[at : at + 100], y[at : at + 100]) for at in range(0, len(y), 100)]
+    assert_same_fit(fl.LogisticRegression(**options).fit_batches(batches), expected, used)
+
+
+def test_a_path_leaves_out_empty_columns():
+    narrow, wide, used, y = spread_out()
+    options = {"alphas": [10, 1, 0.1], "cv": 3, "standardize": True, "random_state": 0}
+    expected = fl.LogisticRegressionCV(**options).fit(narrow, y)
+    model = fl.LogisticRegressionCV(**options).fit(wide, y)
+    assert_same_fit(model, expected, used)
+    np.testing.assert_allclose(model.scores_, expected.scores_, rtol=1e-3)
+    np.testing.assert_allclose(model.coefs_path_[..., used], expected.coefs_path_, atol=5e-3)
+
+
+def test_an_empty_column_keeps_its_bound_and_the_others_their_factors():
+    narrow, wide, used, y = spread_out()
+    expected = fl.LogisticRegression(penalty_factor={5: 50}).fit(narrow, y)
+    model = fl.LogisticRegression(bounds={0: (2, 3)}, penalty_factor={int(used[5]): 50})
+    model.fit(wide, y)
+    assert model.coef_[0, 0] == pytest.approx(2)
+    assert model.history_[-1] == pytest.approx(expected.history_[-1] + 2**2 / 2)
+    np.testing.assert_allclose(model.coef_[:, used], expected.coef_, atol=2e-3)
+
+
+def test_a_warm_start_and_a_stream_go_on_from_a_wide_fit():
+    _, wide, _, y = spread_out()
+    model = fl.LogisticRegression(warm_start=True).fit(wide, y)
+    optimum = model.history_[-1]
+    assert model.fit(wide, y).history_[0] == pytest.approx(optimum)
+    stream = fl.SGDLogisticRegression.from_model(model)
+    np.testing.assert_allclose(stream.predict_proba(wide), model.predict_proba(wide), atol=1e-9)
+
+
+def test_a_matrix_without_entries_fits_the_intercept():
+    model = fl.LogisticRegression().fit(sparse.csr_array((4, WIDE)), [0, 1, 1, 1])
+    assert not model.coef_.any() and model.intercept_[0] == pytest.approx(np.log(3))
+
+
+def test_errors_name_the_column_as_given():
+    _, wide, _, y = spread_out()
+    wide.data[0] = np.nan
+    with pytest.raises(ValueError, match=f"row 0, column {wide.indices[0]} "):
+        fl.LogisticRegression().fit(wide, y)
+
+
+def test_batches_hold_nothing_as_wide_as_the_model():
+    _, wide, _, y = spread_out(width=2**18)
+    batches = [(wide[at : at + 10], y[at : at + 10]) for at in range(0, len(y), 10)]
+    fl.LogisticRegression().fit_batches(batches[:4])  # imports are not counted
+    tracemalloc.start()
+    try:
+        fl.LogisticRegression().fit_batches(batches)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 6 * 8 * wide.shape[1]
+
+
+def test_too_many_coefficients_are_refused():
+    y = np.arange(1000)
+    model = fl.LogisticRegression()
+    with pytest.raises(ValueError, match="300,000 terms for each of 1,000 classes"):
+        model.fit(sparse.eye(1000, 300_000, format="csr"), y)
+    full = sparse.csr_array((np.ones(50_000), np.arange(50_000), np.arange(0, 50_001, 50)))
+    with pytest.raises(ValueError, match="50,000 terms to fit for each of 1,000 classes"):
+        model.fit(full, y)
+    assert not hasattr(model, "coef_")
+
+
+def dummies(n_rows=2003, n_columns=61):
+    rng = np.random.default_rng(0)
+    X = np.eye(n_columns + 1)[rng.integers(n_columns + 1, size=n_rows), 1:]
+    X[:, 7] = rng.normal(size=n_rows).astype(np.float32) + 3
+    return X, (X @ rng.normal(size=n_columns) / 3 + rng.logistic(size=n_rows) > 0).astype(int)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_sparse_copy_is_scipys(order, dtype):
+    X = np.array(dummies()[0], dtype, order=order)
+    rows, expected = Rows(Design(*X.shape, X)), sparse.csr_array(X)
+    assert is_mostly_zero(rows, 0.07, 1e3) and not is_mostly_zero(rows, 0.02, 1e3)
+    found = sparse_copy(rows, expected.nnz)
+    for ours, theirs in zip(found, (expected.data, expected.indices, expected.indptr), strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+    assert sparse_copy(rows, expected.nnz - 1) is None
+    X[:, 7] += 1e6
+    assert not is_mostly_zero(rows, 0.07, 1e3)
+
+
+def test_dummies_get_the_estimate_and_errors_of_the_dense_matrix():
+    X, y = dummies()
+    X[:, 8] += X[:, 7] * (np.arange(len(y)) % 50 == 0)
+    model = fl.Logit().fit(X, y)
+    x = np.column_stack([np.ones(len(y)), X])
+    p = softmax(np.outer(x @ np.append(model.intercept_, model.coef_), [0, 1]), axis=1)[:, 1]
+    np.testing.assert_allclose(x.T @ (y - p), 0, atol=1e-5)
+    errors = np.sqrt(np.linalg.inv(x.T @ (x * (p * (1 - p))[:, None])).diagonal())
+    np.testing.assert_allclose(model.std_err_, errors, rtol=1e-5)
+    X[11, 5] = np.nan
+    with pytest.raises(ValueError, match=r"row 11, column 5 .*missing='indicator'"):
+        fl.LogisticRegression().fit(X, y)
