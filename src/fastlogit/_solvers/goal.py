@@ -36,8 +36,9 @@ class Goal(NamedTuple):
 
     def allowed(self, value: float) -> float:
         """The gap to aim for, where the objective has this value."""
-        # Enormous weights would otherwise ask for more digits than a gradient has.
-        return max(min(self.relative * value, self.absolute), 1e-20 * value)
+        # Enormous weights would ask for more digits than a gradient has, but for `least`.
+        gap, least = self.relative * value, 1e-20 * value
+        return gap if least <= gap <= self.absolute else max(min(gap, self.absolute), least)
 
     def accepts(self, gap: float) -> bool:
         return gap <= self.tol or gap <= LEAST_TOL

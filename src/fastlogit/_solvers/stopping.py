@@ -122,10 +122,10 @@ class Certified(Stopping):
     last_bound = inf
     next_decrement = inf  # after a failed proof, the decrement at which to try again
     partial: PartialProof | None = None
+    fading: Fading | None = None
 
     def __init__(self, objective: Objective, goal: Goal) -> None:
         self.objective, self.goal = objective, goal
-        self.fading = Fading(objective)
         self.is_penalized = objective.penalty.covers_all_terms
         self.least_value = 0.0 if self.is_penalized else LEAST_VALUE * objective.null_value()
 
@@ -135,8 +135,9 @@ class Certified(Stopping):
         is_exact = has_hessian and curvature is point.curvature
         self.n_steps += 1
         self.n_newton_steps += type(point.curvature) is Hessian
-        self.n_near_steps += is_exact and decrement < NEAR * point.value
-        allowed = self.goal.allowed(max(point.value, self.least_value))
+        value, least = point.value, self.least_value
+        self.n_near_steps += is_exact and decrement < NEAR * value
+        allowed = self.goal.allowed(least if least > value else value)
         if KL_SHARE * decrement > allowed or decrement > self.next_decrement:
             return Verdict(unproven(point)) if self._is_stuck(inverse, is_exact) else None
         if not is_exact and self._needs_hessian(has_hessian):
@@ -157,8 +158,10 @@ class Certified(Stopping):
         return Verdict(proof) if self.n_failures >= MOST_FAILED_PROOFS else None
 
     def _is_stuck(self, inverse: Inverse, is_exact: bool) -> bool:
-        if type(inverse.curvature) is not Hessian and self.fading.shows_in(inverse.curvature):
-            return has_proof(self.objective)
+        if type(inverse.curvature) is not Hessian:
+            self.fading = self.fading or Fading(self.objective)
+            if self.fading.shows_in(inverse.curvature):
+                return has_proof(self.objective)
         if self.n_steps > MOST_STEPS and has_proof(self.objective):
             return True
         if self.n_newton_steps > MOST_NEWTON_STEPS or self.n_near_steps > MOST_NEAR_STEPS:
