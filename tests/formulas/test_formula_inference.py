@@ -30,6 +30,38 @@ def test_a_function_is_one_attribute(offers):
     assert low < model.params_[5] < high
 
 
+@pytest.mark.parametrize(
+    ("small", "large", "df"),
+    [
+        ("age", "ns(age, 3)", 2),
+        ("log(gold)", "poly(log(gold), 2)", 1),
+        ("poly(age, 2)", "poly(age, 4)", 2),
+        ("age + I(age**2)", "poly(age, 3)", 1),
+        ("ns(age, 2)", "ns(age, 4)", 2),
+        ("cut(age, [30])", "cut(age, [30, 40])", 1),
+        ("age * gold", "ns(age, 2) * poly(gold, 2)", 5),
+        ("gold", "ns(log(gold), 3)", None),
+        ("poly(age, 2)", "ns(age, 4)", None),
+        ("ns(age, 3)", "ns(age, 4)", None),
+        ("age", "cut(age, 4)", None),
+        ("age - 1", "ns(age, 3) - 1", None),
+        ("age:gold", "ns(age, 3):gold", None),
+    ],
+)
+def test_compare_finds_a_curve_within_a_richer_one(offers, small, large, df):
+    frame = offers(600)
+    small, large = fit(frame, small), fit(frame, large)
+    inner, outer = (each.design_matrix(frame).toarray() for each in (small, large))
+    if "intercept" in large.terms_:
+        outer = np.c_[np.ones(600), outer]
+    assert np.allclose(outer @ np.linalg.lstsq(outer, inner)[0], inner) == (df is not None)
+    if df is None:
+        with pytest.raises(ValueError, match="not nested"):
+            fl.compare(small, large)
+    else:
+        assert fl.compare(small, large)[:2] == pytest.approx((ratio(small, large), df))
+
+
 def test_wald_tests_take_any_spelling(offers):
     model = fit(offers(600), "ns(age, 2) * C(item) + cut(gold, [2e1]) + log(gold)")
     for key, names in {

@@ -44,6 +44,22 @@ class Transform(NamedTuple):
         """The number of values, unless it gives bins."""
         return len(self.polynomials[0]) if self.polynomials else 1
 
+    def spans(self, other: Transform) -> bool:
+        """Whether the terms of `other` are linear combinations of a constant and these terms."""
+        if self.polynomials and not self.breaks:
+            powers = [(*self.steps, Step("power", (k,))) for k in range(1, self.width + 1)]
+            if other in map(Transform, powers):
+                return True
+        if self.steps != other.steps or not set(other.breaks) <= set(self.breaks):
+            return False
+        if self.is_bins or other.is_bins:
+            return self.is_bins and other.is_bins
+        if other.breaks:
+            # A repeated knot adds a term but no break, and lets the spline bend more sharply.
+            return self == other or other.width == len(other.breaks) - 1
+        # Of the polynomials, a natural spline holds only the straight line.
+        return other.width <= (1 if self.breaks else self.width)
+
     def with_pieces(
         self, breaks: Sequence[float], origins: Sequence[float], polynomials: Floats
     ) -> Transform:

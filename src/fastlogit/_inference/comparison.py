@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+from itertools import combinations, permutations
 from math import isclose
-from typing import Any
 
 import numpy as np
 
 from fastlogit._data.tables import preview
+from fastlogit._data.transforms import Step, Transform
 from fastlogit._inference.estimate import ChiSquare, chi_square
 from fastlogit._inference.results import Results
+
+# An attribute, as the column's name and the transform of each operand. The intercept has none.
+Operands = frozenset[tuple[str, Transform]]
 
 
 def compare_fits(small: Results, large: Results) -> ChiSquare:
@@ -21,7 +26,8 @@ def compare_fits(small: Results, large: Results) -> ChiSquare:
     if cause := _difference_in_rows(small, large):
         raise ValueError(f"The models were fitted on different rows: {cause}.")
     inner, outer = small.estimate, large.estimate
-    lacking = [name for key, name in _attributes(small).items() if key not in _attributes(large)]
+    fewer, more = _attributes(small), _attributes(large)
+    lacking = [name for key, name in fewer.items() if not _is_spanned(key, more)]
     if lacking and small.schema.feature_names and large.schema.feature_names:
         raise ValueError(f"The models are not nested: the larger one lacks {preview(lacking)}.")
     df = outer.n_parameters() - inner.n_parameters()
@@ -30,26 +36,58 @@ def compare_fits(small: Results, large: Results) -> ChiSquare:
     same_columns = small.schema.n_features == large.schema.n_features
     if (lacking and same_columns) or outer.loss > inner.loss + 1e-9 * inner.null_loss:
         raise ValueError("The models are not nested. Compare their aic_ or bic_ instead.")
-    added = [name for key, name in _attributes(large).items() if key not in _attributes(small)]
-    subject = ", ".join(added) if added and not lacking else "the larger model"
+    added = [name for key, name in more.items() if key not in fewer]
+    subject = ", ".join(added) if added and fewer.keys() <= more.keys() else "the larger model"
     return chi_square(2 * (inner.loss - outer.loss), df, f"Likelihood-ratio test of {subject}")
 
 
-def _attributes(model: Results) -> dict[frozenset[Any], str]:
+def _attributes(model: Results) -> dict[Operands, str]:
     """The names of those with an estimate, by the columns that they are made of."""
     attributes, estimated = model.schema.attributes(), ~model.estimate.left_out()
     schema, excluded = model.schema, model.estimate.excluded
     operands = schema.operands()
-    found = {frozenset[Any](): "intercept"} if estimated[0] else {}
+    found = {Operands(): "intercept"} if estimated[0] else {}
     for each in attributes:
         if excluded is None or not excluded[1 + each.start : 1 + each.stop].any():
             # Two spellings of one function, such as log(x) and np.log(x), have the same transform.
             crossed = [
-                (operands[schema.column_of(at)].name, operands[at].transform)
+                (operands[schema.column_of(at)].name, operands[at].transform or Transform())
                 for at in each.operands
             ]
-            found[frozenset([*crossed, len(crossed)])] = each.name
+            if len(crossed) == 2 and crossed[0] == crossed[1]:  # x:x is the square of x.
+                name, transform = crossed[0]
+                crossed = [
+                    (name, transform._replace(steps=(*transform.steps, Step("power", (2,)))))
+                ]
+            found[frozenset(crossed)] = each.name
     return found
+
+
+def _is_spanned(attribute: Operands, others: Collection[Operands]) -> bool:
+    """Whether a model of the `others` can give any effect that this attribute can.
+
+    That is so for x within `ns(x, 4)`, but only up to a constant. So the model also needs the
+    intercept or, for a cross, what remains of the cross without that operand.
+    """
+    if attribute in others:
+        return True
+    names = sorted(name for name, _ in attribute)
+    for other in others:
+        if names != sorted(name for name, _ in other):
+            continue
+        inner, outer = list(attribute - other), other - attribute
+        is_finer = any(
+            all(a[0] == b[0] and a[1].spans(b[1]) for a, b in zip(order, inner, strict=True))
+            for order in permutations(outer)
+        )
+        margins = (
+            other.difference(dropped)
+            for count in range(len(outer))
+            for dropped in combinations(outer, count + 1)
+        )
+        if is_finer and all(margin in others for margin in margins):
+            return True
+    return False
 
 
 def _difference_in_rows(small: Results, large: Results) -> str | None:
