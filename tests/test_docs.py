@@ -25,6 +25,13 @@ def test_page(page, tmp_path, monkeypatch):
         exec(compile(block, page, "exec"), namespace)
 
 
+def test_the_tutorial_shows_its_real_output(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    script = runpy.run_path(str(ROOT / "docs" / "refresh_tutorial.py"))
+    text = script["PAGE"].read_text("utf-8")
+    assert script["with_fresh_output"](text) == text, "Run docs/refresh_tutorial.py."
+
+
 def test_quickstart(capsys):
     runpy.run_path(str(ROOT / "examples" / "quickstart.py"))
     printed = capsys.readouterr().out
