@@ -142,6 +142,15 @@ def test_the_grid_reaches_the_difference_of_two_times(l1_ratio):
     assert fl.LogisticRegressionCV(l1_ratios=l1_ratio).fit(X, y).coef_[0, 1] > 0.5
 
 
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_noise_in_large_units_does_not_end_the_search(l1_ratio):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(150, 160))
+    y = 4 * X[:, 0] + rng.logistic(size=150) > 0
+    X *= np.r_[1, np.full(12, 1e4), np.full(147, 1e-4)]
+    assert fl.LogisticRegressionCV(l1_ratios=l1_ratio, standardize=False).fit(X, y).coef_[0, 0] > 1
+
+
 def test_counts_are_split_as_their_rows_would_be():
     X, successes = {"k": list("abcdef")}, np.array([100, 200, 400, 600, 800, 900])
     model = fl.LogisticRegressionCV(class_weight={0: 1, 1: 2}).fit(X, successes, trials=1000)

@@ -139,6 +139,19 @@ def test_controls_equal_rescaled_columns(n_rows, l1_ratio):
         assert_allclose(model.coef_ * spread, expected, atol=1e-5)
 
 
+def test_the_coefficients_of_glum():
+    """It was given P1 = factor × sd, P2 = factor × sd², and alpha over the number of rows."""
+    rng = np.random.default_rng(1)
+    X = (rng.normal(size=(400, 6)) + rng.normal(size=(400, 1))) * 10.0 ** rng.integers(-1, 2, 6)
+    y = (X / X.std(axis=0)) @ rng.normal(size=6) + rng.logistic(size=400) > 0
+    factors = rng.choice([0, 1, 4.0], 6)
+    bounds = np.c_[np.where(rng.random(6) < 0.5, 0, -INF), np.where(rng.random(6) < 0.4, 0.2, INF)]
+    model = fl.LogisticRegression(
+        alpha=5, l1_ratio=0.5, standardize=True, penalty_factor=factors, bounds=bounds
+    ).fit(X, y)
+    assert_allclose(model.coef_[0], [0, 0.2, -0.196428, -0.027874, 0, 5.094225], atol=2e-6)
+
+
 @pytest.fixture(scope="module")
 def table():
     rng = np.random.default_rng(2)

@@ -157,4 +157,4 @@ def _is_finished(
         return False
     # Columns in large units may overfit before those in small units have had their turn.
     own = [each.loss / each.objective.source.outline.class_weights.sum() for each in fits]
-    return bool(np.mean(own) <= span.promised)
+    return bool(alphas[-1] <= span.turn and np.mean(own) <= span.promised)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from math import sqrt
+from functools import partial
+from math import inf, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ from fastlogit._fitting.scoring import SIGNS
 from fastlogit._objective.objective import Objective
 from fastlogit._objective.penalty import TermControls
 from fastlogit._solvers.alpha_spans import alpha_spans
-from fastlogit._solvers.goal import Solution
+from fastlogit._solvers.goal import Goal, Solution
 from fastlogit._solvers.path import Columns, Path, PathFit, small_columns
 from fastlogit._sources.class_weights import class_factors, with_class_weight
 from fastlogit._sources.folds import Folds
@@ -80,9 +81,8 @@ class Candidate:
             block, controls, 1.0, 0.0, self.settings.fit_intercept
         ), controls
 
-    def start_path(self, block: Block, l1_ratio: float) -> Path:
-        goal, solver = self.settings.goal, self.settings.solver
-        return Path(*self._problem(block), l1_ratio, goal, solver, self.columns)
+    def start_path(self, goal: Goal, block: Block, l1_ratio: float) -> Path:
+        return Path(*self._problem(block), l1_ratio, goal, self.settings.solver, self.columns)
 
     def observe(self, fit: PathFit) -> None:
         if self.report is not None:
@@ -97,7 +97,9 @@ class Candidate:
             self.failure = self.failure or solution
 
     def search(self, block: Block, folds: Folds, plan: Plan) -> None:
-        search, ratios = Search(folds, plan.scoring, self.start_path, self.observe), plan.l1_ratios
+        # A fold's coefficients are never shown, so they need not be within so many standard errors.
+        start_path = partial(self.start_path, self.settings.goal._replace(absolute=inf))
+        search, ratios = Search(folds, plan.scoring, start_path, self.observe), plan.l1_ratios
         if isinstance(plan.alphas, list):
             grid = np.array([sorted(plan.alphas, reverse=True)] * len(ratios))
             curves = search.on_grid(grid, ratios)
@@ -134,7 +136,7 @@ def cross_validate(training: Training, settings: Settings, plan: Plan) -> dict[s
         coefs = np.empty((*chosen.grid.shape, block.n_outputs, block.design.n_terms))
         intercepts = np.empty(coefs.shape[:3])
         for row, ratio in enumerate(plan.l1_ratios):
-            path = chosen.start_path(block, ratio)
+            path = chosen.start_path(settings.goal, block, ratio)
             for column, alpha in enumerate(chosen.grid[row].tolist()):
                 at = row, column
                 fit = path.solve(alpha) if at == best else path.fit(alpha)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import inf, sqrt
+from math import inf, log, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,8 @@ from fastlogit._typing import Floats
 
 MOST_SURVEY_PRICE = 50.0  # in passes, of the Hessian that shows how low alpha must go
 LEAST_SURVEY_PIVOT = 1e-14  # the rounding error of that Hessian; see `Cholesky`
+CLEAR_MARGIN = 4.0  # on a score statistic, which noise then passes in about one data set of 20
+TURN_SHARE = 0.25  # a term has had its turn once the penalty takes only about this share of it
 
 
 class Span(NamedTuple):
@@ -26,7 +28,8 @@ class Span(NamedTuple):
     low: float  # one that hardly touches any
     # The held-out loss for each unit of weight that a fit without a penalty promises, if known. A
     # path whose loss on its own rows is above this still has something to find.
-    promised: float
+    promised: float = inf
+    turn: float = inf  # above this alpha, some term that clearly predicts is still held back
 
 
 def alpha_spans(objective: Objective, controls: TermControls, l1_ratios: list[float]) -> list[Span]:
@@ -43,9 +46,10 @@ def alpha_spans(objective: Objective, controls: TermControls, l1_ratios: list[fl
     slopes = np.abs(plain.penalty.subgradient(null.gradient, theta)).reshape(objective.shape)
     used = (controls.factors > 0) & (variances > 0)
     if not used.any():
-        return [Span(1.0, 1.0, inf)] * len(l1_ratios)
+        return [Span(1.0, 1.0)] * len(l1_ratios)
     strengths = (controls.factors * controls.scales)[used]
-    pull = float((slopes.max(axis=0)[used] / strengths).max()) * (1 if is_exact else 1.001)
+    pulls = slopes.max(axis=0)[used] / strengths
+    pull = float(pulls.max()) * (1 if is_exact else 1.001)
     curvatures = variances[used] / strengths / controls.scales[used]
     weak = _low_quantile(curvatures)
     # Were the logits' variance shared out evenly, the best ridge would be near terms × var(x).
@@ -53,6 +57,12 @@ def alpha_spans(objective: Objective, controls: TermControls, l1_ratios: list[fl
     # Noise alone gives a gradient of about √curvature.
     least_l1 = _low_quantile(np.sqrt(variances[used]) / strengths)
     least_l1 *= 0.3 if objective.size > outline.n_rows else 0.1
+    # Among so many terms of pure noise, the largest score statistic is about 2 log(terms). That
+    # does not hold for the rare terms of a sparse design.
+    statistics = (pulls * strengths) ** 2 / variances[used]
+    is_clear = (statistics > 2 * log(len(pulls)) + CLEAR_MARGIN) & (
+        outline.n_dense == outline.n_terms
+    )
     spans = []
     newton = _NewtonStep(plain, null) if has_hessian else None
     for ratio in l1_ratios:
@@ -60,12 +70,12 @@ def alpha_spans(objective: Objective, controls: TermControls, l1_ratios: list[fl
         if ratio and pull:
             high = pull / ratio
             low = min(high / 100, 1 / (ratio / least_l1 + (1 - ratio) / weak))
-        if newton is None:
-            spans.append(Span(high, low, inf))
-        else:
-            spans.append(
-                Span(high, min(low, newton.slight_alpha(controls, ratio)), newton.promised)
-            )
+        turns = pulls / ratio if ratio else curvatures
+        span = Span(high, low, turn=TURN_SHARE * float(turns[is_clear].min(initial=inf)))
+        if newton is not None:
+            low = min(low, newton.slight_alpha(controls, ratio))
+            span = span._replace(low=low, promised=newton.promised)
+        spans.append(span)
     return spans
 
 
