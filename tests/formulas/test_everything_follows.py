@@ -216,6 +216,13 @@ def test_batches_and_dask_learn_the_same_terms(offers, formula, way):
     assert_allclose(parts.predict_proba(frame), whole.predict_proba(frame), atol=1e-5)
 
 
+def test_a_dask_array_holds_its_target(offers):
+    X, formula = offers(600)[["gold", "age", "bought"]].to_numpy(), "x2 ~ ns(x1, 3) + log(x0)"
+    lazy = pytest.importorskip("dask.array").from_array(X, (250, 3))
+    expected = fl.Logit(formula=formula).fit(X).params_
+    assert_allclose(fl.Logit(formula=formula).fit(lazy).params_, expected, rtol=1e-7)
+
+
 def test_quantiles_of_batches_are_exact(monkeypatch):
     monkeypatch.setattr(quantiles, "MOST_BUCKETS", 64)
     rng, shares = np.random.default_rng(0), np.arange(6) / 5

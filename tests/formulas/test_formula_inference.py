@@ -74,6 +74,11 @@ def test_wald_tests_take_any_spelling(offers):
         model.wald_test("ns(age, 3)")
 
 
+def test_a_bound_takes_any_spelling(offers):
+    model = fl.LogisticRegression(formula="bought ~ ns(age, 2)", bounds={"ns(age,df=2)": (3, 3)})
+    assert_allclose(model.fit(offers(99)).coef_, 3)
+
+
 def test_a_refit_needs_the_formula(offers):
     frame = offers(99)
     with pytest.raises(ValueError, match="formula has changed"):

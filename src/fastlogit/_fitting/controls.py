@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastlogit._data.attribute_names import attributes_spelt
 from fastlogit._data.schema import Schema, numbered_names
 from fastlogit._data.tables import position_of, preview
 from fastlogit._objective.objective import Objective
@@ -151,7 +152,8 @@ def _keyed(schema: Schema, given: dict[Any, Any], option: str) -> Iterator[tuple
             parts = [part if isinstance(part, str) else names[column_of(part)] for part in key]
             found = [by_parts.get(tuple(sorted(parts)))]
         elif isinstance(key, str) and key not in positions:
-            found = [by_name.get(key) or by_parts.get(tuple(sorted(key.split(":"))))]
+            spelt = [key] if key in by_name else [e.name for e in attributes_spelt(schema, key)]
+            found = [by_name[spelt[0]] if spelt else by_parts.get(tuple(sorted(key.split(":"))))]
         else:
             found = [*by_column.get(column_of(key), [None])]
         for range_ in found:

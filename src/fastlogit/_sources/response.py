@@ -25,16 +25,17 @@ def with_response(arguments: Arguments, response: str | None) -> Arguments:
 
 
 def _column(X: Any, name: str) -> Any:
-    # A Dask frame keeps an empty pandas frame with its columns as `_meta`.
-    table = open_input(X._meta if is_dask(X) else X)
-    names: Any = ()
-    if isinstance(table, Table):
+    if is_dask(X):
+        is_frame = hasattr(X, "columns")
+        names: Any = list(map(str, X.columns)) if is_frame else numbered_names(X.shape[-1])
+        if name in names:
+            return X[X.columns[names.index(name)]] if is_frame else X[:, names.index(name)]
+    elif isinstance(table := open_input(X), Table):
         names = table.names or numbered_names(table.n_columns)
         if name in names:
-            at = names.index(name)
-            if is_dask(X):
-                return X[:, at] if table.labels is None else X[table.labels[at]]
-            return table.column(at)
+            return table.column(names.index(name))
+    else:
+        names = ()
     raise ValueError(
         f"The formula's left side is {name!r}, which is not a column of X, and y is not given. "
         f"X has {preview(names) or 'no named columns'}."
