@@ -130,8 +130,8 @@ def apply_transform(
     transform: Transform, numbers: Reals, name: str, place: str, first_row: int
 ) -> Array:
     """Each row's bin, or else the values, shaped (width, rows). The rest is for errors."""
-    curve, values = compiled(transform), as_floats(numbers)
-    found, row = curve.pieces(values) if transform.is_bins else curve.values(values)
+    values = as_floats(numbers)
+    found, row = compiled(transform).apply(values)
     if row >= 0:
         _check_finite(values[row : row + 1], place, first_row + row)
         raise ValueError(

@@ -78,28 +78,16 @@ cdef class Curve:
         self.buffers.append(buffer)
         return cnp.PyArray_DATA(buffer)
 
-    def values(self, const double[::1] x):
-        """The values, shaped (width, rows), and the first row outside the domain or else -1."""
-        cdef Py_ssize_t row, n_rows = x.shape[0], refused = -1
-        cdef cnp.ndarray result = np.empty((self.shape.width, n_rows))
-        cdef double* out = <double*>cnp.PyArray_DATA(result)
-        cdef Shape shape = self.shape
-        cdef double inner
-        with nogil:
-            for row in range(n_rows):
-                inner = take_steps(&shape, x[row])
-                if not isfinite(inner):
-                    refused = row
-                    break
-                write_values(&shape, inner, out + row, n_rows)
-        return result, refused
+    def apply(self, const double[::1] x):
+        """The results, and the first row outside the domain or else -1.
 
-    def pieces(self, const double[::1] x):
-        """Each row's piece, which is its bin, and the first row outside the domain or else -1."""
+        The results are each row's bin, or else the values, shaped (width, rows).
+        """
         cdef Py_ssize_t row, n_rows = x.shape[0], refused = -1
-        cdef cnp.ndarray result = np.empty(n_rows, np.int32)
-        cdef int32_t* out = <int32_t*>cnp.PyArray_DATA(result)
         cdef Shape shape = self.shape
+        cdef bint is_bins = shape.n_breaks > 0 and shape.order == 0
+        result = np.empty(n_rows, np.int32) if is_bins else np.empty((shape.width, n_rows))
+        cdef void* out = cnp.PyArray_DATA(<cnp.ndarray>result)
         cdef double inner
         with nogil:
             for row in range(n_rows):
@@ -107,11 +95,14 @@ cdef class Curve:
                 if not isfinite(inner):
                     refused = row
                     break
-                out[row] = <int32_t>find_piece(&shape, inner)
+                if is_bins:
+                    (<int32_t*>out)[row] = <int32_t>find_piece(&shape, inner)
+                else:
+                    write_values(&shape, inner, <double*>out + row, n_rows)
         return result, refused
 
     def slopes(self, const double[::1] x):
-        """The derivatives of `values`, at numbers that are in the domain."""
+        """The derivatives of the values, at numbers that are in the domain."""
         cdef Py_ssize_t row, n_rows = x.shape[0]
         cdef cnp.ndarray result = np.empty((self.shape.width, n_rows))
         cdef double* out = <double*>cnp.PyArray_DATA(result)
