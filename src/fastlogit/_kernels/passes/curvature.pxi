@@ -6,7 +6,7 @@
 # if there are so few that filling in the zeros is faster than scattering.
 #
 # Needs linear_predictor.pxi: Model, Workspace; log_likelihood.pxi: Link; tiles.pxi: Tile,
-# pack_rows, gather_column; shared/products.pxi: Product, multiply_add, transpose.
+# pack_rows, fetch_terms, gather_column; shared/products.pxi: Product, multiply_add, transpose.
 
 from fastlogit._kernels.rows cimport Column, Layout, read_entries
 from fastlogit._kernels.shared.runtime cimport data_of, new_array, row_length
@@ -42,6 +42,7 @@ cdef struct GramSpace:
     double* weighted
     double* weights
     double* by_term  # zeros, for adding up a row's repeated indices
+    uint16_t* last_rows  # the low bits of the last row that had each term
 
 
 cdef void assign_slots(
@@ -148,13 +149,19 @@ cdef inline Py_ssize_t read_scattered(
 
 
 cdef inline void merge_repeats(
-    const Py_ssize_t* terms, double* values, Py_ssize_t length, double* by_term
+    const Py_ssize_t* terms, double* values, Py_ssize_t length, uint16_t row, GramSpace* space
 ) noexcept nogil:
     """Move all of a repeated term's value to its first entry, as it is about to be squared."""
-    cdef Py_ssize_t entry, out_of_order = 0
+    cdef Py_ssize_t entry, out_of_order = 0, n_suspect = 0
+    cdef double* by_term = space.by_term
+    cdef uint16_t* last_rows = space.last_rows
     for entry in range(1, length):
         out_of_order += terms[entry] <= terms[entry - 1]
-    if out_of_order:
+    # Unsorted rows are common and repeats are rare. A false alarm here only costs time.
+    for entry in range(length if out_of_order else 0):
+        n_suspect += last_rows[terms[entry]] == row
+        last_rows[terms[entry]] = row
+    if n_suspect:
         for entry in range(length):
             by_term[terms[entry]] += values[entry]
         for entry in range(length):
@@ -211,10 +218,13 @@ cdef void add_diagonals(
             space.weighted[at] = space.packed[at] * space.packed[at]
         product.out, product.right = out + gram.packed_stride, space.weighted
         multiply_add(product, model.n_outputs, gram.n_dense + 1)
+    fetch_terms(model.layout, &work.tile, scattered, 2 * n_outputs)
     for at in range(count if gram.n_terms > gram.n_dense else 0):
         length = read_entries(model.layout, work.tile.rows[at], work.entry_terms, work.entry_values)
         if model.layout.indptr != NULL:
-            merge_repeats(terms, work.entry_values, length, space.by_term)
+            for entry in range(length if 2 * n_outputs * gram.n_terms > CACHED_VALUES else 0):
+                prefetch(scattered + 2 * n_outputs * terms[entry])
+            merge_repeats(terms, work.entry_values, length, work.tile.rows[at], space)
         for k in range(n_outputs):
             weight, sums = work.link.curvature[k * work.link.stride + at], scattered + 2 * k
             for entry in range(length):

@@ -133,7 +133,7 @@ cdef Py_ssize_t tile_rows_for(const Layout* layout, Py_ssize_t n_outputs) noexce
     if layout.n_columns:  # each column must give a run of cache lines
         fitting = max(64, 1024 // layout.n_columns) if layout.n_columns <= FEW_COLUMNS else 256
     elif layout.matrix == NULL:
-        fitting = 64
+        fitting = 128 if layout.n_factors and n_outputs == 1 else 64
     elif n_outputs == 1:
         fitting = (2560 if layout.single else 1152) // layout.n_terms
     else:  # the coefficients are read once a tile

@@ -4,11 +4,10 @@
 # classes. A sparse or categorical entry updates all its classes at once.
 #
 # Needs linear_predictor.pxi: Model, Workspace, intercept_at, dense_at; tiles.pxi: Tile, pack_rows,
-# gather_column; shared/products.pxi: Product, Width, multiply_add, transpose.
+# fetch_terms, gather_column; shared/products.pxi: Product, Width, multiply_add, transpose.
 
-from fastlogit._kernels.rows cimport Column, Layout, read_entries
+from fastlogit._kernels.rows cimport Column, Layout, index, read_entries
 from fastlogit._kernels.shared.runtime cimport row_length
-from fastlogit._kernels.shared.vectors cimport add_vectors
 
 
 cdef inline void inner_block(
@@ -108,37 +107,88 @@ cdef void backward_dense(const Model* model, Workspace* work, double* gradient) 
         multiply_transposed(model, work, product, model.n_dense)
 
 
+cdef inline void walk_strip(
+    const index* terms, const real* values, Py_ssize_t count, double* table, Py_ssize_t width,
+    double* outputs, bint backward, Width* _vectors,
+) noexcept nogil:
+    """A few vectors of a row's `outputs` stay in registers while its entries go by."""
+    cdef vec[3] held
+    cdef vec value
+    cdef double* place
+    cdef Py_ssize_t entry
+    cdef size_t i
+    for i in range(sizeof(Width)):
+        held[i] = v_load(outputs + i * LANES)
+    if backward:
+        for entry in range(count):
+            place, value = table + terms[entry] * width, v_set(values[entry])
+            for i in range(sizeof(Width)):
+                v_store(place + i * LANES, v_fma(value, held[i], v_load(place + i * LANES)))
+        return
+    for entry in range(count):
+        place, value = table + terms[entry] * width, v_set(values[entry])
+        for i in range(sizeof(Width)):
+            held[i] = v_fma(value, v_load(place + i * LANES), held[i])
+    for i in range(sizeof(Width)):
+        v_store(outputs + i * LANES, held[i])
+
+
+cdef inline void walk_row(
+    const index* terms, const real* values, Py_ssize_t count, double* table, Py_ssize_t width,
+    double* outputs, bint backward,
+) noexcept nogil:
+    cdef Py_ssize_t k
+    for k from 0 <= k < width by 3 * LANES:
+        if width - k == LANES:
+            walk_strip(terms, values, count, table + k, width, outputs + k, backward, <One*>NULL)
+        elif width - k == 2 * LANES:
+            walk_strip(terms, values, count, table + k, width, outputs + k, backward, <Two*>NULL)
+        else:
+            walk_strip(terms, values, count, table + k, width, outputs + k, backward, <Three*>NULL)
+
+
+cdef void walk_scattered(
+    const Model* model, Workspace* work, double* table, bint backward
+) noexcept nogil:
+    """`by_row` += X `table`, or `table` += Xᵀ `by_row`, for the sparse and categorical terms."""
+    cdef const Layout* layout = model.layout
+    cdef const int32_t* indptr = <const int32_t*>layout.indptr
+    cdef Py_ssize_t at, row, count, width = model.width
+    # The usual kind of CSR is read in place.
+    cdef bint in_place = indptr != NULL and not (layout.wide_indices or layout.single)
+    fetch_terms(layout, &work.tile, table, width)
+    for at in range(work.tile.count):
+        row = work.tile.rows[at]
+        if in_place:
+            walk_row(
+                <const int32_t*>layout.indices + indptr[row],
+                <const double*>layout.values + indptr[row], indptr[row + 1] - indptr[row], table,
+                width, work.by_row + at * width, backward,
+            )
+        else:
+            count = read_entries(layout, row, work.entry_terms, work.entry_values)
+            walk_row(
+                <const int64_t*>work.entry_terms, <const double*>work.entry_values, count, table,
+                width, work.by_row + at * width, backward,
+            )
+
+
 cdef void forward_scattered(const Model* model, Workspace* work) noexcept nogil:
     """Set the logits to the intercepts and the share of the sparse and categorical terms."""
     cdef const Tile* tile = &work.tile
     cdef const double* intercept = model.coef + intercept_at(model)
-    cdef Py_ssize_t at, k, entry, width = model.width
+    cdef Py_ssize_t at, k, width = model.width
     for at in range(tile.size):
         for k from 0 <= k < width by LANES:
             v_store(work.by_row + at * width + k, v_load(intercept + k))
-    for at in range(tile.count):
-        for entry in range(
-            read_entries(model.layout, tile.rows[at], work.entry_terms, work.entry_values)
-        ):
-            add_vectors(
-                work.by_row + at * width, work.entry_values[entry],
-                model.coef + work.entry_terms[entry] * width, width,
-            )
+    walk_scattered(model, work, model.coef, False)
     transpose(work.by_row, width, work.link.logits, work.link.stride, tile.size, width)
 
 
 cdef void backward_scattered(const Model* model, Workspace* work, double* gradient) noexcept nogil:
-    cdef const Tile* tile = &work.tile
-    cdef Py_ssize_t at, entry, width = model.width
-    transpose(work.link.residual, work.link.stride, work.by_row, width, width, tile.size)
-    for at in range(tile.count):
-        for entry in range(
-            read_entries(model.layout, tile.rows[at], work.entry_terms, work.entry_values)
-        ):
-            add_vectors(
-                gradient + work.entry_terms[entry] * width, work.entry_values[entry],
-                work.by_row + at * width, width,
-            )
+    cdef Py_ssize_t width = model.width
+    transpose(work.link.residual, work.link.stride, work.by_row, width, width, work.tile.size)
+    walk_scattered(model, work, gradient, True)
 
 
 cdef void exchange_dense(

@@ -3,8 +3,8 @@
 # Both read the user's buffers in place. Memory would be idle while a tile is worked on, so forward
 # prefetches one half of a later tile and backward prefetches the other.
 #
-# Needs tiles.pxi: Tile, GROUP, FEW_COLUMNS, fetch_rows, gather_column;
-# sparse_rows.pxi: walk_sparse.
+# Needs tiles.pxi: Tile, GROUP, FEW_COLUMNS, fetch_*, gather_column;
+# sparse_rows.pxi: walk_sparse; shared/products.pxi: Width.
 
 from fastlogit._kernels.rows cimport Column, Factor, Layout
 from fastlogit._kernels.shared.vectors cimport add_vectors, inner
@@ -153,6 +153,7 @@ cdef void forward_one(
             )
     for slot in range(layout.n_factors):
         factor = layout.factors[slot]
+        fetch_levels(tile, factor.terms)
         if factor.values == NULL:
             for at in range(size):
                 logits[at] += coef[factor.terms[rows[at]]]
@@ -161,16 +162,34 @@ cdef void forward_one(
                 logits[at] += coef[factor.terms[rows[at]]] * factor.values[rows[at]]
 
 
+cdef inline void backward_factors(
+    const Factor* factors, const Tile* tile, const double* residual, double* gradient, Width* _count
+) noexcept nogil:
+    cdef Factor[3] held
+    cdef Py_ssize_t[3] terms
+    cdef Py_ssize_t at, row
+    cdef size_t slot
+    cdef double value
+    for slot in range(sizeof(Width)):
+        held[slot] = factors[slot]
+    for at in range(tile.count):
+        row, value = tile.rows[at], residual[at]
+        for slot in range(sizeof(Width)):
+            terms[slot] = held[slot].terms[row]
+        for slot in range(sizeof(Width)):
+            gradient[terms[slot]] += (
+                value if held[slot].values == NULL else value * held[slot].values[row]
+            )
+
+
 cdef void backward_one(
     const Layout* layout, const Tile* tile, const double* center, const double* residual,
     double* gradient, double* packed,
 ) noexcept nogil:
     """gradient += Xᵀ residual, after `forward_one`. `gradient[-1]` takes what belongs nowhere."""
     cdef const Column* column
-    cdef const Factor* factor
     cdef const Py_ssize_t* rows = tile.rows
-    cdef Py_ssize_t at, slot, term, row, size = tile.size
-    cdef double value
+    cdef Py_ssize_t slot, term, left, size = tile.size
     if layout.matrix != NULL and layout.single:
         backward_rows(layout, tile, center, residual, gradient, <float*>NULL)
     elif layout.matrix != NULL:
@@ -192,13 +211,15 @@ cdef void backward_one(
                 <const double*>column.values + rows[0], size, center[term], residual,
                 column_ahead(layout, tile, slot, False, False),
             )
-    if layout.n_factors == 0:
-        return
-    # Row by row, so that repeats of one level do not wait on each other.
-    for at in range(tile.count):
-        row, value = rows[at], residual[at]
-        for slot in range(layout.n_factors):
-            factor = &layout.factors[slot]
-            gradient[factor.terms[row]] += (
-                value if factor.values == NULL else value * factor.values[row]
-            )
+    fetch_terms(layout, tile, gradient, 1)
+    # Several factors at a time, so that repeats of one level do not wait on each other.
+    slot = 0
+    while slot < layout.n_factors:
+        left = layout.n_factors - slot
+        if left == 1:
+            backward_factors(layout.factors + slot, tile, residual, gradient, <One*>NULL)
+        elif left == 2 or left == 4:
+            backward_factors(layout.factors + slot, tile, residual, gradient, <Two*>NULL)
+        else:
+            backward_factors(layout.factors + slot, tile, residual, gradient, <Three*>NULL)
+        slot += 2 if left == 4 else 3

@@ -109,11 +109,15 @@ cdef class Sweep(Pass):
         cdef Py_ssize_t rows = self.model.tile_rows
         cdef Arena* arena = &scratch.arena
         cdef GramSpace* space = &scratch.space
+        cdef Py_ssize_t n_repeatable = 0
+        if self.gram.kind == DIAGONAL and self.model.layout.indptr != NULL:
+            n_repeatable = self.gram.n_terms
         lay_out(&self.model, &scratch.work, arena)
         space.packed = take_zeros(arena, rows * self.gram.packed_stride)
         space.weighted = take(arena, rows * self.gram.packed_stride)
         space.weights = take(arena, PAIRS * row_length(rows) if self.model.n_outputs > 1 else 0)
-        space.by_term = take_zeros(arena, self.gram.n_terms if self.gram.kind == DIAGONAL else 0)
+        space.by_term = take_zeros(arena, n_repeatable)
+        space.last_rows = <uint16_t*>take_zeros(arena, (n_repeatable + 3) // 4)
 
     cdef void read_tile(self, Workspace* work, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         """Choose the next rows, and read their targets and weights."""

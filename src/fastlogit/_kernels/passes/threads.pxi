@@ -74,6 +74,9 @@ cdef class Pass(Linear):
         )
         if cost < 2 * LEAST_THREAD_COST:
             return self.add_serially()
+        # Scattered terms miss the cache, so their rows take several times what `row_cost` says.
+        if self.model.layout.most_entries and cost >= 50.0 * self.size and self.n_rows >= 128:
+            most_ranges = max(most_ranges, 2.0)
         while 2 * n_ranges <= most_ranges:
             n_ranges *= 2
         if n_ranges > 1:

@@ -7,6 +7,7 @@ from fastlogit._kernels.rows cimport Column, Layout
 
 cdef enum:
     FEW_COLUMNS = 48  # up to this many, three tiles fit in the first-level cache
+    CACHED_VALUES = 65536  # doubles in a second-level cache of 512 kB
     GROUP = 8  # rows that share one walk along the coefficients; tiles are padded to it
 
 
@@ -53,6 +54,28 @@ cdef inline void fetch_rows(
         row = layout.matrix + tile.rows[tile.size + first + at] * layout.row_stride
         for byte in range(0, length, 64):
             prefetch(row + byte)
+
+
+cdef void fetch_terms(
+    const Layout* layout, const Tile* tile, const double* table, Py_ssize_t width
+) noexcept nogil:
+    """Prefetch what the tile's levels will touch in a large table of `width` values a term.
+
+    An update of a level may have to wait for the one before it, but these reads all overlap.
+    """
+    cdef const int32_t* terms
+    cdef Py_ssize_t slot, at
+    for slot in range(layout.n_factors if layout.n_terms * width > CACHED_VALUES else 0):
+        terms = layout.factors[slot].terms
+        for at in range(tile.count):
+            prefetch(table + terms[tile.rows[at]] * width)
+
+
+cdef inline void fetch_levels(const Tile* tile, const int32_t* terms) noexcept nogil:
+    """Prefetch a factor's later rows. The hardware cannot follow the runs of dozens of factors."""
+    cdef Py_ssize_t at
+    for at from tile.size <= at < 2 * tile.size by 16:
+        prefetch(terms + tile.rows[at])
 
 
 cdef inline void gather(
