@@ -192,8 +192,10 @@ def _find_overlap(objective: Objective, curvature: Diagonal) -> Overlap | None:
         return None
     outline, (sums, squares) = objective.source.outline, curvature.moments().sum(axis=1)
     variances = (squares - sums * sums / (sums[0] + 1e-300))[1:]
-    # Such a term's ridge is most of its curvature, so what it shares with others hardly matters.
-    terms = np.flatnonzero(variances > objective.shape[0] * objective.penalty.ridge[1 : len(sums)])
+    # What a term shares with others hardly matters if its ridge is most of its curvature. Dense
+    # terms may all point one way, and their curvatures then add up.
+    ridge = objective.shape[0] * objective.penalty.ridge[1 : len(sums)]
+    terms = np.flatnonzero(variances * (1 + outline.n_dense / 10) > ridge)
     terms = terms[np.argsort(-variances[terms], kind="stable")]
     # For a sparse term, this is about the share of the rows that hold it.
     filled = np.cumsum(sums[1 + terms] ** 2 / (squares[1 + terms] * sums[0]))

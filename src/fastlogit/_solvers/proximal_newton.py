@@ -74,7 +74,7 @@ def minimize_proximally(
             gains[terms] = 0
             # A Hessian that rounding has made indefinite can lead far uphill.
             is_near = is_exact and abs(linear_decrease(objective, point, target)) <= allowed
-            if is_near and gains.sum() <= allowed:
+            if is_near and gains.sum() <= allowed and _may_prove(objective, point, gains, allowed):
                 assert point.curvature is not None
                 moments = diagonal.curvature.moments()
                 proof = certify_in_part(objective, point, point.curvature, moments)
@@ -115,6 +115,20 @@ def minimize_proximally(
 def _can_afford(objective: Objective, n_terms: int, n_fallback_steps: int) -> bool:
     """The longer the fallback has taken, the more a Hessian is worth."""
     return is_working_set_within(objective, n_terms, FIRST_BUDGET + n_fallback_steps / 3)
+
+
+def _may_prove(objective: Objective, point: Point, gains: Floats, allowed: float) -> bool:
+    """Whether the terms outside the working set that have `gains` leave room for a proof.
+
+    Under a lasso, a term that wants to leave zero costs the bound far more than its move gains.
+    """
+    if not gains.any():
+        return True
+    penalty, theta = objective.penalty, point.theta
+    is_waiting = np.resize(np.append(False, gains > 0), len(theta))
+    solved = penalty.subgradient(penalty.ridge * theta, theta)
+    slope = np.where(is_waiting, penalty.ridge * theta - point.gradient, solved)
+    return penalty.conjugate_gap(theta, slope, 0 * theta, objective.value(point)) <= 4 * allowed
 
 
 def _between(start: Floats, target: Floats, length: float) -> Floats:
