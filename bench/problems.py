@@ -195,3 +195,27 @@ def diamonds():
     numeric = ["carat", "depth", "table", "price", "x", "y", "z"]
     X, cut = public("ggplot2", "diamonds", "cut", numeric, ["color", "clarity"])
     return Problem(X, np.unique(cut, return_inverse=True)[1])
+
+
+def embeddings(rows=20_000, columns=384, classes=60):
+    """Float32 unit vectors around a centre for each class, with a falling spectrum."""
+    rng = np.random.default_rng(0)
+    spectrum = np.arange(1, columns + 1) ** -0.5
+    y = rng.integers(classes, size=rows)
+    X = (0.4 * rng.normal(size=(classes, columns))[y] + rng.normal(size=(rows, columns))) * spectrum
+    X = (X + spectrum * rng.normal(size=columns)) @ np.linalg.qr(rng.normal(size=(columns,) * 2))[0]
+    return Problem((X / np.linalg.norm(X, axis=1, keepdims=True)).astype(np.float32), y)
+
+
+def clicks(rows=2_500_000):
+    """20 categoricals of 3 to a million levels, each with a Zipf law."""
+    import pandas as pd
+
+    rng = np.random.default_rng(0)
+    columns, logits = {}, np.full(rows, -2.5)
+    for place, count in enumerate(np.geomspace(3, 1e6, 20).astype(int)):
+        codes = ((count + 1) ** rng.random(rows)).astype(np.int32) - 1
+        logits += 0.25 * rng.normal(size=count)[codes]
+        codes, levels = pd.factorize(codes, sort=True)
+        columns[f"id{place}"] = pd.Categorical.from_codes(codes, levels)
+    return Problem(pd.DataFrame(columns), labels(rng, logits))

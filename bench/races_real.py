@@ -1,17 +1,17 @@
-"""Fits on public data sets, and on simulated embeddings and clicks."""
+"""Fits on public data sets."""
 
 from functools import partial
 
+import problems
 import real_problems as real
-from peers import ADELIE, CYANURE, INTELEX, LBFGS, LIBLINEAR, NEWTON_CG, NEWTON_CHOLESKY
-from races_fit import REAL, fit_race
+from peers import ADELIE, CYANURE, INTELEX, LBFGS, LIBLINEAR, NEWTON_CG, NEWTON_CHOLESKY, NUMPY
+from races_fit import CLASSES, REAL, TABLE, fit_race
 
 NEEDS = (*REAL, "scikit-learn")
 # Likely winners come first: they set the time limit of the rest.
 NARROW = [NEWTON_CHOLESKY, NEWTON_CG, INTELEX, LIBLINEAR, CYANURE]
 WIDE = [CYANURE, INTELEX, NEWTON_CG, LBFGS, LIBLINEAR]
 SPARSE = [NEWTON_CG, LIBLINEAR, LBFGS, CYANURE]
-CLASSES = [NEWTON_CG, LBFGS, CYANURE]
 LASSO = [CYANURE, ADELIE, LIBLINEAR]
 
 
@@ -37,12 +37,21 @@ WORKLOADS = [
     ("speech-l1", "voice measures, lasso", partial(with_lasso, real.speech), LASSO),
     ("caravan-l1", "insurance, lasso", partial(with_lasso, real.caravan, real.scaled), LASSO),
     ("hashed", "hashed words of film titles, 58,788 × 2²⁰", real.hashed_titles, SPARSE),
-    ("embeddings", "simulated, 20,000 × 384 float32, 60 classes", real.embeddings, CLASSES),
+    ("flights", "late flights, a table, 327,346 × 9", problems.flights, TABLE),
+    (
+        "fertility",
+        "census families, a table, 254,654 × 7",
+        problems.fertility,
+        [*TABLE, INTELEX, NUMPY],
+    ),
+    (
+        "diamonds",
+        "diamonds, a table, 53,940 × 9, 5 classes",
+        problems.diamonds,
+        [*NARROW[:3], NUMPY],
+    ),
 ]
 if real.FASHION.exists():
     WORKLOADS.append(("fashion", "clothes images, 10,000 × 784, 10 classes", real.fashion, CLASSES))
 
-RACES = [
-    *(fit_race(*workload, 4, NEEDS) for workload in WORKLOADS),
-    fit_race("clicks", "simulated, 2.5M rows of 20 ids", real.clicks, [NEWTON_CG], 10, NEEDS),
-]
+RACES = [fit_race(*workload, 4, NEEDS) for workload in WORKLOADS]

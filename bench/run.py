@@ -14,7 +14,7 @@ from pathlib import Path
 
 import accuracy
 import numpy as np
-from peers import find_optimum
+from peers import fastlogit, find_optimum
 from race import FASTEST, Check, Entry, Environments, Worker, compare, format_time, store
 
 CACHE = Path(__file__).with_name(".bench_cache")
@@ -191,18 +191,11 @@ def print_entries(result):
         print(f"  {name:30} {figure:10}  {', '.join(notes)}", flush=True)
 
 
-def describe_run(arguments):
+def describe_run():
     cpu = Path("/proc/cpuinfo").read_text().partition("model name")[2].partition("\n")[0]
     cpu = cpu.partition(":")[2].strip() or platform.machine()
     python = f"Python {platform.python_version()}"
-    words = [
-        "python bench/run.py",
-        *arguments.names,
-        *["--python PEERS/bin/python"] * len(arguments.python),
-    ]
-    words += ["--only-fastlogit"] * arguments.only_fastlogit + [f"--budget {arguments.budget:g}"]
     return {
-        "command": " ".join(words),
         "date": datetime.date.today().isoformat(),
         "hardware": f"{cpu}, {len(os.sched_getaffinity(0))} cores",
         "software": f"{platform.system()}, {python}, NumPy {np.__version__}",
@@ -230,7 +223,7 @@ def main():
     races, environments = select(arguments.names), Environments(arguments.python)
     CACHE.mkdir(exist_ok=True)
     arguments.json.parent.mkdir(parents=True, exist_ok=True)
-    run = describe_run(arguments) | {"results": [], "skipped": []}
+    run = describe_run() | {"results": [], "skipped": []}
     with tempfile.TemporaryDirectory() as folder:
 
         @functools.lru_cache(maxsize=1)
@@ -250,6 +243,7 @@ def main():
                 result["limit"] = race.limit
             else:
                 result |= run_race(race, data, path, environments, arguments)
+                result["is_fit"] = race.ours is fastlogit and FASTEST in race.targets
             print_entries(result)
             run["results"].append(result)
             arguments.json.write_text(json.dumps(run, indent=1))
