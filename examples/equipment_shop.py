@@ -21,8 +21,14 @@ def simulated_items(count):
     }
 
 
+def appeal_of(offers, favourite):
+    """Players like their role's favourite kind, and the rich mind prices less."""
+    liked = offers["kind"] == np.array([favourite[role] for role in offers["role"]])
+    return 2 * liked - offers["price"] / 300 * (1 - offers["gold"] / 6000)
+
+
 def simulated_offers(items, count, favourite):
-    """Players like their role's favourite kind, and the rich mind prices less. Ping is noise."""
+    """Each offer is one item, which the player takes or leaves. Ping is noise."""
     shown = rng.integers(len(items["name"]), size=count)
     offers = {
         "role": rng.choice(ROLES, count),
@@ -31,9 +37,33 @@ def simulated_offers(items, count, favourite):
         "kind": items["kind"][shown],
         "price": items["price"][shown],
     }
-    liked = offers["kind"] == np.array([favourite[role] for role in offers["role"]])
-    logits = -1.5 + 2 * liked - offers["price"] / 300 * (1 - offers["gold"] / 6000)
-    return offers, rng.random(count) < fl.sigmoid(logits)
+    return offers, rng.random(count) < fl.sigmoid(appeal_of(offers, favourite) - 1.5)
+
+
+def simulated_visits(items, count, size=6):
+    """Each visit shows one player some items, and the player picks the most appealing."""
+    shown, visit = (
+        rng.integers(len(items["name"]), size=count * size),
+        np.arange(count).repeat(size),
+    )
+    offers = {
+        "role": rng.choice(ROLES, count)[visit],
+        "gold": rng.uniform(0, 5000, count).round()[visit],
+        "kind": items["kind"][shown],
+        "price": items["price"][shown],
+    }
+    appeal = (appeal_of(offers, FAVOURITE) + rng.gumbel(size=len(visit))).reshape(count, size)
+    return offers, (appeal == appeal.max(axis=1, keepdims=True)).ravel(), visit
+
+
+def show_choices(items, player):
+    """What a player has is the same for all the items in a visit, so it enters only in crosses."""
+    offers, picked, visit = simulated_visits(items, 10_000)
+    model = fl.ConditionalLogit(formula="~ price + price:gold + role:kind", alpha=1.0)
+    model.fit(offers, picked, strata=visit)
+    shelf = {"kind": ["bow", "shield", "staff", "sword"], "price": [300, 100, 500, 300]}
+    for kind, chance in model.scorer().catalog(shelf, ids="kind").top(player, k=4):
+        print(f"  {kind:7} {chance:.1%}")
 
 
 def as_events(table):
@@ -80,6 +110,9 @@ def main():
     player = {"role": "mage", "gold": 3200}
     print(f"\nThe best items for {player}:")
     recommend(model.scorer(), items, player)
+
+    print("\nWhich would that player pick from a shelf of four? From 10,000 simulated visits:")
+    show_choices(items, player)
 
     print("\nA simulated patch adds wands, which mages now prefer. After 50,000 live events:")
     items["kind"][::10] = "wand"

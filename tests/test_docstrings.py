@@ -51,6 +51,7 @@ def test_the_parameters_are_listed(name):
 
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_the_fitted_attributes_are_listed(name):
-    model = OBJECTS[name]().fit({"gold": [1, 2, 3, 4] * 5}, [0, 1, 0, 1] * 5)
+    further = {"strata": [0] * 20} if name == "ConditionalLogit" else {}
+    model = OBJECTS[name]().fit({"gold": [1, 2, 3, 4] * 5}, [0, 1, 0, 1] * 5, **further)
     fitted = {each for each in dir(model) if each.endswith("_") and not each.startswith("_")}
     assert section(inspect.getdoc(model), "Attributes") == fitted

@@ -13,6 +13,7 @@ from fastlogit._warnings import (
 )
 
 if TYPE_CHECKING:
+    from fastlogit._estimators.conditional_logit import ConditionalLogit
     from fastlogit._estimators.logistic_regression import LogisticRegression
     from fastlogit._estimators.logistic_regression_cv import LogisticRegressionCV
     from fastlogit._estimators.logit import Logit
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 # Each loads on first use, so that a server that only scores never pays for inference.
 _HOMES = {
     "ChiSquare": "_inference.estimate",
+    "ConditionalLogit": "_estimators.conditional_logit",
     "Contrast": "_inference.contrasts",
     "LogisticRegression": "_estimators.logistic_regression",
     "LogisticRegressionCV": "_estimators.logistic_regression_cv",
@@ -68,6 +70,7 @@ _HOMES = {
 __all__ = [
     "ChiSquare",
     "CollinearityWarning",
+    "ConditionalLogit",
     "Contrast",
     "ConvergenceWarning",
     "LogisticRegression",

@@ -17,6 +17,7 @@ _MODULES = {
     "LogisticRegressionCV": "logistic_regression_cv",
     "SGDLogisticRegression": "sgd_logistic_regression",
     "Logit": "logit",
+    "ConditionalLogit": "conditional_logit",
 }
 
 

@@ -40,6 +40,7 @@ def drop1(
     offset: Any = None,
     trials: Any = None,
     groups: Any = None,
+    strata: Any = None,
 ) -> Report:
     """Wald, likelihood-ratio and score tests of each attribute, given the others.
 
@@ -49,7 +50,7 @@ def drop1(
     ----------
     model : Logit
         A fitted model. It is not changed.
-    X, y, sample_weight, offset, trials, groups
+    X, y, sample_weight, offset, trials, groups, strata
         As in the model's `fit`, and in memory. Other rows are refused.
 
     Returns
@@ -66,7 +67,7 @@ def drop1(
     >>> fl.drop1(model, X, cured, trials=10)["lr_p"].round(3)
     array([0., 1.])
     """
-    data = Arguments(X, y, sample_weight, offset, trials, groups)
+    data = Arguments(X, y, sample_weight, offset, trials, groups, strata)
     return drop_each(*_fit_of(model, "drop1"), data)
 
 
@@ -81,6 +82,7 @@ def add1(
     offset: Any = None,
     trials: Any = None,
     groups: Any = None,
+    strata: Any = None,
 ) -> Report:
     """Wald, likelihood-ratio and score tests of adding each candidate alone.
 
@@ -88,7 +90,7 @@ def add1(
     ----------
     model : Logit
         A fitted model. It is not changed.
-    X, y, sample_weight, offset, trials, groups
+    X, y, sample_weight, offset, trials, groups, strata
         As in the model's `fit`, and in memory. X may have more columns, but not other rows.
     candidates : list, optional
         Columns of X, and pairs of the model's columns to cross. By default, every column that the
@@ -108,7 +110,7 @@ def add1(
     >>> fl.add1(small, X, cured, trials=10).index
     ['site']
     """
-    data = Arguments(X, y, sample_weight, offset, trials, groups)
+    data = Arguments(X, y, sample_weight, offset, trials, groups, strata)
     return add_each(*_fit_of(model, "add1"), data, candidates)
 
 
@@ -154,6 +156,7 @@ def profile_conf_int(
     terms: Any = None,
     offset: Any = None,
     trials: Any = None,
+    strata: Any = None,
 ) -> Floats:
     """Profile-likelihood intervals: the values that the likelihood-ratio test does not reject.
 
@@ -161,7 +164,7 @@ def profile_conf_int(
     ----------
     model : Logit
         A fitted model. It is not changed.
-    X, y, sample_weight, offset, trials
+    X, y, sample_weight, offset, trials, strata
         As in the model's `fit`, and in memory. Other rows are refused.
     level : float, default=0.95
         The confidence level.
@@ -184,7 +187,7 @@ def profile_conf_int(
     """
     results, settings = _fit_of(model, "profile_conf_int")
     settings.check_likelihood("profile_conf_int")
-    data = Arguments(X, y, sample_weight, offset, trials)
+    data = Arguments(X, y, sample_weight, offset, trials, strata=strata)
     return profile_intervals(results, settings, data, level, terms)
 
 
@@ -204,6 +207,7 @@ def select_features(
     offset: Any = None,
     trials: Any = None,
     groups: Any = None,
+    strata: Any = None,
 ) -> Logit:
     """Choose a model's attributes by stepwise selection.
 
@@ -214,7 +218,7 @@ def select_features(
     model : Logit
         Gives the settings and the attributes to start from. It need not be fitted, and is not
         changed.
-    X, y, sample_weight, offset, trials, groups
+    X, y, sample_weight, offset, trials, groups, strata
         As in `Logit.fit`, and in memory.
     direction : {"backward", "forward", "both"}, default="backward"
         "forward" starts from `keep` alone if the model has every candidate already, or is
@@ -247,7 +251,7 @@ def select_features(
     parameters, steps = choose_features(
         results,
         settings,
-        Arguments(X, y, sample_weight, offset, trials, groups),
+        Arguments(X, y, sample_weight, offset, trials, groups, strata),
         direction=direction,
         criterion=criterion,
         p_enter=p_enter,
@@ -255,7 +259,9 @@ def select_features(
         candidates=candidates,
         keep=keep,
     )
-    chosen = Logit(**model.get_params() | parameters)
-    chosen.fit(X, y, sample_weight, offset=offset, trials=trials, groups=groups)
+    chosen = model._own_class()(**model.get_params() | parameters)
+    assert isinstance(chosen, Logit)
+    further = {"trials": trials} if strata is None else {"strata": strata}
+    chosen.fit(X, y, sample_weight, offset=offset, groups=groups, **further)
     chosen._selection = steps
     return chosen

@@ -116,7 +116,12 @@ def s_curve(
         ax.plot(x, share, "o", color=line.get_color(), markeredgecolor="white")
     if len(model.classes_) == 2:
         ax.plot(values[rows], outcomes[rows, 1], "|", color="0.3", alpha=0.3)
-        if isinstance(model, Logit) and len(features) == 1 and offset is None:
+        if (
+            isinstance(model, Logit)
+            and len(features) == 1
+            and offset is None
+            and not model._estimate.grouping
+        ):
             low, high = model.predict_interval({name: grid}).T
             ax.fill_between(grid, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
         ax.set_ylabel(f"probability of {_text(model.classes_[1])}")

@@ -195,7 +195,6 @@ def test_a_missing_number_counts_as_the_mean_and_has_one_term(offers):
         ("~ 2:age", "the constant 2"),
         ("log(bought) ~ age", "only the name of a column"),
         ("sold ~ age", "left side is 'sold'"),
-        ("bought ~ age | role + land", "absorbs role, land"),
         (["age"], "formula must be text"),
     ],
 )

@@ -118,9 +118,9 @@ def outline_formula(formula: Any) -> Formula:
     return parse_formula(formula, ("x0",))
 
 
-def check_formula(formula: Any, **other_ways: Any) -> None:
+def check_formula(formula: Any, may_absorb: bool = False, **other_ways: Any) -> None:
     """Refuse a faulty formula, or one beside the other parameters that choose terms."""
-    if absorbed := outline_formula(formula).absorbed:
+    if (absorbed := outline_formula(formula).absorbed) and not may_absorb:
         raise ValueError(
             f"The formula absorbs {', '.join(absorbed)} after '|', which this model cannot do. "
             f"Give it terms instead, with + C({quote(absorbed[0])})."

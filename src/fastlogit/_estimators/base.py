@@ -63,6 +63,10 @@ class LinearClassifier(Persistent):
         """The same for a fitted model, which may have been loaded where formulaic is absent."""
         return check_flag("fit_intercept", self.fit_intercept) and self._schema.allows_intercept
 
+    def _absorbs(self) -> bool:
+        """Whether the next fit absorbs some columns."""
+        return False
+
     def _read_options(
         self,
         drop_reference: bool = False,
@@ -71,7 +75,8 @@ class LinearClassifier(Persistent):
         is_penalized: bool = False,
     ) -> ReadOptions:
         if self.formula is not None:
-            check_formula(self.formula, features=features, interactions=self.interactions)
+            other_ways = {"features": features, "interactions": self.interactions}
+            check_formula(self.formula, self._absorbs(), **other_ways)
         table = TableOptions(
             *(self.categorical, self.interactions, self.missing, drop_reference, reference),
             *(self.formula, check_count("min_count", self.min_count), is_penalized),

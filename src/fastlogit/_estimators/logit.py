@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from fastlogit._data.arrays import is_dask
+from fastlogit._data.formulas import outline_formula
+from fastlogit._data.schema import Schema
 from fastlogit._estimators.base import Coefficients, LinearClassifier
 from fastlogit._fitting.maximum_likelihood import fit_maximum_likelihood
 from fastlogit._inference.baseline import baseline_first
@@ -30,6 +32,7 @@ from fastlogit._parameters import check_choice, check_count, check_flag, check_t
 from fastlogit._public import public
 from fastlogit._serving.fields import FittedState
 from fastlogit._sources.arguments import Arguments
+from fastlogit._sources.features import as_list
 from fastlogit._sources.predict import Output
 from fastlogit._sources.predictor import Predictor
 from fastlogit._sources.reading import read_batch_training, read_training
@@ -61,6 +64,9 @@ class Logit(LinearClassifier):
     formula : str, optional
         The terms, such as "bought ~ ns(age, 4) + log(gold) + role * item". With a left side, `fit`
         needs no y. It needs fastlogit[formula].
+    absorb : list of column names or positions, optional
+        Categoricals whose levels, however many, get an effect but no entry in `params_`. A formula
+        lists them after `|`. For two classes, and data in memory.
     features : list of column names or positions, optional
         The columns in the model. By default, all.
     categorical : list of column names or positions, optional
@@ -145,6 +151,7 @@ class Logit(LinearClassifier):
         baseline: Any = None,
         fit_intercept: bool = True,
         formula: str | None = None,
+        absorb: Any = None,
         features: Any = None,
         categorical: Any = None,
         interactions: Any = None,
@@ -161,6 +168,7 @@ class Logit(LinearClassifier):
         self.baseline = baseline
         self.fit_intercept = fit_intercept
         self.formula = formula
+        self.absorb = absorb
         self.features = features
         self.categorical = categorical
         self.interactions = interactions
@@ -196,8 +204,8 @@ class Logit(LinearClassifier):
             Added to each row's log odds against the baseline. For two classes.
         trials : int or array of shape (rows,), optional
             The number of trials in each row.
-        groups : array of shape (rows,), optional
-            Each row's cluster, for cov_type="cluster". For data in memory.
+        groups : array of shape (rows,) or table of two columns, optional
+            Each row's cluster, or its two, for cov_type="cluster". For data in memory.
 
         Returns
         -------
@@ -246,8 +254,13 @@ class Logit(LinearClassifier):
         vars(self).update(fit_maximum_likelihood(training, settings))
         return self
 
+    def _absorbs(self) -> bool:
+        in_formula = self.formula is not None and outline_formula(self.formula).absorbed
+        return bool(as_list(self.absorb) or in_formula)
+
     def _settings(self) -> LogitSettings:
-        fit_intercept, reference = self._wants_intercept(), self.reference
+        absorbs, reference = self._absorbs(), self.reference
+        fit_intercept = self._wants_intercept() or absorbs  # The effects stand for one.
         if reference is not None and not (isinstance(reference, Mapping) and fit_intercept):
             raise ValueError(
                 "reference must be a dict from column to level, in a model with an intercept, not "
@@ -267,6 +280,10 @@ class Logit(LinearClassifier):
         firth = check_flag("firth", self.firth)
         goal = PRECISE if max_iter == PRECISE.max_iter else PRECISE._replace(max_iter=max_iter)
         reading = self._read_options(fit_intercept, reference, self.features)
+        if absorbs:
+            if firth:
+                raise ValueError("firth=True does not go with absorbed effects.")
+            fit_intercept, reading = False, reading._replace(absorb=self.absorb, absorbs=True)
         return LogitSettings(
             firth, cov_type, weighted, fit_intercept, goal, reading, self.baseline, unseen
         )
@@ -279,7 +296,7 @@ class Logit(LinearClassifier):
         order = baseline_first(self._fitted().baseline, len(self.classes_))
         return Results(
             estimate=self._estimate,
-            schema=self._schema,
+            schema=_schema_of(self._estimate, self._schema),
             classes=self.classes_[order],
             class_weights=self._class_weights[order],
             converged=self.converged_,
@@ -299,7 +316,7 @@ class Logit(LinearClassifier):
     @property
     def aliased_(self) -> list[str]:
         """The terms that were left out as constant, or as combinations of earlier ones."""
-        return aliased_names(self._fitted().aliased, self._schema)
+        return aliased_names(self._fitted().aliased, self._results().schema)
 
     @property
     def diverging_(self) -> list[str]:
@@ -635,6 +652,7 @@ class Logit(LinearClassifier):
         """
         from fastlogit._inference.marginal import effects_report
 
+        self._fitted().check_ungrouped("marginal_effects")
         return effects_report(
             *(self._results(), X, sample_weight, offset),
             features=features,
@@ -645,7 +663,7 @@ class Logit(LinearClassifier):
 
     def _predictor(self, coefficients: Coefficients) -> Predictor:
         predictor, found = super()._predictor(coefficients), self._estimate
-        if found.relations is None and found.flat is None:
+        if (found.relations is None and found.flat is None) or found.grouping:
             return predictor
         from fastlogit._inference.determined import warn_of_undetermined
 
@@ -673,10 +691,24 @@ class Logit(LinearClassifier):
         self._estimate, self._selection = Estimate.decode(fitted), decode_steps(fitted.state)
 
     def _check_loaded(self, fitted: FittedState) -> None:
-        Estimate.decode(fitted).check_loaded(fitted.coef)
+        found, coef = Estimate.decode(fitted), fitted.coef
+        if found.grouping and found.grouping.columns:
+            from fastlogit._sources.absorbing import narrow_terms
+
+            coef = coef[:, narrow_terms(fitted.schema, found.grouping.columns)]
+        found.check_loaded(coef)
         check_loaded_steps(fitted.state)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = not self.firth
+        tags.classifier_tags.multi_class = not (self.firth or self.absorb is not None)
         return tags
+
+
+def _schema_of(found: Estimate, schema: Schema) -> Schema:
+    """That of the estimate, which lacks the terms of absorbed columns."""
+    if not (found.grouping and found.grouping.columns):
+        return schema
+    from fastlogit._sources.absorbing import narrow_schema
+
+    return narrow_schema(schema, found.grouping.columns)

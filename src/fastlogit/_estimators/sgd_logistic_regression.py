@@ -283,6 +283,8 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
         """
         if not isinstance(fitted, LinearClassifier):
             raise TypeError(f"from_model needs a fastlogit model, not a {type(fitted).__name__}.")
+        if fitted._own_class().__name__ == "ConditionalLogit":
+            raise TypeError("A stream learns from single rows, so it cannot go on from strata.")
         state = fitted._fitted_state()
         params = _without_controls(fitted, params)
         for name in TERM_OPTIONS:

@@ -94,6 +94,9 @@ def _difference_in_rows(small: Results, large: Results) -> str | None:
     inner, outer = small.estimate, large.estimate
     if inner.n_rows != outer.n_rows:
         return f"one has {inner.n_rows:,} and the other {outer.n_rows:,}"
+    groupings = [each.grouping and each.grouping._replace(columns=()) for each in (inner, outer)]
+    if groupings[0] != groupings[1]:
+        return "their strata or absorbed groups differ"
     if inner.baseline != outer.baseline:
         return "their targets or baselines differ"
     in_memory = None not in (inner.checksum, outer.checksum)

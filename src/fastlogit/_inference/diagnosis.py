@@ -36,7 +36,7 @@ def diagnose(
         if separated or is_unproven:
             return checked, separated
     if not keeps_all_levels and (solution.aliased is not None or schema.features):
-        _warn_aliased(solution.aliased, schema)
+        _warn_aliased(solution.aliased, schema, objective.source.is_grouped)
     if separation is not None:
         parameters = diverging(separation.flat, objective.center).reshape(objective.shape)
         terms = np.asarray(parameters.any(axis=0))
@@ -77,11 +77,19 @@ def warn_of_withheld(parameters: Mask, schema: Schema, has_groups: bool) -> None
         warn(f"No standard error is given for {preview(names, 20)}: {why_withheld(has_groups)}.")
 
 
-def _warn_aliased(terms: Mask | None, schema: Schema) -> None:
+def warn_of_negative(parameters: Mask, schema: Schema) -> None:
+    terms = np.asarray(parameters.reshape(-1, schema.n_terms + 1).any(axis=0))
+    warn(
+        f"No standard error is given for {preview(names_of(terms, schema), 20)}: two-way clusters "
+        "give a negative variance, as they may if they are few or have terms of their own."
+    )
+
+
+def _warn_aliased(terms: Mask | None, schema: Schema, is_grouped: bool = False) -> None:
     if names := aliased_names(terms, schema):
         warn(
-            "Left out of the fit, as constant or a linear combination of earlier terms: "
-            f"{preview(names, 20)}.",
+            f"Left out of the fit, as constant{' within the groups' * is_grouped} or a linear "
+            f"combination of earlier terms: {preview(names, 20)}.",
             CollinearityWarning,
         )
 
@@ -93,10 +101,12 @@ def _warn_separated(terms: Mask, schema: Schema, objective: Objective, n_rows: i
     else:
         what = "the class is predicted perfectly" if binary else "a class is ruled out"
         finding = f"Quasi-complete separation: {what} in {n_rows:,} row{'s' * (n_rows != 1)}"
+    remedy = f"{'Logit(firth=True) or ' * binary}a penalty (LogisticRegression with alpha > 0)"
+    if objective.source.is_grouped:
+        remedy = "a penalty (ConditionalLogit with alpha > 0)"
     warn(
-        f"{finding}, so no finite estimate exists for {names}. Use "
-        f"{'Logit(firth=True) or ' * binary}a penalty (LogisticRegression with alpha > 0), or drop "
-        "or merge the columns or levels at fault.",
+        f"{finding}, so no finite estimate exists for {names or 'the effects'}. Use {remedy}, or "
+        "drop or merge the columns or levels at fault.",
         SeparationWarning,
     )
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from math import inf, lgamma, log, nan
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -11,7 +10,8 @@ import numpy as np
 
 from fastlogit._inference.baseline import in_sorted_order
 from fastlogit._inference.distributions import chi2_p_value
-from fastlogit._inference.lone_clusters import MOST_MISSED, missed_by_sandwich
+from fastlogit._inference.errors import errors_of
+from fastlogit._inference.lone_clusters import MOST_MISSED
 from fastlogit._inference.maximum import (
     diverging,
     is_identified,
@@ -20,22 +20,18 @@ from fastlogit._inference.maximum import (
     unpenalized,
 )
 from fastlogit._inference.report import printable
-from fastlogit._inference.sandwich import (
-    COV_TYPES,
-    Sampling,
-    count_groups,
-    count_observations,
-    sandwich,
-)
+from fastlogit._inference.sandwich import COV_TYPES, Sampling
 from fastlogit._kernels.linalg import Cholesky
 from fastlogit._objective.covariance import Covariance, covariance_of, raw_squares
 from fastlogit._objective.curvature import ACCURATE_PIVOT, Curvature
 from fastlogit._objective.likelihood import Likelihood, likelihood_of
 from fastlogit._objective.parameters import move_intercepts
+from fastlogit._objective.penalty import elastic_net
 from fastlogit._public import public
 from fastlogit._serving.fields import Field, FittedState
 from fastlogit._solvers.goal import Goal, Solution
 from fastlogit._solvers.minimize import minimize
+from fastlogit._sources.grouped import GroupedSource, Grouping
 from fastlogit._sources.source import Block, Source
 from fastlogit._typing import Floats, Indices, Mask
 
@@ -81,10 +77,10 @@ def chi_square(statistic: float, df: int, hypothesis: str = "") -> ChiSquare:
     return test
 
 
-# What a model file holds of an `Estimate`, under the same names.
+# What a model file holds of an `Estimate`, under the same names. "fitted" is its `width`.
 ESTIMATE_FIELDS = {
     "theta": Field(float, ("size",)),
-    "covariance": Field(float, ("size", "size")),
+    "covariance": Field(float, ("side", "side")),
     "loss": Field(float, low=0),
     "null_loss": Field(float, low=1e-300),
     "n_obs": Field(float, low=1e-300),
@@ -93,8 +89,8 @@ ESTIMATE_FIELDS = {
     "cov_type": Field(str),
     "weighted": Field(bool),
     "has_offset": Field(bool),
-    "excluded": Field(bool, ("width",), optional=True),
-    "aliased": Field(bool, ("width",), optional=True),
+    "excluded": Field(bool, ("fitted",), optional=True),
+    "aliased": Field(bool, ("fitted",), optional=True),
     "flat": Field(float, (None, "size"), optional=True),
     "complete": Field(bool),
     "penalized_loss": Field(float, optional=True),
@@ -103,8 +99,10 @@ ESTIMATE_FIELDS = {
     "saturated_loss": Field(float),
     "covariance_root": Field(float, ("size", "size"), optional=True),
     "baseline": Field(int, low=0),
-    "relations": Field(float, (None, "width"), optional=True),
+    "relations": Field(float, (None, "fitted"), optional=True),
     "missed": Field(float, (None, "size"), optional=True),
+    "n_crossed": Field(int, low=2, optional=True),
+    "grouping": Field(int, (None,), low=0, optional=True),
 }
 
 
@@ -135,14 +133,21 @@ class Estimate(NamedTuple):
     baseline: int = 0  # the position in `classes_` of what is class 0 here
     relations: Floats | None = None  # see `Aliasing.relations`
     missed: Floats | None = None  # see `lone_directions`
+    n_crossed: int | None = None  # of two-way clusters, the larger count; `n_groups` is the other
+    grouping: Grouping | None = None  # with strata or absorbed effects
 
     def encode(self) -> dict[str, Any]:
         """The values of `ESTIMATE_FIELDS`. The centre is saved with the coefficients."""
-        return {name: getattr(self, name) for name in ESTIMATE_FIELDS}
+        values = {name: getattr(self, name) for name in ESTIMATE_FIELDS}
+        return values | {"grouping": self.grouping and self.grouping.encode()}
 
     @classmethod
     def decode(cls, fitted: FittedState) -> Estimate:
-        return cls(center=fitted.center, **{name: fitted.state[name] for name in ESTIMATE_FIELDS})
+        found = cls(center=fitted.center, **{name: fitted.state[name] for name in ESTIMATE_FIELDS})
+        if found.grouping is None:
+            return found
+        grouping = Grouping.decode(fitted.state["grouping"], fitted.schema.n_features)
+        return found._replace(center=np.zeros(len(found.theta[1:])), grouping=grouping)
 
     def check_loaded(self, coef: Floats) -> None:
         """Refuse what a file's fields allow one by one, but no fit can give."""
@@ -152,6 +157,11 @@ class Estimate(NamedTuple):
             in_sorted_order(self.theta.reshape(-1, self.width)[:, 1:], self.baseline), coef
         ):
             raise ValueError("theta does not agree with coef")
+        masks = (self.excluded, self.aliased, self.relations)
+        if any(each is not None and each.shape[-1] != self.width for each in masks):
+            raise ValueError("excluded, aliased or relations does not agree with coef")
+        if len(self.covariance) != len(self.theta) and (self.has_errors or not self.grouping):
+            raise ValueError("covariance does not agree with theta")
         if self.cov_type not in COV_TYPES:
             raise ValueError(f"cov_type is the unknown {self.cov_type!r:.60}")
 
@@ -162,6 +172,22 @@ class Estimate(NamedTuple):
     @property
     def likelihood(self) -> Likelihood:
         return likelihood_of(len(self.theta) // self.width)
+
+    @property
+    def has_errors(self) -> bool:
+        """A conditional logit with a ridge has none."""
+        return self.covariance.size > 0
+
+    def check_errors(self) -> None:
+        if not self.has_errors:
+            raise ValueError("A fit with alpha > 0 has no standard errors, and so no tests.")
+
+    def check_ungrouped(self, user: str) -> None:
+        if self.grouping is not None:
+            raise ValueError(
+                f"{user} needs the errors of the groups' own effects, which a model with strata or "
+                "absorbed effects does not estimate. Give the groups terms instead."
+            )
 
     def left_out(self) -> Mask:
         """The terms that are excluded or aliased."""
@@ -179,8 +205,17 @@ class Estimate(NamedTuple):
 
     def criterion(self, name: str) -> float:
         """AIC or BIC. Sampling weights, whose scale is arbitrary, have neither."""
-        price = nan if self.weighted else 2.0 if name == "aic" else log(self.n_obs)
-        return price * self.n_parameters() + 2 * (self.loss - (self.log_binomials or 0))
+        n_effects = self.grouping.n_effects if self.grouping else 0
+        price = (
+            nan
+            if self.weighted or not self.has_errors
+            else 2.0
+            if name == "aic"
+            else log(self.n_obs)
+        )
+        return price * (self.n_parameters() + n_effects) + 2 * (
+            self.loss - (self.log_binomials or 0)
+        )
 
     def shown(self, values: Floats) -> Floats:
         """Values over θ, which it changes, as the public attributes have them."""
@@ -201,6 +236,7 @@ class Estimate(NamedTuple):
         return diverging(self.flat, self.center)
 
     def centered_covariance(self) -> Covariance:
+        self.check_errors()
         return Covariance(self.covariance, self.covariance_root)
 
     def params(self) -> Floats:
@@ -213,20 +249,32 @@ class Estimate(NamedTuple):
         seen = self.centered_covariance().of_parameters(self.center)
         return raw_squares(self.missed, self.center) > MOST_MISSED * seen
 
+    def negative(self) -> Mask:
+        """The parameters whose variance is below zero, as two-way clusters can make it."""
+        raw = move_intercepts(move_intercepts(self.covariance, -self.center).T, -self.center)
+        return raw.diagonal() < 0
+
     def std_err(self) -> Floats:
+        if not self.has_errors:
+            return self.shown(np.full(len(self.theta), nan))
         variances = self.centered_covariance().of_parameters(self.center)
         if self.flat is not None or self.missed is not None:
             variances[self.diverging() | self.withheld()] = nan
+        if self.n_crossed:
+            variances[self.negative()] = nan
         return self.shown(np.sqrt(variances))
 
     def variances(self, contrasts: Floats) -> Floats:
         """Of each row of `contrasts` times θ. It is NaN where the sandwich misses too much."""
         seen = self.centered_covariance().variances(contrasts)
+        if self.n_crossed:
+            seen[((contrasts @ self.covariance) * contrasts).sum(axis=-1) < 0] = nan
         if self.missed is not None:
             seen[((contrasts @ self.missed.T) ** 2).sum(axis=-1) > MOST_MISSED * seen] = nan
         return seen
 
     def raw_covariance(self) -> Floats:
+        self.check_errors()
         raw = move_intercepts(move_intercepts(self.covariance, -self.center).T, -self.center)
         unknown = self.diverging() | self.withheld() | np.resize(self.left_out(), len(raw))
         raw[unknown] = raw[:, unknown] = nan
@@ -245,6 +293,7 @@ class Estimate(NamedTuple):
 
     def wald(self, raw: Floats, values: Floats | float = 0.0) -> ChiSquare:
         """Tests that independent linear functions of the raw parameters equal `values`."""
+        self.check_errors()
         contrasts, df = self.centered(raw), len(raw)
         # With no more clusters than constraints, the covariance is singular.
         if not df or df >= (self.n_groups or inf) or not self.is_finite(contrasts):
@@ -305,62 +354,58 @@ def estimate(
     start: Floats | None = None,
     borrowed: Curvature | None = None,
     order: Indices | None = None,
+    alpha: float = 0.0,
 ) -> tuple[Estimate, Solution]:
-    """`start` and `borrowed` come from a nearby model, whose intercepts are at `center`."""
+    """`start` and `borrowed` come from a nearby model, whose intercepts are at `center`.
+
+    With a ridge of `alpha`, the goal must not ask for the Hessian, and there is no covariance.
+    """
     objective = unpenalized(source, center, excluded)
+    if alpha:
+        objective = objective.with_penalty(elastic_net(objective.shape, alpha))
     if firth:
         solution = maximize_firth(objective, goal, order)
     else:
         solution = minimize(objective, goal, "auto", start, borrowed, order=order)
     objective, factor, separation = solution.objective, solution.factor, solution.separation
-    assert factor is not None
     if type(factor) is Cholesky and factor.smallest_share <= ACCURATE_PIVOT:
         from fastlogit._objective.information import factor_information
 
         factor = factor_information(objective, solution.point)
-    outline = source.outline
-    if sampling.weighted or outline.has_trials:
-        (n_obs,) = source.total(partial(count_observations, sampling=sampling))
+    outline, grouping = source.outline, None
+    covariance = Covariance(np.zeros((0, 0))) if factor is None else covariance_of(factor)
+    if isinstance(source, GroupedSource):
+        grouping, null_loss = source.grouping(), source.null_loss()
     else:
-        n_obs = sum(outline.class_weights.tolist())
-    covariance, missed = covariance_of(factor), None
-    if sampling.cov_type != "model":
-        model, theta, groups = covariance, solution.theta, sampling.groups
-        covariance = sandwich(objective, theta, model, sampling, n_obs)
-        # A single outcome that determines a direction alone is separation, which is told apart.
-        if isinstance(source, Block) and (groups is not None or outline.has_trials):
-            groups = np.arange(outline.n_rows, dtype=np.int32) if groups is None else groups
-            missed = missed_by_sandwich(
-                *(source, objective.center, theta, model, covariance, groups),
-                weighted=sampling.weighted,
-                firth=firth,
-            )
+        null_loss = _null_loss(solution)
+    errors = errors_of(solution, covariance, sampling, grouping, firth)
+    rows = source.block if isinstance(source, GroupedSource) else source
     found = Estimate(
         theta=solution.theta,
         center=objective.center,
-        covariance=covariance.matrix,
-        covariance_root=covariance.root,
-        loss=solution.point.value,
-        null_loss=_null_loss(solution),
-        n_obs=n_obs,
+        covariance=errors.covariance.matrix,
+        covariance_root=errors.covariance.root,
+        loss=solution.point.value - (alpha and objective.penalty.value(solution.point.theta)),
+        null_loss=null_loss,
+        n_obs=errors.n_obs,
         n_rows=outline.n_rows,
-        checksum=_checksum(source) if isinstance(source, Block) else None,
+        checksum=_checksum(rows) if isinstance(rows, Block) else None,
         cov_type=sampling.cov_type,
         weighted=sampling.weighted,
         has_offset=outline.has_offset,
         excluded=excluded,
         aliased=solution.aliased,
         relations=solution.relations,
-        missed=missed,
+        missed=errors.missed,
         flat=separation and separation.flat,
         complete=separation is not None and separation.complete,
         penalized_loss=solution.history[-1] if firth else None,
+        n_groups=min(errors.n_clusters, default=None),
+        n_crossed=max(errors.n_clusters) if len(errors.n_clusters) > 1 else None,
+        grouping=grouping,
     )
-    if sampling.groups is not None:
-        (n_groups,) = source.total(partial(count_groups, groups=sampling.groups))
-        found = found._replace(n_groups=n_groups)
     if outline.has_trials:
-        log_binomials, saturated = source.total(_binomial_sums)
+        log_binomials, saturated = errors.observations.total(_binomial_sums)
         found = found._replace(log_binomials=log_binomials, saturated_loss=saturated)
     return found, solution
 

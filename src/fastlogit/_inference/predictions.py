@@ -33,6 +33,8 @@ def _covariances_of_logits(found: Estimate, design: Design) -> Floats:
     design.check_finite()
     covariances = found.centered_covariance().of_logits(design, found.center)
     unknown = breaks_relations(found, design) | diverges(found, design)
+    if found.n_crossed:
+        unknown |= (covariances.diagonal(0, 1, 2) < 0).any(axis=1)
     if found.missed is not None:
         missed = Covariance(found.missed.T @ found.missed).of_logits(design, found.center)
         unknown |= (missed > MOST_MISSED * np.abs(covariances)).diagonal(0, 1, 2).any(axis=1)
@@ -41,6 +43,7 @@ def _covariances_of_logits(found: Estimate, design: Design) -> Floats:
 
 
 def logit_std_err(results: Results, X: Any) -> Floats:
+    results.estimate.check_ungrouped("decision_std_err")
     found, design = results.estimate, make_design(X, results.schema, "Logit")
     errors: Floats = np.sqrt(np.abs(_covariances_of_logits(found, design).diagonal(0, 1, 2)))
     if not found.likelihood.has_gauge:
@@ -54,6 +57,7 @@ def probability_interval(
     """From Wald's interval for the log odds of a class against the others."""
     reach = normal_limit(level) * np.array([-1.0, 1.0])
     check_alignment(X=X, offset=offset)
+    results.estimate.check_ungrouped("predict_interval")
     found, design = results.estimate, make_design(X, results.schema, "Logit")
     offset = offset_of(results, offset, design.n_rows)
     covariances = _covariances_of_logits(found, design)

@@ -20,6 +20,7 @@ from fastlogit._kernels.linalg import rounding_loss
 from fastlogit._objective.curvature import Hessian
 from fastlogit._objective.parameters import move_intercepts
 from fastlogit._sources.arguments import Arguments
+from fastlogit._sources.elimination import eliminate_groups
 from fastlogit._sources.features import as_list, narrow
 from fastlogit._sources.training import ReadOptions, read_in_memory
 from fastlogit._typing import Indices
@@ -37,6 +38,8 @@ class Refit:
     `present` those of them that it estimates, and `scope` adds the candidates to these.
     """
 
+    places: list[Any]
+
     def __init__(
         self,
         results: Results | None,
@@ -51,21 +54,35 @@ class Refit:
         table = open_input(data.X)
         self.labels = table.labels if isinstance(table, Table) else None
         self.width = table.n_columns if isinstance(table, Table) else table.n_terms
-        own, wanted, X, options = self.arrange(results, settings.reading, data.X, table, candidates)
+        if settings.is_conditional != (data.strata is not None):
+            raise TypeError("Pass strata= for a ConditionalLogit, and for no other model.")
+        if settings.is_conditional and data.trials is not None:
+            raise TypeError("A ConditionalLogit takes no trials=.")
+        reading, absorbed = settings.reading.with_absorbed(data.X)
+        if reading.table.formula is not None:  # `read_in_memory` adds the absorbed columns to it.
+            reading = settings.reading
+        own, wanted, X, options = self.arrange(results, reading, data.X, table, candidates)
+        keys = {*absorbed, *absorbed.values()}  # An absorbed column is read, but is no attribute.
+        own, wanted, self.places = (
+            [each for each in places if self.key(each) not in keys]
+            for places in (own, wanted, self.places)
+        )
         self._attributes = {self.identity(each): at for at, each in enumerate(self.places)}
         self.own = [self.attribute(each) for each in own]
         self.present = frozenset(self.own) - (self._excluded(results) if results else frozenset())
         self.scope = self.present | {self.attribute(each) for each in wanted}
 
-        reading = ReadOptions(table=options, n_threads=settings.reading.n_threads)
+        reading = reading._replace(table=options, features=None, absorb=list(absorbed))
         training = read_in_memory(data._replace(X=X), reading)
         if results is None:
             settings = settings.for_rows(training)
             baseline = choose_baseline(training, settings.baseline)
         else:  # If y now has other classes, `fitted` says so.
             baseline = min(results.estimate.baseline, len(training.classes) - 1)
-        self.training = training = with_baseline_first(training, baseline)
-        self.settings = settings
+        training = with_baseline_first(training, baseline)
+        if training.has_groups_to_eliminate:
+            training, _ = eliminate_groups(training)
+        self.training, self.settings = training, settings
         settings.check_size(training.source.outline)
         self.family = Family(
             training.source,
@@ -94,7 +111,7 @@ class Refit:
         options = self.options._replace(interactions=[self.key(pair) for pair in pairs] or None)
         X, options, _ = narrow(X, options, [self.key(at) for at in columns])
         columns = list(range(self.width)) if self.labels is None else columns or [0]
-        self.places: list[Any] = [*columns, *pairs]
+        self.places = [*columns, *pairs]
         return own, list(wanted), X, options
 
     def identity(self, place: Any) -> Any:

@@ -64,13 +64,16 @@ class Results(NamedTuple):
     def checked_settings(self, settings: LogitSettings, user: str) -> LogitSettings:
         """Refuse settings that would refit another kind of model, and settle the open ones."""
         found, baseline = self.estimate, as_level(self.classes[0])
+        found.check_errors()
         settings = settings.with_weights(found.weighted)
+        # Absorbed columns have no main effect here, as otherwise only a formula can arrange.
+        needs_formula = self.schema.needs_formula and not settings.reading.absorbs
         unchanged = {
             "firth": settings.firth == (found.penalized_loss is not None),
             "fit_intercept": settings.fit_intercept != found.left_out()[0],
             "weight_type": settings.weighted == found.weighted,
             "cov_type": settings.cov_type == found.cov_type,
-            "formula": settings.reading.table.formula is not None or not self.schema.needs_formula,
+            "formula": settings.reading.table.formula is not None or not needs_formula,
             "baseline": settings.baseline is None or as_level(settings.baseline) == baseline,
             "missing": settings.reading.table.missing == self.schema.missing,
         }

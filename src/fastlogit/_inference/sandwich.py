@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from fastlogit._kernels.encode import factorize
+from fastlogit._kernels.grouping import add_scores
 from fastlogit._kernels.linalg import Cholesky
 from fastlogit._objective.covariance import Covariance, from_root
 from fastlogit._objective.likelihood import likelihood_of
-from fastlogit._objective.objective import Objective
 from fastlogit._sources.products import chunks, gram, outputs, row_weights
-from fastlogit._sources.source import Block
+from fastlogit._sources.source import Block, Source
 from fastlogit._typing import Codes, Floats
 
 COV_TYPES = ("model", "hc0", "hc1", "hc3", "cluster")
 MOST_SCORES = 2**25  # of the groups, held at once
 COUNT_ROUNDING = 1e-13  # a few hundred roundings of a float64
+
+# `meat_at` or `meat_of_errors`, with the arguments before the block already given.
+Meat: TypeAlias = Callable[..., tuple[Floats]]
 
 
 class Sampling(NamedTuple):
@@ -28,6 +32,10 @@ class Sampling(NamedTuple):
     cov_type: str = "model"
     weighted: bool = False  # a weight belongs to one observation, and is not a count of them
     groups: Codes | None = None
+    crossed: Codes | None = None  # the second clustering of two-way clusters
+
+    def clusterings(self) -> list[Codes]:
+        return [each for each in (self.groups, self.crossed) if each is not None]
 
     def sizes(self, block: Block) -> Floats:
         """The weight of a single observation of each row."""
@@ -57,29 +65,46 @@ def count_groups(block: Block, groups: Codes) -> tuple[int]:
 
 
 def sandwich(
-    objective: Objective, theta: Floats, bread: Covariance, sampling: Sampling, n_obs: float
+    source: Source,
+    meat_of: Meat,
+    bread: Covariance,
+    sampling: Sampling,
+    n_obs: float,
+    n_fitted: int,
 ) -> Covariance:
-    """The robust covariance, given the model's own as `bread`."""
-    task = partial(_meat, center=objective.center, theta=theta, bread=bread, sampling=sampling)
-    source, correction = objective.source, 1.0
-    if sampling.cov_type == "hc1":
-        n_estimated = np.count_nonzero(bread.matrix.diagonal())
-        if n_obs <= n_estimated:
-            raise ValueError(
-                f"cov_type='hc1' needs more observations ({n_obs:g}) than parameters "
-                f"({n_estimated}). Are the weights sampling weights? Set weight_type='sampling'."
-            )
-        correction = n_obs / (n_obs - n_estimated)
-    if sampling.groups is not None:
-        (n_groups,) = source.total(partial(count_groups, groups=sampling.groups))
+    """The robust covariance, given the model's own as `bread`. `n_fitted` counts the parameters."""
+
+    def meat_in(groups: Codes | None) -> Floats:
+        """With the correction for the number of clusters."""
+        (meat,) = source.total(
+            partial(meat_of, bread=bread, sampling=sampling._replace(groups=groups))
+        )
+        if groups is None:
+            return meat
+        (n_groups,) = source.total(partial(count_groups, groups=groups))
         if n_groups < 2:
             raise ValueError("cov_type='cluster' needs two or more groups, but there is one.")
-        correction = n_groups / (n_groups - 1)
-    (meat,) = source.total(task)
-    if bread.root is not None:
-        return from_root(Cholesky(correction * meat, drop=True).lower().T @ bread.root)
-    covariance = _product(_product(bread.matrix, meat), bread.matrix)
-    return Covariance((covariance + covariance.T) * (correction / 2))
+        corrected: Floats = meat * (n_groups / (n_groups - 1))
+        return corrected
+
+    if sampling.cov_type == "hc1" and n_obs <= n_fitted:
+        raise ValueError(
+            f"cov_type='hc1' needs more observations ({n_obs:g}) than parameters "
+            f"({n_fitted}). Are the weights sampling weights? Set weight_type='sampling'."
+        )
+    meat = meat_in(sampling.groups)
+    if sampling.cov_type == "hc1":
+        meat *= n_obs / (n_obs - n_fitted)
+    if sampling.groups is not None and sampling.crossed is not None:
+        # Cameron, Gelbach and Miller (2011): pairs that share both clusters are counted twice.
+        both = sampling.groups.astype(np.int64) << 32 | sampling.crossed
+        meat += meat_in(sampling.crossed) - meat_in(factorize(both)[0])
+    elif bread.root is not None:
+        return from_root(Cholesky(meat, drop=True).lower().T @ bread.root)
+    # A two-way meat is a difference, and so may have no root.
+    side = bread.matrix if bread.root is None else bread.root
+    covariance = _product(_product(side.T, meat), side)
+    return Covariance((covariance + covariance.T) / 2)
 
 
 def _product(left: Floats, right: Floats) -> Floats:
@@ -93,18 +118,36 @@ def _product(left: Floats, right: Floats) -> Floats:
     return found
 
 
-def _meat(
-    block: Block, center: Floats, theta: Floats, bread: Covariance, sampling: Sampling
+def meat_at(
+    center: Floats,
+    theta: Floats,
+    block: Block,
+    bread: Covariance,
+    sampling: Sampling,
+    effect_variances: Floats | None = None,
+) -> tuple[Floats]:
+    """`meat_of_errors` at θ. An absorbed effect adds `effect_variances` to the logits' own."""
+    probabilities = outputs(block, center, theta, "probabilities")
+    errors = likelihood_of(block.n_outputs).residuals(block, probabilities)
+    if sampling.cov_type == "hc3":
+        spread = bread.of_logits(block.design, center)
+        if effect_variances is not None:
+            spread += effect_variances[:, None, None]
+        spread *= (sampling.sizes(block) * np.sign(row_weights(block)))[:, None, None]
+        errors = left_out_errors(errors, probabilities, spread)
+    return meat_of_errors(center, errors, block, bread, sampling)
+
+
+def meat_of_errors(
+    center: Floats, errors: Floats, block: Block, bread: Covariance, sampling: Sampling
 ) -> tuple[Floats]:
     """The sum of each observation's, or each group's, score times its transpose.
 
     If the bread has a root, each score is first multiplied by it, so that the sum keeps its digits.
     """
-    probabilities = outputs(block, center, theta, "probabilities")
-    errors = likelihood_of(block.n_outputs).residuals(block, probabilities)
     if sampling.groups is not None:
         errors = errors * row_weights(block)[:, None]
-        n_groups, at_once = int(sampling.groups.max()) + 1, max(1, MOST_SCORES // len(theta))
+        n_groups, at_once = int(sampling.groups.max()) + 1, max(1, MOST_SCORES // len(bread.matrix))
         by_group = (
             _group_scores(
                 block, center, errors, sampling.groups - first, min(at_once, n_groups - first)
@@ -112,12 +155,7 @@ def _meat(
             for first in range(0, n_groups, at_once)
         )
         return (_sum_of_squares(by_group, bread),)
-    sizes = sampling.sizes(block)
-    if sampling.cov_type == "hc3":
-        spread = bread.of_logits(block.design, center)
-        spread *= (sizes * np.sign(row_weights(block)))[:, None, None]
-        errors = left_out_errors(errors, probabilities, spread)
-    errors = errors * np.sqrt(row_weights(block) * sizes)[:, None]
+    errors = errors * np.sqrt(row_weights(block) * sampling.sizes(block))[:, None]
     if bread.root is None:
         return (_score_gram(block, center, errors),)
     by_row = (
@@ -163,9 +201,5 @@ def _group_scores(
     """Of the groups numbered from 0 up to `count`."""
     scores = np.zeros((count, block.n_outputs * (len(center) + 1)))
     for rows, x in chunks(block.design, center, block.n_outputs):
-        order = np.flatnonzero((groups[rows] >= 0) & (groups[rows] < count))
-        order = order[np.argsort(groups[rows][order], kind="stable")]
-        present, starts = np.unique(groups[rows][order], return_index=True)
-        each = errors[rows][order, :, None] * x[order, None, :]
-        scores[present] += np.add.reduceat(each.reshape(-1, scores.shape[1]), starts)
+        add_scores(x, np.ascontiguousarray(errors[rows]), groups[rows], scores)
     return scores

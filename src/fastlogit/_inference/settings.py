@@ -21,6 +21,8 @@ class LogitSettings(NamedTuple):
     reading: ReadOptions
     baseline: Any = None
     unseen: str = "error"
+    is_conditional: bool = False
+    alpha: float = 0.0  # of a conditional logit's ridge
 
     def with_weights(self, weighted: bool) -> LogitSettings:
         """These settings for sampling weights or for counts, unless the user has said which."""
@@ -38,10 +40,10 @@ class LogitSettings(NamedTuple):
     def check_size(self, outline: Outline) -> None:
         """Refuse rows with too many terms or classes."""
         size = outline.n_outputs * (outline.n_terms + 1)
-        if size > LARGEST_MATRIX:
+        if size > LARGEST_MATRIX and not self.alpha:
             raise ValueError(
                 f"Logit would need the covariance of {size:,} parameters, and the limit is "
-                f"{LARGEST_MATRIX:,}. Group rare levels, or use LogisticRegression."
+                f"{LARGEST_MATRIX:,}. Group rare levels, absorb them, or use a penalty."
             )
         if self.firth and outline.n_outputs > 1:
             raise ValueError(
@@ -63,6 +65,8 @@ class LogitSettings(NamedTuple):
 
     def sampling(self, groups: Codes | None) -> Sampling:
         self.check_sampling(groups is not None)
+        if groups is not None and groups.ndim == 2:
+            return Sampling(self.cov_type, bool(self.weighted), *groups)
         return Sampling(self.cov_type, bool(self.weighted), groups)
 
     def has_likelihood(self) -> bool:

@@ -12,6 +12,7 @@ from fastlogit._data.tables import preview
 from fastlogit._inference.diagnosis import check_unambiguous, why_withheld
 from fastlogit._inference.distributions import normal_limit, normal_p_values
 from fastlogit._inference.estimate import Estimate, chi_square
+from fastlogit._inference.group_facts import group_facts, group_notes
 from fastlogit._inference.report import Report, name_of
 from fastlogit._inference.results import Results
 from fastlogit._inference.steps import Steps
@@ -50,10 +51,13 @@ def outcome_facts(found: Estimate, schema: Schema, classes: list[Any]) -> list[t
     else:
         facts = [("baseline class", repr(classes[0]))]
     used = np.ones(found.width, bool) if found.excluded is None else ~found.excluded
+    absorbed = found.grouping.columns if found.grouping else ()
     references = [
         f"{each.name} = {each.reference!r}"
-        for each in schema.features + schema.derived
-        if each.reference is not None and used[1 + each.start : 1 + each.stop].all()
+        for at, each in enumerate(schema.features + schema.derived)
+        if each.reference is not None
+        and at not in absorbed
+        and used[1 + each.start : 1 + each.stop].all()
     ]
     return facts + [("reference levels", ", ".join(references))] * bool(references)
 
@@ -63,7 +67,7 @@ def _size_facts(results: Results) -> list[tuple[str, str]]:
     observations = f"{found.n_obs:,.10g}"
     if found.weighted:
         observations += ", with sampling weights"
-    elif found.n_obs != found.n_rows:
+    elif found.n_obs != found.n_rows and not found.grouping:
         observations += f", in {found.n_rows:,} rows with frequency weights"
     counts = [
         f"{share:.1%} of the weight" if found.weighted else f"{total:,.10g} ({share:.1%})"
@@ -80,7 +84,14 @@ def _overall_test(results: Results) -> list[tuple[str, str]]:
     """Of all terms against the null model, where the likelihood allows that test."""
     found = results.estimate
     df = found.n_equations() * int(np.count_nonzero(~found.left_out()[1:]))
-    if not df or found.weighted or found.n_groups or found.penalized_loss is not None:
+    if found.grouping and found.grouping.columns:  # The null model has one effect for all.
+        df += found.grouping.n_effects - 1
+    if (
+        not (df and found.has_errors)
+        or found.weighted
+        or found.n_groups
+        or found.penalized_loss is not None
+    ):
         return []
     return [("likelihood-ratio test", str(chi_square(2 * (found.null_loss - found.loss), df)))]
 
@@ -101,11 +112,16 @@ def summarize(results: Results, level: float) -> Report:
     )
 
     errors = {"model": "from the information", "cluster": f"clustered in {found.n_groups} groups"}
+    if found.n_crossed:
+        errors["cluster"] = f"clustered two ways, in {found.n_groups} and {found.n_crossed} groups"
+    if not found.has_errors:
+        errors = {found.cov_type: "none, since the fit has a ridge"}
     fitted, null = results.log_likelihood(), results.null_log_likelihood()
     aic, bic = found.criterion("aic"), found.criterion("bic")
     facts = [
         *outcome_facts(found, results.schema, classes),
         *_size_facts(results),
+        *(group_facts(found.grouping, results.schema) if found.grouping else ()),
         ("standard errors", errors.get(found.cov_type, f"robust ({found.cov_type.upper()})")),
         (
             "log-likelihood",
@@ -113,7 +129,7 @@ def summarize(results: Results, level: float) -> Report:
         ),
         ("deviance", f"{results.deviance():.3f} (null {results.null_deviance():.3f})"),
         *_overall_test(results),
-        *[("AIC, BIC", f"{aic:.3f}, {bic:.3f}")] * (not found.weighted),
+        *[("AIC, BIC", f"{aic:.3f}, {bic:.3f}")] * (aic == aic),
         ("McFadden's R2", f"{results.pseudo_r2():.4f}"),
     ]
     notes = [f"low, high: {100 * level:g}% Wald interval."]
@@ -123,7 +139,10 @@ def summarize(results: Results, level: float) -> Report:
             "others."
         )
     if aliased.any():
-        notes.append("aliased: constant, or a combination of earlier terms, and so left out.")
+        within = " within the groups" * bool(found.grouping)
+        notes.append(
+            f"aliased: constant{within}, or a combination of earlier terms, and so left out."
+        )
     if withheld.any():
         notes.append(f"withheld: {why_withheld(found.n_groups is not None)}.")
     if (found.n_groups or FEW_CLUSTERS) < FEW_CLUSTERS:
@@ -131,10 +150,18 @@ def summarize(results: Results, level: float) -> Report:
             f"With only {found.n_groups} clusters, the errors tend to be too small, and so do the "
             "p-values."
         )
-    if found.left_out()[0]:
+    if found.grouping:
+        notes += group_notes(
+            found.grouping, results.class_weights.sum() if not found.weighted else found.n_obs
+        )
+    elif found.left_out()[0]:
         notes.append("The null model has no intercept either, which makes R2 larger.")
     if diverges.any():
-        remedy = "Use firth=True." if len(classes) == 2 else "Merge or drop the levels at fault."
+        remedy = (
+            "Use firth=True."
+            if len(classes) == 2 and not found.grouping
+            else "Merge or drop the levels at fault."
+        )
         notes.append(
             f"diverges: {results.separation()} separation leaves no finite estimate. {remedy} "
             "drop1's likelihood-ratio test still holds."
@@ -142,6 +169,8 @@ def summarize(results: Results, level: float) -> Report:
     elif not results.converged:
         notes.append("The fit did not converge, so these figures cannot be trusted.")
     title = "Logistic regression" if len(classes) == 2 else "Multinomial logistic regression"
+    if found.grouping:
+        title = f"{title} with absorbed effects" if found.grouping.columns else "Conditional logit"
     if found.penalized_loss is not None:
         title += " by Firth's penalised likelihood"
         notes.append("With Firth's estimator, prefer drop1 and profile_conf_int to Wald's figures.")

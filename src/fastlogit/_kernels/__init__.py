@@ -10,14 +10,15 @@ shared/     What those three compile in: SIMD, scratch memory, and vector and ma
 rows        A design's buffers as C pointers, for the passes and for SGD.
 row_reader  One row of Python values as terms, for the scorer and for `learn_one`.
 encode      Labels and categories as integer codes.
+grouping    Rows sorted by group: counts, cluster sums, and the regression on absorbed effects.
 cpu, cores  The instruction sets and the number of threads that this machine offers.
 
 Each of the first three folders is one extension module. Its .pyx file includes the .pxi files
 beside it, so that the C compiler can inline across them, and each .pxi file opens by naming what
 it needs from the others.
 
-Those three and `encode` are built once per instruction set, as `passes_avx2` and so on. Importing
-the plain name gives the build that is chosen here.
+Those three, `encode` and `grouping` are built once per instruction set, as `passes_avx2` and so on.
+Importing the plain name gives the build that is chosen here.
 """
 
 import os

@@ -12,17 +12,14 @@ only. For a parameter whose equation is not solved, v is measured on the rows.
 
 from __future__ import annotations
 
-from functools import partial
 from math import inf, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
 from fastlogit._kernels.linalg import Cholesky, dot, moved, rounding_loss, weighted_square
-from fastlogit._kernels.passes import DualStep
 from fastlogit._objective.curvature import TRUSTED_PIVOT, Curvature, HessianInverse, hessian_of
 from fastlogit._objective.objective import Objective, Point
-from fastlogit._sources.source import Block
 from fastlogit._typing import Floats, Mask
 
 # While q keeps half of each probability, KL ≤ 2 (1 - log 2) χ². Likewise, while a step changes no
@@ -113,8 +110,8 @@ def _prove(
     """`known` is a part of the gap that the caller has found."""
     penalty, theta, rows = objective.penalty, point.theta, curvature.sample or objective.source
     earlier = None if curvature.theta is theta else curvature.theta
-    chi_square, rejected, quadratic, far, product = rows.total(
-        partial(_dual_step, objective.center, step, theta, earlier, measured is not None)
+    chi_square, rejected, quadratic, far, product = rows.dual_step(
+        objective.center, step, theta, earlier, measured is not None
     )
     if rejected or not chi_square < inf:
         return Proof(theta, inf, 1.0)
@@ -156,12 +153,3 @@ def _penalty_gap(
     total_weight = float(objective.source.outline.class_weights.sum())
     error = np.sqrt(np.abs(moments[1].ravel())) * (SUM_ERROR * sqrt(total_weight)) * measured
     return penalty.conjugate_gap(theta, slope, error, value)
-
-
-def _dual_step(
-    center: Floats, step: Floats, theta: Floats, earlier: Floats | None, measure: bool, block: Block
-) -> tuple[float, float, float, float, Floats | None]:
-    dual = DualStep(
-        block.rows, block.response, center, step, theta, earlier, block.inclusion, measure
-    )
-    return dual.run(block.n_threads)

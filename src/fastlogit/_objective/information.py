@@ -12,6 +12,7 @@ from fastlogit._objective.curvature import ACCURATE_PIVOT, hessian_of
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._objective.pairs import Compensated, PairCurvature, pairs_of
 from fastlogit._objective.refinement import RefinedFactor
+from fastlogit._sources.grouped import GroupedSource
 from fastlogit._sources.view import View
 from fastlogit._typing import Floats, Mask
 
@@ -32,6 +33,8 @@ def factor_information(
         return margins.then(methodcaller("curvature", 0.0))
 
     def multiply(vector: Floats) -> Compensated:
+        if isinstance(objective.source, GroupedSource):
+            return Compensated(objective.source.product(point.theta, vector), 0 * vector)
         product: Compensated = curvature().total(methodcaller("product", vector))[0]
         return product
 

@@ -46,6 +46,8 @@ def make_catalog(
             f"items has none of the model's columns, {preview([each.name for each in features])}. "
             f"It has {preview(table.names)}."
         )
+    if model.is_choice and label is not None:
+        raise ValueError("label= does not apply to a conditional logit, which ranks by the choice.")
     ranked, names = _label_position(model.classes, label), _ids(ids, table)
     added = signed_offset(read_offset(offset, table.n_rows, len(model.classes)), model.schema)
     player, item = take_side(model, of_player), take_side(model, of_items)

@@ -13,6 +13,7 @@ cdef class FrozenModel:
     cdef Py_ssize_t n_outputs, n_terms
     cdef const double[::1] center, intercept, intercept_at_zero
     cdef const double[:, ::1] coef
+    cdef bint is_choice
     cdef dict unseen_counts
 
     cdef int count_unseen(self, RowReader reader, const Row* row) except -1

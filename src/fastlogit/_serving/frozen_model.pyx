@@ -14,6 +14,7 @@ cdef class FrozenModel:
 
     def __cinit__(self, model):
         self.model, self.classes, self.unseen_counts = model, model.classes, {}
+        self.is_choice = model.is_choice
         self.reader = RowReader(model.schema, as_level)
         self.center, self.intercept, self.coef = model.center, model.intercept, model.coef
         self.n_outputs, self.n_terms = self.intercept.shape[0], self.reader.n_terms

@@ -24,6 +24,7 @@ class LinearModel(NamedTuple):
     center: Floats  # (terms,)
     intercept: Floats  # (outputs,): two classes have one output, and more have one each.
     coef: Floats  # (outputs, terms)
+    is_choice: bool = False  # Whether a row's chance is its share of e^logit among those offered.
 
 
 def linear_model(schema: Schema, classes: list[Any], center: Floats, theta: Floats) -> LinearModel:

@@ -9,7 +9,7 @@ from libc.stdlib cimport calloc, free
 from fastlogit._kernels.combinations cimport Buckets, CombinationTable, find_bucket
 from fastlogit._kernels.row_reader cimport MOST_OPERANDS, Row
 from fastlogit._kernels.shared.simd cimport (
-    LANES, v_if_less, v_load, v_set, v_sum, v_zero, vec,
+    LANES, padded, v_add, v_exp, v_if_less, v_load, v_set, v_sub, v_sum, v_zero, vec,
 )
 from fastlogit._serving.frozen_model cimport FrozenModel, logit_of, sigmoid
 
@@ -230,9 +230,11 @@ cdef class Catalog:
         Returns
         -------
         list of (id, probability)
-            The best item comes first. Ties keep the catalog's order.
+            The best item comes first. Ties keep the catalog's order. For a `ConditionalLogit`, the
+            probability is that of being chosen from all the items that are not left out.
         """
         cdef Row row
+        cdef double total = 1
         cdef Py_ssize_t at, size, wanted = min(index(k), self.n_items)
         if wanted < 0:
             raise ValueError(f"k must be 0 or more, not {k}.")
@@ -261,10 +263,13 @@ cdef class Catalog:
                 raise ValueError("A logit is not finite: the values are far too large.")
             if row.n_unseen:
                 self.scorer.count_unseen(self.player.reader, &row)
+            if self.scorer.is_choice and size:
+                total = self.sum_odds(&row, player_logits, excluded, heap[0].logit)
             return [
                 (
                     heap[at].item if self.ids is None else self.ids[heap[at].item],
-                    sigmoid(heap[at].logit),
+                    exp(heap[at].logit - heap[0].logit) / total if self.scorer.is_choice
+                    else sigmoid(heap[at].logit),
                 )
                 for at in range(size)
             ]
@@ -326,6 +331,23 @@ cdef class Catalog:
             last, heap[at] = heap[at], heap[0]
             sift_down(heap, at, last)
         return size
+
+    cdef double sum_odds(
+        self, const Row* row, const double* player_logits, const char* excluded, double top
+    ) noexcept nogil:
+        """Σ e^(logit - top) over the items that are offered."""
+        cdef double[BLOCK] logits
+        cdef Py_ssize_t start, at, count
+        cdef vec total = v_zero()
+        for start from 0 <= start < self.n_items by BLOCK:
+            count = min(<Py_ssize_t>BLOCK, self.n_items - start)
+            self.label_logits(row, player_logits, start, count, logits)
+            for at in range(0 if excluded != NULL else count, padded(count)):
+                if at >= count or excluded[start + at]:
+                    logits[at] = -INFINITY
+            for at from 0 <= at < count by LANES:
+                total = v_add(total, v_exp(v_sub(v_load(logits + at), v_set(top))))
+        return v_sum(total)
 
     cdef void label_logits(
         self, const Row* row, const double* player_logits, Py_ssize_t start, Py_ssize_t count,

@@ -13,6 +13,11 @@ from fastlogit._sources.arguments import OFFSET_NEEDED
 
 cnp.import_array()
 
+cdef str NEEDS_RIVALS = (
+    "In a conditional logit, a row's chance depends on the others that are offered. Use "
+    "catalog(items).top(player), or logit(row)."
+)
+
 cdef extern from "Python.h":
     ctypedef struct CallableType "PyTypeObject":
         Py_ssize_t tp_vectorcall_offset
@@ -137,6 +142,8 @@ cdef class Scorer(FrozenModel):
         """
         cdef double logit
         cdef cnp.ndarray logits
+        if self.is_choice:
+            raise TypeError(NEEDS_RIVALS)
         if values is not None:
             row = row, values
         if self.n_outputs > 1:
@@ -184,6 +191,8 @@ cdef class Scorer(FrozenModel):
     cdef object probability(self, object x, object offset):
         cdef double logit, total = 0
         cdef Py_ssize_t k
+        if self.is_choice:
+            raise TypeError(NEEDS_RIVALS)
         if self.n_outputs == 1:
             self.logits(x, offset, &logit)
             return sigmoid(logit)

@@ -13,7 +13,14 @@ VERSION = 2
 
 # By estimator, the state that version 1 lacks beside "gap", and the values that its models imply.
 _ADDED_IN_2: dict[str, dict[str, Any]] = {
-    "Logit": {"covariance_root": None, "baseline": 0, "relations": None, "missed": None},
+    "Logit": {
+        "covariance_root": None,
+        "baseline": 0,
+        "relations": None,
+        "missed": None,
+        "n_crossed": None,
+        "grouping": None,
+    },
     "SGDLogisticRegression": {"reach": None, "mark": None},
     "LogisticRegression": {"has_trials": False},
     "LogisticRegressionCV": {"has_trials": False, "standardize": False, "scoring": "log_loss"},

@@ -48,6 +48,11 @@ def minimize(
     `patience` limits the iterations of stage 1, for a problem that is likely to need stage 3.
     Of terms that repeat each other, the last in `order` is the aliased one; see `Aliasing`.
     """
+    if objective.source.is_grouped:
+        from fastlogit._solvers.grouped import minimize_grouped
+
+        theta = start.theta if isinstance(start, Point) else start
+        return minimize_grouped(objective, goal, theta, order)
     first = goal if patience is None else goal._replace(max_iter=min(patience, goal.max_iter))
     descent = _descend(objective, first, solver, start, borrowed)
     if descent.reached:

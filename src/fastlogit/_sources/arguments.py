@@ -38,18 +38,17 @@ class Arguments(NamedTuple):
     offset: Any = None
     trials: Any = None
     groups: Any = None
+    strata: Any = None
 
     def given(self) -> frozenset[str]:
         """The names of those that are not None."""
         return frozenset(name for name, value in self._asdict().items() if value is not None)
 
     def check_alignment(self) -> None:
-        X, y, sample_weight, offset, trials, groups = self
-        if type(y) is np.ndarray and sample_weight is offset is trials is groups is None:
+        _, y, sample_weight, offset, trials, groups, strata = self
+        if type(y) is np.ndarray and sample_weight is offset is trials is groups is strata is None:
             return  # only X can have an index
-        alignment.check_alignment(
-            X=X, y=y, sample_weight=sample_weight, offset=offset, trials=trials, groups=groups
-        )
+        alignment.check_alignment(**self._asdict())
 
     def read_weights(self, n_rows: int, first_row: int = 0) -> Floats | None:
         """The weights alone, which the mean of a column with missing values needs."""
@@ -76,11 +75,11 @@ class RowValues(NamedTuple):
 def read_row_values(
     arguments: Arguments, n_rows: int, classes: Array | None = None, first_row: int = 0
 ) -> RowValues:
-    """Check and convert all but X and the groups.
+    """Check and convert all but X, the groups and the strata.
 
     Without `classes`, they are those that y holds. Errors count rows from `first_row`.
     """
-    _, y, sample_weight, offset, trials, _ = arguments
+    _, y, sample_weight, offset, trials, _, _ = arguments
     target: Array
     weights: Floats | None = None
     if trials is not None:

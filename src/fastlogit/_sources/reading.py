@@ -16,6 +16,7 @@ def read_training(arguments: Arguments, options: ReadOptions) -> Training:
     """From the arguments of `fit`, which are in memory or are Dask collections."""
     if type(arguments.X) is np.ndarray or not is_dask(arguments.X):
         return read_in_memory(arguments, options)
+    _refuse_absorbed(options)
     from fastlogit._sources.dask_training import read_partitions
 
     return read_partitions(arguments, options)
@@ -23,6 +24,12 @@ def read_training(arguments: Arguments, options: ReadOptions) -> Training:
 
 def read_batch_training(batches: Any, names: Sequence[str], options: ReadOptions) -> Training:
     """From the argument of `fit_batches`. `names` are the arguments that a batch may have."""
+    _refuse_absorbed(options)
     from fastlogit._sources.batch_training import read_batches
 
     return read_batches(batches, names, options)
+
+
+def _refuse_absorbed(options: ReadOptions) -> None:
+    if options.absorbs:
+        raise TypeError("Absorbed effects need the rows in memory, not in batches or in Dask.")

@@ -9,12 +9,13 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from fastlogit._data.design import Design
-from fastlogit._kernels.passes import Response, Sweep, row_cost
+from fastlogit._kernels.passes import DualStep, Response, Sweep, row_cost
 from fastlogit._kernels.rows import Rows
 from fastlogit._typing import Array, Floats, Indices
 
 CurvatureName: TypeAlias = Literal["diagonal", "blocks", "full"]
 Sums: TypeAlias = "tuple[float, Floats, Floats | None, float]"
+DualSums: TypeAlias = "tuple[float, float, float, float, Floats | None]"
 Totals = TypeVar("Totals", bound=tuple[Any, ...])
 
 
@@ -42,6 +43,7 @@ class Source:
     """Rows in one or more blocks. A subclass says how to reach the blocks."""
 
     outline: Outline
+    is_grouped = False  # whether it is a `GroupedSource`, which has no blocks to visit
     pass_overhead = 1e5  # of any pass, in the units of `row_cost`
 
     def total(self, task: Callable[[Block], Totals]) -> Totals:
@@ -67,6 +69,12 @@ class Source:
         """The loss -ℓ, its gradient, its curvature and its softness, as `Sweep` gives them."""
         task = partial(Block.sums, center=center, theta=theta, curvature=curvature, terms=terms)
         return self.total(partial(task, damping=damping))
+
+    def dual_step(
+        self, center: Floats, step: Floats, theta: Floats, earlier: Floats | None, measure: bool
+    ) -> DualSums:
+        """What a proof needs to know of the dual point that a step gives; see `DualStep`."""
+        return self.total(partial(_dual_step, center, step, theta, earlier, measure))
 
     def cost(self, curvature: CurvatureName | None = None, share: float = 1.0) -> float:
         """Of a pass whose curvature covers this share of the terms."""
@@ -182,6 +190,15 @@ class Block(Source):
         if loss != loss:
             self.design.check_finite()
         return loss, gradient, sums, sweep.softness
+
+
+def _dual_step(
+    center: Floats, step: Floats, theta: Floats, earlier: Floats | None, measure: bool, block: Block
+) -> DualSums:
+    dual = DualStep(
+        block.rows, block.response, center, step, theta, earlier, block.inclusion, measure
+    )
+    return dual.run(block.n_threads)
 
 
 def pilot_rows(n_rows: int, size: int) -> int:

@@ -8,7 +8,7 @@ from fastlogit._data.inputs import TableOptions, learn_design, resolve_formula
 from fastlogit._data.labels import declared_order, warn_of_target_in_x
 from fastlogit._data.schema import Schema
 from fastlogit._data.tables import open_frame
-from fastlogit._data.vectors import encode_groups
+from fastlogit._data.vectors import encode_clusters, encode_groups
 from fastlogit._sources.arguments import Arguments, check_classes, read_row_values
 from fastlogit._sources.features import narrow
 from fastlogit._sources.response import response_of, with_response
@@ -22,11 +22,23 @@ class ReadOptions(NamedTuple):
     table: TableOptions
     n_threads: int | None
     features: Any = None  # the columns in the model, by name or position; None for all
+    absorb: Any = None  # the columns that are absorbed, beside any of the formula
+    absorbs: bool = False  # whether there are any, in either place
 
     def narrowed(self, X: Any) -> tuple[Any, ReadOptions]:
         """X without the columns that `features` does not need, and the options for reading it."""
         X, table, features = narrow(X, self.table, self.features)
         return X, self._replace(table=table, features=features)
+
+    def with_absorbed(self, X: Any) -> tuple[ReadOptions, dict[str, Any]]:
+        """Options that read the absorbed columns too, and those columns' keys in X by name."""
+        if not self.absorbs:
+            return self, {}
+        from fastlogit._sources.absorbing import absorbed_columns, with_absorbed
+
+        columns = absorbed_columns(X, self.absorb, self.table.formula)
+        table, features = with_absorbed(X, self.table, self.features, columns)
+        return self._replace(table=table, features=features), columns
 
     def columns_needed(self, X: Any) -> tuple[list[Any] | None, ReadOptions]:
         """Like `narrowed`, but it gives the columns' labels, or None for all of them."""
@@ -46,11 +58,17 @@ class Training(NamedTuple):
     classes: Array
     source: Source
     features: Any = None  # as in `ReadOptions`, but positions count the schema's columns
-    groups: Codes | None = None  # each row's cluster; only for rows in memory
+    groups: Codes | None = None  # as `encode_clusters` gives them; only for rows in memory
     declared: tuple[Any, ...] = ()  # the classes, if y's type gives them an order
     has_sample_weight: bool = False
     # If the source leaves out some of the schema's terms, the places in a row of θ that it keeps.
     places: Indices | None = None
+    strata: tuple[int, Codes] | None = None  # their number, and each row's
+    absorbed: tuple[int, ...] = ()  # positions among the schema's columns
+
+    @property
+    def has_groups_to_eliminate(self) -> bool:
+        return self.strata is not None or bool(self.absorbed)
 
     def narrow(self, values: Array) -> Array:
         """Values whose last axis runs over the intercept and all terms, for the source's terms."""
@@ -63,9 +81,10 @@ def read_in_memory(arguments: Arguments, options: ReadOptions) -> Training:
         arguments = with_response(arguments, response_of(options.table.formula))
     arguments.check_alignment()
     X, groups = arguments.X, arguments.groups
+    options, absorbed = options.with_absorbed(X)
     if options.features is not None:
         X, options = options.narrowed(X)
-    table, n_threads, features = options
+    table, n_threads, features, _, _ = options
     schema, design = learn_design(X, table, arguments.read_weights)
     values = read_row_values(arguments, design.n_rows)
     classes, source = values.classes, values.block(design, n_threads)
@@ -75,7 +94,13 @@ def read_in_memory(arguments: Arguments, options: ReadOptions) -> Training:
     if values.offset is not None:
         schema = schema._replace(offset_sign=1)
     if groups is not None:
-        groups = encode_groups(groups, design.n_rows)[1]
+        groups = encode_clusters(groups, design.n_rows)
     declared = declared_order(arguments.y, design.n_rows)
     has_sample_weight = arguments.sample_weight is not None
-    return Training(schema, classes, source, features, groups, declared, has_sample_weight)
+    training = Training(schema, classes, source, features, groups, declared, has_sample_weight)
+    if absorbed:
+        names = [feature.name for feature in schema.features]
+        return training._replace(absorbed=tuple(map(names.index, absorbed)))
+    if arguments.strata is not None:
+        return training._replace(strata=encode_groups(arguments.strata, design.n_rows, "strata"))
+    return training

@@ -100,3 +100,17 @@ class Prediction(Pass):
         subset: Indices | None = None,
     ) -> None: ...
     def run(self, n_threads: int | None = ...) -> Array | None: ...
+
+class StrataSweep(Pass):
+    def __init__(
+        self,
+        rows: Rows,
+        strata: object,
+        coef: Floats,
+        offset: Floats | None = None,
+        curvature: str | None = None,
+        terms: Indices | None = None,
+        direction: Floats | None = None,
+        scores: Floats | None = None,
+    ) -> None: ...
+    def run(self, n_threads: int | None = None) -> tuple[float, Floats, Floats, float, float]: ...

@@ -1,0 +1,386 @@
+"""The profile likelihood of a logit with absorbed effects: min over α of -ℓ(x · θ + Σ α[level]).
+
+By the Frisch-Waugh-Lovell theorem, its gradient and Hessian are those of the plain logit with x̃ for
+x, where x̃ is what a regression on the effects, with the weights h = w p (1 - p), leaves of x. The
+slopes of that regression also say how the best α moves with θ. So each evaluation starts from the
+last one's α, moved by those slopes, and takes Newton steps in α only if that is not good enough.
+
+The rows are sorted by the largest effect. The arrays, with `width` a whole number of vectors, are:
+
+    z        (rows, width)     the terms, less those of the group's first row; then zeros
+    within   (rows, width)     x̃; its last column is minus the Newton step of α in the row's logit
+    slopes   (levels, width)   of that regression; its last column is that step
+    effects  (levels,)         α, for z
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from copy import copy
+from functools import cache, cached_property
+from math import inf, log1p, nan
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlogit._data.design import Design
+from fastlogit._kernels.grouping import (
+    SortedLevels,
+    binary_link,
+    count_links,
+    cross_products,
+    sort_by_code,
+    whole_vectors,
+)
+from fastlogit._sources.effects import regress_on_effects
+from fastlogit._sources.grouped import (
+    GroupedSource,
+    Grouping,
+    Observations,
+    Variation,
+    as_curvature,
+    stored_noise,
+    with_intercept,
+)
+from fastlogit._sources.source import Block, CurvatureName, DualSums, Sums
+from fastlogit._typing import Codes, Floats, Indices, Mask
+
+# The regression's errors, as shares of a column's norm: for a step, and for a proof or a sandwich.
+# The error of a Hessian is the square of that.
+ROUGH, PRECISE = 1e-2, 1e-10
+# To tell aliasing, it goes to `EXACT`, and a column is aliased if `RESOLUTION` of it is left. The
+# room between them is for effects that are poorly connected.
+EXACT, RESOLUTION = 1e-12, 1e-9
+# An equation of the effects is a sum over rows, which is known to about the root of this.
+SUM_NOISE = 1e-27
+
+SETTLED = 1e-17  # the decrement in α, as a share of the loss, at which α is the best
+SETTLED_MOVE = 0.1  # in logits. Rows that are all but certain do not show in the decrement.
+MOST_STEPS = 100  # enough to take rows to certainty at one logit a step
+LOSS_NOISE = 1e-12  # a rise of this share may be rounding
+
+
+class Profiled(NamedTuple):
+    """The effects at one θ, and the derivatives there."""
+
+    theta: Floats
+    effects: Floats
+    loss: float
+    gradient: Floats
+    hessian: Floats
+    is_settled: bool
+
+
+class Work:
+    """The arrays of the last evaluation, which is also where the next one starts."""
+
+    def __init__(self, n_rows: int, n_levels: int, width: int) -> None:
+        self.logits, self.residuals, self.h = np.zeros((3, whole_vectors(n_rows)))
+        self.within, self.slopes = np.empty((n_rows, width)), np.zeros((n_levels, width))
+        self.last: Profiled | None = None
+        self.is_current = False  # whether the arrays over the rows are still those of `last`
+
+
+class AbsorbedRows(GroupedSource):
+    """`codes` holds each row's level of each effect, and `sizes` their numbers of levels."""
+
+    def __init__(
+        self, block: Block, codes: Sequence[Codes], sizes: Sequence[int], kept: Mask
+    ) -> None:
+        self.block, self.codes, self.sizes, self.kept = block, codes, sizes, kept
+        ranked = sorted(range(len(sizes)), key=lambda at: -sizes[at])
+        ends = np.cumsum([0, *(sizes[at] for at in ranked)]).tolist()
+        self.firsts = [ends[ranked.index(at)] for at in range(len(sizes))]  # in `effects`
+        self.n_first, self.n_levels = ends[1], ends[-1]
+        first = np.where(kept, codes[ranked[0]], np.int32(-1))
+        self.order, self.starts = order, starts = sort_by_code(first, self.n_first)
+        self.others = np.empty((len(order), len(sizes) - 1), np.int32)
+        for column, at in zip(self.others.T, ranked[1:], strict=True):
+            np.add(codes[at].take(order), self.firsts[at], out=column)
+        self.levels = SortedLevels(starts, self.others)
+
+        self.n_terms, width = block.design.n_terms, whole_vectors(block.design.n_terms + 1)
+        self.z, self.anchors = np.zeros((len(order), width)), np.zeros((self.n_first, width))
+        self.levels.differences(block.rows, order, self.z, self.anchors)
+        self.target, self.weights = np.zeros((2, whole_vectors(len(order))))
+        self.target[: len(order)] = block.target.take(order)
+        self.weights[: len(order)] = 1 if block.weights is None else block.weights.take(order)
+        self.offset = None if block.offset is None else block.offset.take(order)
+        self.squares = np.einsum("rc,rc->c", self.z, self.z)
+        if len(order) < len(kept) or not np.isfinite(self.squares).all():
+            block.design.check_finite()
+        self.level_weights = self.levels.totals(self.weights, self.n_levels)
+        self.level_events = self.levels.totals(self.weights * self.target, self.n_levels)
+        total, events = (each[: self.n_first].sum() for each in self._level_totals())
+        self._set_outline(np.array([total - events, events]))
+        self.work = Work(len(order), self.n_levels, width)
+
+    def _level_totals(self) -> tuple[Floats, Floats]:
+        return self.level_weights, self.level_events
+
+    def _first_effects(self) -> Floats:
+        """The best for the largest effect alone, or nearly so with an offset."""
+        effects, (weights, events) = np.zeros(self.n_levels), self._level_totals()
+        used = np.flatnonzero(weights[: self.n_first])
+        shares = np.clip(events[used] / weights[used], 1e-6, 1 - 1e-6)
+        effects[used] = np.log(shares / (1 - shares))
+        if self.offset is not None:
+            weighted = self.offset * self.weights[: len(self.offset)]
+            effects[used] -= self.levels.totals(weighted, self.n_levels)[used] / weights[used]
+        return effects
+
+    def _padded(self, theta: Floats) -> Floats:
+        """The coefficients in θ, as long as a row of z."""
+        padded = np.zeros(self.z.shape[1])
+        padded[: self.n_terms] = theta[1 : 1 + self.n_terms]
+        return padded
+
+    def _logits(self, theta: Floats, effects: Floats, out: Floats, with_offset: bool) -> Floats:
+        self.levels.logits(self.z, self._padded(theta), effects, out)
+        if with_offset and self.offset is not None:
+            out[: len(self.offset)] += self.offset
+        return out
+
+    def _loss(self, theta: Floats, effects: Floats) -> float:
+        work, is_unit = self.work, self.block.weights is None
+        self._logits(theta, effects, work.logits, True)
+        return binary_link(work.logits, self.target, self.weights, is_unit, work.residuals, work.h)
+
+    def _regress(self, tolerance: float, expected: float) -> tuple[Floats, bool]:
+        """The cross products of `within`, and whether the regression met the `tolerance`.
+
+        `expected` is about the Newton decrement of the effects.
+        """
+        work, (negative, positive) = self.work, self.outline.class_weights
+        curvature = negative * (positive / (negative + positive)) / len(self.z)  # of a typical row
+        allowed = tolerance**2 * curvature * self.squares
+        allowed[-1] = tolerance**2 * expected + SUM_NOISE * (negative + positive)
+        is_solved = regress_on_effects(
+            self.levels, self.z, work.h, work.residuals, work.slopes, work.within, allowed
+        )
+        return cross_products(work.within, work.h, work.residuals), is_solved
+
+    def _predicted(self, theta: Floats) -> tuple[Floats, float]:
+        """The effects that the last evaluation foresees at θ, and the move's squared length."""
+        last = self.work.last
+        if last is None:
+            return self._first_effects(), float(self.outline.class_weights.min())
+        move = self._padded(theta - last.theta)
+        length = np.einsum("a,ab,b", move[: self.n_terms], last.hessian, move[: self.n_terms])
+        effects = last.effects - np.einsum("lc,c->l", self.work.slopes, move)
+        return effects - _tempered(self.work.slopes[:, -1]), float(length)
+
+    def _profile(self, theta: Floats) -> Profiled:
+        work, last, count = self.work, self.work.last, self.n_terms
+        if last and work.is_current and last.is_settled and np.array_equal(last.theta, theta):
+            return last
+        effects, expected = self._predicted(theta)
+        # A rough source is content once α lags by little beside the move that θ has just made.
+        enough = 0.1 * expected * self.is_rough
+        loss, work.is_current = self._loss(theta, effects), False
+        if not loss < inf:
+            return Profiled(theta, effects, nan, np.zeros(count), np.eye(count), False)
+        for n_steps in range(MOST_STEPS + 1):
+            settled = SETTLED * max(loss, 1e-6 * self.outline.class_weights.sum())
+            work.slopes[:, -1] = 0
+            is_precise = not self.others.size or (not self.is_rough and expected < 1e-6 * loss)
+            sums, is_solved = self._regress(PRECISE if is_precise else ROUGH, expected)
+            expected, reach = max(-sums[-1, -1], 0.0), inf
+            if expected <= settled:
+                reach = np.abs(work.slopes[:, -1]).max()
+                reach = reach if reach <= SETTLED_MOVE else np.abs(work.within[:, -1]).max()
+            is_settled = reach <= SETTLED_MOVE
+            if is_settled and (is_precise or self.is_rough):
+                break
+            if expected < enough or n_steps == MOST_STEPS:
+                break
+            effects, loss = self._step(theta, effects, loss)
+        gradient, hessian = sums[-1, :count] + sums[-2, :count], sums[:count, :count]
+        is_settled = is_settled and is_precise and is_solved
+        work.last = Profiled(theta.copy(), effects, loss, gradient, hessian, is_settled)
+        work.is_current = True
+        return work.last
+
+    def _step(self, theta: Floats, effects: Floats, loss: float) -> tuple[Floats, float]:
+        """A Newton step in α that lowers the loss."""
+        step = self.work.slopes[:, -1]
+        trial = effects - _tempered(step)
+        if not (found := self._loss(theta, trial)) <= loss * (1 + LOSS_NOISE):
+            # The curvature changes by at most e^t as a logit moves by t, so this length is safe.
+            reach = np.abs(self.work.within[:, -1]).max() + 1e-300
+            trial = effects - step * (log1p(reach) / reach)
+            found = self._loss(theta, trial)
+        return trial, found
+
+    def sums(
+        self,
+        center: Floats,
+        theta: Floats,
+        curvature: CurvatureName | None = None,
+        terms: Indices | None = None,
+        damping: float = 0.0,
+    ) -> Sums:
+        assert curvature != "diagonal" and terms is None
+        _, _, loss, gradient, hessian, _ = self._profile(theta)
+        return loss, with_intercept(gradient), as_curvature(hessian, curvature), inf
+
+    def dual_step(
+        self, center: Floats, step: Floats, theta: Floats, earlier: Floats | None, measure: bool
+    ) -> DualSums:
+        """That of the plain logit, for the Newton step in θ and α together."""
+        found = self._profile(theta)
+        if earlier is not None or not found.is_settled:
+            return inf, 1, inf, 1, None
+        joint, moves = self._padded(step), np.empty(len(self.z))
+        joint[-1] = -1
+        self.levels.logits(self.work.within, joint, np.zeros(self.n_levels), moves)
+        chi_square = float(np.einsum("r,r,r", self.work.h[: len(moves)], moves, moves))
+        is_far = float(not max(moves.max(), -moves.min()) <= 0.5)
+        product = with_intercept(np.einsum("ab,b->a", found.hessian, step[1:]))
+        return chi_square, is_far, chi_square, is_far, product
+
+    def product(self, theta: Floats, vector: Floats) -> Floats:
+        self._profile(theta)
+        return with_intercept(_gram_times(self.work.within, self.work.h, vector[1:]))
+
+    def cost(self, curvature: CurvatureName | None = None, share: float = 1.0) -> float:
+        """Every evaluation finds the Hessian."""
+        return super().cost("full")
+
+    def rough(self) -> AbsorbedRows:
+        """It shares the work, so that this source goes on from its effects."""
+        twin = copy(self)
+        twin.is_rough = True
+        return twin
+
+    def _demean(self, z: Floats, slopes: Floats, within: Floats) -> Floats:
+        """Regress z on the effects with the same weight on each row. Returns those weights."""
+        ones, allowed = np.ones(len(z)), EXACT**2 * np.einsum("rc,rc->c", z, z)
+        regress_on_effects(self.levels, z, ones, np.zeros(len(z)), slopes, within, allowed)
+        return ones
+
+    @cached_property
+    def variation(self) -> Variation:
+        work, count = self.work, self.n_terms
+        # These slopes are a good start for the first evaluation's.
+        slopes = work.slopes if work.last is None else np.zeros(work.slopes.shape)
+        ones, work.is_current = self._demean(self.z, slopes, work.within), False
+        gram = cross_products(work.within, ones, ones)[:count, :count]
+
+        @cache
+        def demeaned() -> tuple[Floats, Floats]:
+            within = np.empty(self.z.shape)
+            return within, self._demean(self.z, np.zeros(slopes.shape), within)
+
+        noise = RESOLUTION * np.sqrt(self.squares[:count]) + stored_noise(self.block, self.order)
+        return Variation(gram, lambda vector: _gram_times(*demeaned(), vector), noise)
+
+    def observations(self, theta: Floats) -> Observations:
+        """The block is a plain logit in x̃, with the same logits. The next evaluation spoils it."""
+        self._profile(theta)
+        given, n_rows = self.block, len(self.z)
+        weights, offset = self.weights[:n_rows], np.empty(n_rows)
+        self.levels.logits(self.work.within, -self._padded(theta), np.zeros(self.n_levels), offset)
+        offset += self.work.logits[:n_rows]
+        block = Block(
+            design=Design(n_rows, self.n_terms, matrix=self.work.within[:, : self.n_terms]),
+            target=given.target.take(self.order),
+            n_outputs=1,
+            weights=None if given.weights is None else weights,
+            offset=offset,
+            n_threads=given.n_threads,
+            trials=None if given.trials is None else given.trials.take(self.order),
+        )
+        if self.others.size:
+            return Observations(block)
+        totals = self.levels.totals(self.work.h, self.n_levels).repeat(np.diff(self.starts))
+        return Observations(block, effect_variances=1 / totals)
+
+    def of_observations(self, clusters: Codes) -> Codes:
+        return clusters.take(self.order)
+
+    def grouping(self) -> Grouping:
+        is_used = self.level_weights > 0
+        counts = [int(np.count_nonzero(each)) for each in self._by_effect(is_used)]
+        n_effects = int(np.count_nonzero(is_used[: self.n_first]))
+        if self.others.size:
+            # A further effect adds its levels, less one for each set of rows that it and the first
+            # effect leave unconnected. Beyond two effects, that may count too many.
+            first = np.arange(self.n_first, dtype=np.int32).repeat(np.diff(self.starts))
+            n_effects += sum(
+                count_links(first, other, self.n_levels) - n_effects for other in self.others.T
+            )
+        aside = [size - count for size, count in zip(self.sizes, counts, strict=True)]
+        return Grouping(counts, aside, len(self.kept) - len(self.order), n_effects)
+
+    def null_loss(self) -> float:
+        """With one intercept in place of the effects."""
+        if self.offset is None:
+            weights = self.outline.class_weights
+            return float((weights * np.log(weights.sum() / weights)).sum())
+        pooled = AbsorbedRows(self.block, [np.zeros(len(self.kept), np.int32)], [1], self.kept)
+        return pooled._profile(np.zeros(1 + self.n_terms)).loss
+
+    def _by_effect(self, values: np.ndarray) -> list[np.ndarray]:
+        return [values[at : at + size] for at, size in zip(self.firsts, self.sizes, strict=True)]
+
+    def _anchored(self, theta: Floats, effects: Floats, sign: int) -> Floats:
+        """Effects for x less the block's centre as those for z or, with a `sign` of -1, back."""
+        anchors = self.anchors[:, : self.n_terms] - self.block.outline.center
+        moved = effects.copy()
+        moved[: self.n_first] += sign * np.einsum("gt,t->g", anchors, theta[1 : 1 + self.n_terms])
+        return moved
+
+    def whole(self, theta: Floats) -> Floats:
+        """The effects are for the terms less the block's centre."""
+        last = self.work.last
+        if not (last and last.is_settled and self._predicted(theta)[1] <= 1e-12 * last.loss):
+            self._profile(theta)
+        effects = self._anchored(theta, self._predicted(theta)[0], -1)
+        return np.concatenate([theta, effects * (self.level_weights > 0)])
+
+    def effects(self, theta: Floats) -> list[Floats]:
+        """The best value of each level of each effect, with 0 for a level without rows."""
+        return self._by_effect(self.whole(theta)[len(theta) :])
+
+    def _parts(self, whole: Floats) -> tuple[Floats, Floats]:
+        theta = whole[: 1 + self.n_terms]
+        return theta, self._anchored(theta, whole[len(theta) :], 1)
+
+    def start_from(self, whole: Floats) -> None:
+        count = self.n_terms
+        self.work.last = Profiled(*self._parts(whole), nan, np.zeros(count), np.eye(count), False)
+        self.work.slopes[:] = 0
+
+    def level_along(self, whole: Floats) -> Floats:
+        moves = np.zeros((len(self.z), whole_vectors(2)))
+        moves[:, 0] = self._logits(*self._parts(whole), np.empty(len(self.z)), False)
+        slopes = np.zeros((self.n_levels, moves.shape[1]))
+        self._demean(moves, slopes, np.empty(moves.shape))
+        level: Floats = whole - np.concatenate([np.zeros(1 + self.n_terms), slopes[:, 0]])
+        return level
+
+    def only(self, kept: Mask) -> AbsorbedRows | None:
+        return AbsorbedRows(self.block, self.codes, self.sizes, kept) if kept.any() else None
+
+    def margins(self, whole: Floats, with_offset: bool) -> Floats:
+        """A row whose trials hold both classes has none."""
+        logits = self._logits(*self._parts(whole), np.empty(len(self.z)), with_offset)
+        target, margins = self.target[: len(logits)], np.zeros(len(self.kept))
+        margins[self.order] = logits * ((target == 1).astype(float) - (target == 0))
+        return margins
+
+
+def _tempered(steps: Floats) -> Floats:
+    """Newton's steps, cut to their logarithm beyond 1, where the curvature is no longer a guide."""
+    sizes = np.abs(steps)
+    found: Floats = np.copysign(np.minimum(sizes, 1) + np.log(np.maximum(sizes, 1)), steps)
+    return found
+
+
+def _gram_times(within: Floats, h: Floats, vector: Floats) -> Floats:
+    terms = within[:, : len(vector)]
+    found: Floats = np.einsum(
+        "rt,r->t", terms, h[: len(terms)] * np.einsum("rt,t->r", terms, vector)
+    )
+    return found

@@ -1,0 +1,167 @@
+"""Rows in groups, whose own effects are eliminated from the likelihood.
+
+`Strata` conditions the effects away, and `AbsorbedRows` maximises over them. Either leaves a convex
+loss in the other terms alone, so solvers and tests see an ordinary source. θ keeps a place for the
+intercept, which must be fixed at zero, and the centre is zero too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from fastlogit._sources.source import Block, CurvatureName, Source
+from fastlogit._typing import Codes, Floats, Indices, Mask
+
+
+class Grouping(NamedTuple):
+    """What a summary says of the groups."""
+
+    n_groups: list[int]  # that are fitted: of each absorbed column, or of the strata
+    n_aside: list[int]  # that hold one class, and so no information
+    n_rows_aside: int
+    n_effects: int  # the free parameters that the groups take
+    columns: tuple[int, ...] = ()  # the absorbed ones, by position in the schema; none for strata
+
+    def encode(self) -> Indices:
+        """As one array, for a model file."""
+        counts = (*self.n_groups, *self.n_aside, *self.columns)
+        return np.array([self.n_rows_aside, self.n_effects, *counts])
+
+    @classmethod
+    def decode(cls, values: Indices, n_features: int) -> Grouping:
+        if len(values) != 4 and (len(values) < 5 or len(values) % 3 != 2):
+            raise ValueError("grouping has an impossible length")
+        n_rows_aside, n_effects, *counts = values.tolist()
+        size = max(1, len(counts) // 3)
+        columns = tuple(counts[2 * size :])
+        if max(columns, default=-1) >= n_features or not all(counts[:size]):
+            raise ValueError("grouping has a column that the model lacks, or one without groups")
+        return cls(counts[:size], counts[size : 2 * size], n_rows_aside, n_effects, columns)
+
+
+class Variation(NamedTuple):
+    """How the terms vary within groups, with the same weight on each row."""
+
+    gram: Floats  # over the terms
+    multiply: Callable[[Floats], Floats]  # gives `gram` times a vector, from the rows
+    noise: Floats  # for each term, the norm that rounding may leave of a combination that is zero
+
+
+class Observations(NamedTuple):
+    """The independent observations, for a sandwich."""
+
+    block: Block
+    are_scores: bool = False  # whether its rows are the scores themselves, and not a logit's terms
+    effect_variances: Floats | None = None  # of each row's effect, if there is only one
+
+
+class GroupedSource(Source):
+    """The likelihood of the rows of one block that are `kept`.
+
+    Besides θ, a model may have a value for each effect. The two together are a *whole* vector.
+    """
+
+    block: Block
+    kept: Mask
+    is_grouped = True
+    is_rough = False  # whether its effects may lag behind the best ones, to save passes
+
+    def _set_outline(self, class_weights: Floats) -> None:
+        outline = self.block.outline
+        self.outline = outline._replace(
+            class_weights=class_weights, center=np.zeros(outline.n_terms), complete_groups=()
+        )
+
+    def grouping(self) -> Grouping:
+        raise NotImplementedError
+
+    def count(self) -> float:
+        """The total weight of the observations."""
+        return float(self.outline.class_weights.sum())
+
+    def null_loss(self) -> float:
+        """-ℓ without any term."""
+        raise NotImplementedError
+
+    def some_groups(self) -> GroupedSource | None:
+        """A reweighted sample of the groups, if one would save time."""
+        return None
+
+    def rough(self) -> GroupedSource | None:
+        """A cheaper source with about the same optimum, if there is one."""
+        return self.some_groups()
+
+    @cached_property
+    def variation(self) -> Variation:
+        raise NotImplementedError
+
+    def product(self, theta: Floats, vector: Floats) -> Floats:
+        """The Hessian times a vector, from the rows."""
+        raise NotImplementedError
+
+    def observations(self, theta: Floats) -> Observations:
+        raise NotImplementedError
+
+    def of_observations(self, clusters: Codes) -> Codes:
+        """Each observation's cluster, given each row's."""
+        raise NotImplementedError
+
+    def only(self, kept: Mask) -> Self | None:
+        """These rows' source, or None if they hold no information."""
+        raise NotImplementedError
+
+    def whole(self, theta: Floats) -> Floats:
+        """θ, and then the best effects for it."""
+        return theta
+
+    def start_from(self, whole: Floats) -> None:
+        """Take note of good effects for this θ."""
+
+    def level_along(self, whole: Floats) -> Floats:
+        """The nearest direction to this one that changes no margin. Its θ must allow one."""
+        return whole
+
+    def margins(self, whole: Floats, with_offset: bool) -> Floats:
+        """For each kept row of the block, by how many logits its class is favoured."""
+        raise NotImplementedError
+
+
+def as_curvature(spread: Floats, name: CurvatureName | None) -> Floats | None:
+    """A Hessian or its diagonal as `Sweep` gives them, with a curvature of 1 for the intercept."""
+    if name is None:
+        return None
+    if name == "diagonal":
+        moments = np.zeros((2, 1, 1 + len(spread)))
+        moments[:, 0, 0], moments[1, 0, 1:] = 1, spread
+        return moments
+    matrix = np.zeros((1, 1 + len(spread), 1 + len(spread)))
+    matrix[0, 0, 0], matrix[0, 1:, 1:] = 1, spread
+    return matrix
+
+
+def with_intercept(values: Floats) -> Floats:
+    """Values over the terms as values over θ."""
+    return np.concatenate(([0.0], values))
+
+
+def stored_noise(block: Block, rows: Indices) -> Floats:
+    """About the norm, over these rows, of two roundings of each term as it is stored."""
+    design = block.design
+    sizes = np.abs(block.outline.center) * (2 * np.sqrt(len(rows)))
+    epsilons = np.full(design.n_terms, np.finfo(np.float64).eps)
+    if design.matrix is not None:
+        epsilons[:] = np.finfo(design.matrix.dtype).eps
+    for column in design.columns:
+        epsilons[column.term] = np.finfo(column.values.dtype).eps
+    noise: Floats = sizes * epsilons
+    return noise
+
+
+def places_in(starts: Indices, sizes: Indices) -> tuple[Indices, Indices]:
+    """The positions in some ranges, one range after another, and where each starts among them."""
+    ends = np.append(0, np.cumsum(sizes))
+    return np.repeat(starts - ends[:-1], sizes) + np.arange(ends[-1]), ends
