@@ -16,6 +16,7 @@ TITLES = {
     "sgd": "Stochastic gradient descent",
     "serving": "Serving",
     "formulas": "Formulas",
+    "checks": "Checks after a fit",
     "groups": "Groups",
     "scale": "Batches and Dask",
 }

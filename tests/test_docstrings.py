@@ -43,7 +43,9 @@ def test_the_example_runs(name, tmp_path, monkeypatch):
     assert result.attempted and not result.failed
 
 
-@pytest.mark.parametrize("name", sorted(OBJECTS.keys() - {"ChiSquare", "Contrast", "Report"}))
+@pytest.mark.parametrize(
+    "name", sorted(OBJECTS.keys() - {"ChiSquare", "Contrast", "Evaluation", "Report"})
+)
 def test_the_parameters_are_listed(name):
     parameters = inspect.signature(OBJECTS[name]).parameters.keys() - {"self"}
     assert section(inspect.getdoc(OBJECTS[name]), "Parameters") == parameters

@@ -16,7 +16,7 @@ SOURCE = Path(__file__).parents[1] / "src" / "fastlogit"
 # From the top down. The modules and packages of one line may import each other.
 LAYERS = [
     "__init__",
-    "plot _functions _logit_functions _load _config",
+    "plot _checks _functions _logit_functions _load _config",
     "_estimators",
     "_fitting",
     "_inference",

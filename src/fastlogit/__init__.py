@@ -13,6 +13,7 @@ from fastlogit._warnings import (
 )
 
 if TYPE_CHECKING:
+    from fastlogit._checks import evaluate
     from fastlogit._estimators.conditional_logit import ConditionalLogit
     from fastlogit._estimators.logistic_regression import LogisticRegression
     from fastlogit._estimators.logistic_regression_cv import LogisticRegressionCV
@@ -29,12 +30,14 @@ if TYPE_CHECKING:
     )
     from fastlogit._inference.contrasts import Contrast
     from fastlogit._inference.estimate import ChiSquare
+    from fastlogit._inference.evaluation import Evaluation
     from fastlogit._inference.report import Report
     from fastlogit._load import load
     from fastlogit._logit_functions import (
         add1,
         compare,
         drop1,
+        influence,
         profile_conf_int,
         select_features,
     )
@@ -44,6 +47,7 @@ _HOMES = {
     "ChiSquare": "_inference.estimate",
     "ConditionalLogit": "_estimators.conditional_logit",
     "Contrast": "_inference.contrasts",
+    "Evaluation": "_inference.evaluation",
     "LogisticRegression": "_estimators.logistic_regression",
     "LogisticRegressionCV": "_estimators.logistic_regression_cv",
     "Logit": "_estimators.logit",
@@ -53,6 +57,8 @@ _HOMES = {
     "add1": "_logit_functions",
     "compare": "_logit_functions",
     "drop1": "_logit_functions",
+    "evaluate": "_checks",
+    "influence": "_logit_functions",
     "profile_conf_int": "_logit_functions",
     "select_features": "_logit_functions",
     "cross_entropy": "_functions",
@@ -73,6 +79,7 @@ __all__ = [
     "ConditionalLogit",
     "Contrast",
     "ConvergenceWarning",
+    "Evaluation",
     "LogisticRegression",
     "LogisticRegressionCV",
     "Logit",
@@ -85,6 +92,8 @@ __all__ = [
     "compare",
     "cross_entropy",
     "drop1",
+    "evaluate",
+    "influence",
     "load",
     "log_likelihood",
     "log_likelihood_and_gradient",

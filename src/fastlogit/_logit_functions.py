@@ -9,6 +9,7 @@ from fastlogit._inference.attribute_tests import add_each, drop_each
 from fastlogit._inference.comparison import compare_fits
 from fastlogit._inference.estimate import ChiSquare
 from fastlogit._inference.feature_choice import choose_features
+from fastlogit._inference.influence import influence_by_row
 from fastlogit._inference.profile_intervals import profile_intervals
 from fastlogit._inference.report import Report
 from fastlogit._inference.results import Results
@@ -79,6 +80,7 @@ def add1(
     sample_weight: Any = None,
     *,
     candidates: Any = None,
+    level: float = 0.95,
     offset: Any = None,
     trials: Any = None,
     groups: Any = None,
@@ -95,11 +97,14 @@ def add1(
     candidates : list, optional
         Columns of X, and pairs of the model's columns to cross. By default, every column that the
         model lacks.
+    level : float, default=0.95
+        The confidence level of the odds ratios.
 
     Returns
     -------
     Report
-        By attribute: "df", and "_chi2" and "_p" after each of "wald", "lr" and "score".
+        By attribute: "df", and "_chi2" and "_p" after each of "wald", "lr" and "score". With two
+        classes, also the "odds_ratio", "low" and "high" of each candidate that is one term.
 
     Examples
     --------
@@ -111,7 +116,44 @@ def add1(
     ['site']
     """
     data = Arguments(X, y, sample_weight, offset, trials, groups, strata)
-    return add_each(*_fit_of(model, "add1"), data, candidates)
+    return add_each(*_fit_of(model, "add1"), data, candidates, level)
+
+
+@public
+def influence(
+    model: Logit,
+    X: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    *,
+    offset: Any = None,
+    trials: Any = None,
+) -> Report:
+    """How well each row is fitted, and how much it moves the fit.
+
+    Parameters
+    ----------
+    model : Logit
+        A fitted model. It is not changed.
+    X, y, sample_weight, offset, trials
+        As in the model's `fit`, and in memory. Other rows are refused.
+
+    Returns
+    -------
+    Report
+        By row: "leverage", the "pearson" and "deviance" residuals, and "cooks_distance". With more
+        than two classes, the residuals have no sign.
+
+    Examples
+    --------
+    >>> import fastlogit as fl
+    >>> X, cured = {"dose": [0, 1, 2, 3]}, [2, 4, 6, 9]
+    >>> model = fl.Logit().fit(X, cured, trials=10)
+    >>> round(float(fl.influence(model, X, cured, trials=10)["leverage"].sum()), 6)
+    2.0
+    """
+    data = Arguments(X, y, sample_weight, offset, trials)
+    return influence_by_row(*_fit_of(model, "influence"), data)
 
 
 @public

@@ -10,7 +10,7 @@ CROSSED = [("level", "region")]
 
 
 def figures(table, name):
-    return list(table.row(name).values())[1:]
+    return list(table.row(name).values())[1:8]  # df and the three tests
 
 
 @pytest.mark.parametrize("options", [{}, {"firth": True}, {"cov_type": "hc1"}])

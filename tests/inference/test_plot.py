@@ -38,7 +38,10 @@ def test_odds_ratios_keep_names_as_text(players, ax):
     X, y = players
     model = fl.Logit().fit(X.rename(columns={"noise": r"$\oops$"}), y)
     plot.odds_ratios(model, {"gold": 1e6}, ax=ax)
-    assert ax.get_yticklabels()[4].get_text() == "gold (per 1,000,000)"
+    names = [label.get_text() for label in ax.get_yticklabels()]
+    assert names[2:6] == ["region[asia]", "region[eu]", "region[us]", "gold (per 1,000,000)"]
+    assert ax.texts[2].get_text() == "reference"
+    assert ax.texts[3].get_text().startswith(f"{np.exp(model.params_[3]):.3f} (")
     assert_allclose(ax.collections[0].get_segments()[0][:, 0], np.exp(model.conf_int()[1]))
 
 
@@ -78,3 +81,43 @@ def test_penalty_path(players, ax):
     plot.penalty_path(model, ax=ax)
     path = model.coefs_path_[0, :, 0]
     assert_allclose(ax.lines[0].get_ydata(), path[:, np.abs(path).max(axis=0).argmax()])
+
+
+def band_of(ax, at=0):
+    x, y = ax.collections[at].get_paths()[0].vertices.T
+    return np.array([[y[x == each].min(), y[x == each].max()] for each in np.unique(x)])
+
+
+@pytest.mark.parametrize("shift", [0, -1])
+def test_s_curve_of_a_skewed_column(ax, shift):
+    rng = np.random.default_rng(0)
+    X = {"gold": rng.lognormal(3, 3, 3000) + shift}
+    y = rng.logistic(size=3000) < X["gold"].clip(max=1e3) / 20 - 2
+    model = fl.Logit(baseline=True).fit(X, y)
+    plot.s_curve(model, X, y, ax=ax)
+    gold, probability = ax.lines[0].get_data()
+    assert ax.get_xscale() == ("symlog" if shift else "log")
+    assert np.abs(np.diff(probability)).max() < 0.15
+    assert_allclose(band_of(ax)[:40], model.predict_interval({"gold": gold[:40]}), rtol=1e-6)
+
+
+def test_s_curve_has_a_band_for_each_class(tiers, ax):
+    X, y = tiers
+    model = fl.Logit(features=["gold"], baseline="whale").fit(X, y)
+    gold = plot.s_curve(model, X, y, ax=ax).lines[0].get_xdata()
+    assert_allclose(band_of(ax, 1), model.predict_interval({"gold": gold})[:, 1], rtol=1e-6)
+
+
+def test_pictures_take_trials(ax):
+    X, cured = {"dose": [0, 1, 2]}, [2, 5, 9]
+    model = fl.Logit().fit(X, cured, trials=10, offset=0.5)
+    arguments = {"trials": 10, "offset": 0.5, "ax": ax}
+    assert_allclose(
+        plot.calibration(model, X, cured, **arguments).lines[0].get_ydata(), [0.2, 0.5, 0.9]
+    )
+    ax.clear()
+    assert_allclose(
+        plot.roc(model, X, cured, **arguments).lines[0].get_ydata(), [0, 9 / 16, 14 / 16, 1]
+    )
+    ax.clear()
+    assert plot.s_curve(model, X, cured, **arguments).get_ylabel() == "probability of success"

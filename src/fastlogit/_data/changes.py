@@ -12,6 +12,7 @@ import numpy as np
 
 from fastlogit._data.bags import Bags
 from fastlogit._data.design import Design
+from fastlogit._data.distinct_rows import merge_equal_rows
 from fastlogit._data.encoding import NO_TERM
 from fastlogit._data.schema import Schema
 from fastlogit._data.terms import assemble, multiply_all, multiply_numbers, place_values
@@ -99,6 +100,16 @@ class Scenario(NamedTuple):
         """From `inputs.read_table`. An unseen level warns or raises here, and only here."""
         report_unseen(read, schema)
         return cls(schema, read, evaluate_variables(read, schema))
+
+    @property
+    def n_rows(self) -> int:
+        return self.read.n_rows
+
+    def merged(self, weights: Floats) -> tuple[Scenario, Floats]:
+        """With equal rows as one that has their total weight, if many must be equal."""
+        if (found := merge_equal_rows(self.read, weights)) is None:
+            return self, weights
+        return Scenario(self.schema, found[0], evaluate_variables(found[0], self.schema)), found[1]
 
     def design(self) -> Design:
         return assemble(self._empty(), multiply_all(self.schema.encoding, self.evaluated))

@@ -8,12 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from fastlogit._inference.additions import try_each
+from fastlogit._inference.distributions import normal_limit
 from fastlogit._inference.estimate import ChiSquare, chi_square
 from fastlogit._inference.formula_refit import refit_for
+from fastlogit._inference.nested import addable
 from fastlogit._inference.report import Report
 from fastlogit._inference.results import Results
 from fastlogit._inference.settings import LogitSettings
 from fastlogit._sources.arguments import Arguments
+from fastlogit._typing import Floats
 
 
 def drop_each(results: Results, settings: LogitSettings, data: Arguments) -> Report:
@@ -29,35 +33,41 @@ def drop_each(results: Results, settings: LogitSettings, data: Arguments) -> Rep
                 statistic, theta = family.restrict(full, left_out | terms)
                 ratio, score = chi_square(statistic, df), family.score(full, theta, df)
             rows[attribute.name] = results.estimate.wald_of_terms(terms[positions]), ratio, score
-    return _report("Tests of dropping each attribute", rows, settings)
+    return _report("Tests of dropping each attribute", rows, settings, {})
 
 
-def add_each(results: Results, settings: LogitSettings, data: Arguments, candidates: Any) -> Report:
+def add_each(
+    results: Results, settings: LogitSettings, data: Arguments, candidates: Any, level: float
+) -> Report:
+    z = normal_limit(level)
     refit = refit_for(results, settings, data, candidates)
-    family, current = refit.family, refit.fitted(results)
-    addable = family.addable(refit.present, refit.scope)
-    if lacking := refit.scope - refit.present - set(addable):
-        name = family.attributes[min(lacking)].name
-        raise ValueError(f"{name!r} can be tested only in a model that has all its columns.")
-    if not addable:
+    tried = addable(refit.attributes, refit.present, refit.scope)
+    if lacking := refit.scope - refit.present - set(tried):
+        name = refit.attributes[min(lacking)].name
+        raise ValueError(f"{name!r} can be tested only in a model that has both its columns.")
+    if not tried:
         raise ValueError("There is nothing to add. Pass an X with more columns, or candidates=.")
-    rows = {}
-    for at in addable:
-        terms = family.new_terms(current.left_out(), at)
-        wald = ratio = score = chi_square(nan, family.n_equations * int(terms.sum()))
-        if terms.any():
-            larger = family.fit(current.left_out() & ~terms, current)
-            assert larger.estimate is not None
-            wald = larger.estimate.wald_of_terms(terms)
-            if settings.has_likelihood():
-                ratio = family.likelihood_ratio(larger, current)
-                score = family.score(larger, current.point.theta, ratio.df)
-        rows[family.attributes[at].name] = wald, ratio, score
-    return _report("Tests of adding each attribute", rows, settings)
+    tests, coefs, errors = zip(*try_each(refit, results, tried), strict=True)
+    rows = dict(zip((refit.attributes[at].name for at in tried), tests, strict=True))
+    further: dict[str, Floats] = {}
+    if results.estimate.n_equations() == 1:
+        logs, reach = np.array(coefs), z * np.array(errors)
+        with np.errstate(over="ignore"):
+            ratios = np.exp([logs, logs - reach, logs + reach])
+        further = dict(zip(("odds_ratio", "low", "high"), ratios, strict=True))
+    report = _report("Tests of adding each attribute", rows, settings, further)
+    if further:
+        report.notes.append(
+            f"low, high: {100 * level:g}% Wald interval, for a candidate of one term."
+        )
+    return report
 
 
 def _report(
-    title: str, rows: Mapping[str, tuple[ChiSquare, ...]], settings: LogitSettings
+    title: str,
+    rows: Mapping[str, tuple[ChiSquare, ...]],
+    settings: LogitSettings,
+    further: dict[str, Floats],
 ) -> Report:
     figures = np.array(list(rows.values()), float).reshape(-1, 3, 3)
     columns = {"attribute": list(rows), "df": figures[:, 1, 1].astype(np.int64)}
@@ -70,6 +80,8 @@ def _report(
         notes.append("lr: Firth's penalised likelihood, with the larger model's penalty.")
     elif settings.cov_type != "model":
         notes.append("Only Wald's test uses the robust covariance.")
+    if settings.cov_type == "cluster" and np.isnan(figures[figures[:, 1, 1] > 0, 0, 0]).any():
+        notes.append("wald -: the clusters cannot test it, or it diverges. wald_test tells which.")
     if (figures[:, 1, 1] == 0).any():
         notes.append("df 0: constant, or a combination of the model's terms.")
-    return Report(title, columns, notes=notes)
+    return Report(title, columns | further, notes=notes)

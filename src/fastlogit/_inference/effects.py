@@ -108,15 +108,16 @@ class Averages:
 
 def average_effects(
     found: Estimate,
-    scenario: Scenario | None,
-    design: Design,
+    rows: Scenario | Design,
     population: Population,
     changes: Mapping[Change, Indices],
 ) -> tuple[Floats, Floats]:
     """The effects and their errors, each shaped (outputs, changes).
 
-    `changes` gives the terms that each moves. `design` is the scenario's; a sparse one has none.
+    `changes` gives the terms that each moves. The `rows` of a plain schema may be a design.
     """
+    scenario, design = (rows, rows.design()) if isinstance(rows, Scenario) else (None, rows)
+    design.check_finite()
     weights, as_given = population.weights, cache(partial(Averages, found, design, population))
     total = weights.sum()
 
@@ -150,3 +151,11 @@ def average_effects(
     is_aliased = [left_out[terms[0]] for terms in changes.values()]
     means[is_aliased] = errors[is_aliased] = np.nan
     return means[..., 0].T, errors.T
+
+
+def mean_probabilities(
+    found: Estimate, design: Design, population: Population
+) -> tuple[Floats, Floats]:
+    """Each output's probability, averaged over the rows, and its standard error."""
+    means = Averages(found, design, population).of_probabilities() / population.weights.sum()
+    return means[:, 0], np.sqrt(found.variances(means[:, 1:]))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import inf, lgamma, log, nan
+from math import inf, lgamma, log, nan, sqrt
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -25,6 +25,7 @@ from fastlogit._kernels.linalg import Cholesky
 from fastlogit._objective.covariance import Covariance, covariance_of, raw_squares
 from fastlogit._objective.curvature import ACCURATE_PIVOT, Curvature
 from fastlogit._objective.likelihood import Likelihood, likelihood_of
+from fastlogit._objective.objective import Point
 from fastlogit._objective.parameters import move_intercepts
 from fastlogit._objective.penalty import elastic_net
 from fastlogit._public import public
@@ -264,6 +265,14 @@ class Estimate(NamedTuple):
             variances[self.negative()] = nan
         return self.shown(np.sqrt(variances))
 
+    def coefficient(self, at: int) -> tuple[float, float]:
+        """One parameter that is no intercept, and its standard error. NaN if it diverges."""
+        if self.flat is not None and self.diverging()[at]:
+            return nan, nan
+        variance = self.covariance[at, at]  # Two-way clusters can make it negative.
+        is_withheld = variance < 0 or (self.missed is not None and self.withheld()[at])
+        return float(self.theta[at]), nan if is_withheld else sqrt(variance)
+
     def variances(self, contrasts: Floats) -> Floats:
         """Of each row of `contrasts` times θ. It is NaN where the sandwich misses too much."""
         seen = self.centered_covariance().variances(contrasts)
@@ -351,7 +360,7 @@ def estimate(
     sampling: Sampling,
     goal: Goal,
     center: Floats | None = None,
-    start: Floats | None = None,
+    start: Floats | Point | None = None,
     borrowed: Curvature | None = None,
     order: Indices | None = None,
     alpha: float = 0.0,

@@ -12,6 +12,7 @@ from fastlogit._data.alignment import check_alignment
 from fastlogit._data.arrays import is_sparse
 from fastlogit._data.changes import Change, Scenario, columns_of, list_changes, terms_moved
 from fastlogit._data.columns import as_level
+from fastlogit._data.design import Design
 from fastlogit._data.encoding import NO_TERM
 from fastlogit._data.inputs import boolean_columns, make_design, read_table
 from fastlogit._data.schema import Schema
@@ -44,22 +45,27 @@ def effects_report(
         if is_sparse(X):
             raise ValueError("at= does not apply to a sparse X.")
         schema = schema._replace(features=schema.all_features())
-    scenario = None if schema.is_plain else Scenario.of(read_table(X, schema, "Logit"), schema)
-    design = make_design(X, schema, "Logit") if scenario is None else scenario.design()
-    weights = as_weights(1.0 if sample_weight is None else sample_weight, design.n_rows)
+    rows: Scenario | Design
+    if schema.is_plain:
+        rows = make_design(X, schema, "Logit")
+    else:
+        rows = Scenario.of(read_table(X, schema, "Logit"), schema)
+    weights = as_weights(1.0 if sample_weight is None else sample_weight, rows.n_rows)
     if weights is None or not weights.any():
         raise ValueError("There is no row with any weight to average over.")
-    population = Population(weights, offset_of(results, offset, design.n_rows), n_threads)
+    offset = offset_of(results, offset, rows.n_rows)
+    if isinstance(rows, Scenario) and offset is None:
+        rows, weights = rows.merged(weights)
+    population = Population(weights, offset, n_threads)
     changes = _chosen_changes(results, schema, features, booleans)
 
     points, figures = list(product(*grid.values())), []
     for point in points:
-        held = scenario
+        held = rows
         for column, value in zip(grid, point, strict=True):
-            assert held is not None
+            assert isinstance(held, Scenario)
             held = _holding(held, column, value)
-        rows = design if held is scenario or held is None else held.design()
-        figures.append(average_effects(found, held, rows, population, changes))
+        figures.append(average_effects(found, held, population, changes))
     effects, errors = np.array(figures).swapaxes(0, 1)
 
     shown = classes[-found.likelihood.n_outputs :]  # Of two classes, the baseline is not shown.

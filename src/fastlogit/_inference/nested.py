@@ -87,10 +87,6 @@ class Family:
         needed = {parent for at in present for parent in self.attributes[at].parents}
         return [at for at in sorted(present) if at not in needed]
 
-    def addable(self, present: Collection[int], scope: Collection[int]) -> list[int]:
-        absent = (at for at in sorted(scope) if at not in present)
-        return [at for at in absent if all(each in present for each in self.attributes[at].parents)]
-
     def df(self, larger: Mask, smaller: Mask) -> int:
         """Between the models that leave out these terms."""
         return self.n_equations * int(smaller.sum() - larger.sum())
@@ -114,7 +110,7 @@ class Family:
             self.source, left_out, self.firth, self.sampling, self.goal, self.center, *start
         )
         separated = solution.separation is not None
-        _check(solution.converged or separated)
+        check_finished(solution.converged or separated)
         return Fitted(
             objective=solution.objective, point=solution.point, estimate=found, separated=separated
         )
@@ -131,7 +127,7 @@ class Family:
             if start is not None
         ]
         point, converged, _ = min(fits, key=lambda fit: fit[0].value)
-        _check(converged)
+        check_finished(converged)
         return 2 * (point.value - firth.evaluate(larger.point.theta).value), point.theta
 
     def gain(self, near: Fitted, left_out: Mask) -> float:
@@ -143,7 +139,7 @@ class Family:
         """How much more deviance a neighbouring model has, and its θ."""
         objective = self.objective(left_out)
         solution = minimize(objective, goal, "auto", *self._start(objective, near))
-        _check(solution.converged or solution.separation is not None)
+        check_finished(solution.converged or solution.separation is not None)
         return 2 * (solution.point.value - near.point.value), solution.theta
 
     def likelihood_ratio(self, larger: Fitted, smaller: Fitted) -> ChiSquare:
@@ -161,7 +157,15 @@ class Family:
         return chi_square(dot(point.gradient, step), df)
 
 
-def _check(is_finished: bool) -> None:
+def addable(
+    attributes: list[Attribute], present: Collection[int], scope: Collection[int]
+) -> list[int]:
+    """An interaction enters only after its main effects."""
+    absent = (at for at in sorted(scope) if at not in present)
+    return [at for at in absent if all(each in present for each in attributes[at].parents)]
+
+
+def check_finished(is_finished: bool) -> None:
     if not is_finished:
         warn(
             "A refit stopped short of its optimum, so its test may be wrong. Raise max_iter, or "

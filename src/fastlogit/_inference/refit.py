@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from math import isclose, sqrt
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from fastlogit._data.arrays import is_dask
 from fastlogit._data.inputs import TableOptions
-from fastlogit._data.schema import Schema
+from fastlogit._data.schema import Attribute, Schema
 from fastlogit._data.tables import Table, open_input, position_of, preview
 from fastlogit._inference.baseline import choose_baseline, with_baseline_first
 from fastlogit._inference.nested import Family, Fitted
@@ -22,6 +23,7 @@ from fastlogit._objective.parameters import move_intercepts
 from fastlogit._sources.arguments import Arguments
 from fastlogit._sources.elimination import eliminate_groups
 from fastlogit._sources.features import as_list, narrow
+from fastlogit._sources.source import Source
 from fastlogit._sources.training import ReadOptions, read_in_memory
 from fastlogit._typing import Indices
 
@@ -34,7 +36,7 @@ class Refit:
     so no groups are needed.
 
     A "place" is a column's position in X, or a pair of them. An attribute is a position in
-    `places`, and so in `family.attributes`. `own` lists the attributes of the model's schema,
+    `places`, and so in `attributes`. `own` lists the attributes of the model's schema,
     `present` those of them that it estimates, and `scope` adds the candidates to these.
     """
 
@@ -83,14 +85,19 @@ class Refit:
         if training.has_groups_to_eliminate:
             training, _ = eliminate_groups(training)
         self.training, self.settings = training, settings
-        settings.check_size(training.source.outline)
-        self.family = Family(
-            training.source,
-            training.schema.attributes(),
-            settings.fit_intercept,
-            settings.firth,
-            settings.sampling(training.groups) if covariances else Sampling(),
-            settings.goal,
+        self.attributes = training.schema.attributes()
+        self.sampling = settings.sampling(training.groups) if covariances else Sampling()
+
+    @cached_property
+    def family(self) -> Family:
+        """That of the whole design."""
+        return self.family_on(self.training.source, self.attributes)
+
+    def family_on(self, source: Source, attributes: list[Attribute]) -> Family:
+        settings = self.settings
+        settings.check_size(source.outline)
+        return Family(
+            source, attributes, settings.fit_intercept, settings.firth, self.sampling, settings.goal
         )
 
     def arrange(
@@ -203,16 +210,21 @@ class Refit:
         """Where the intercept and each of the model's terms are in this design."""
         positions = [0]
         for at, each in zip(self.own, results.schema.attributes(), strict=True):
-            here = self.family.attributes[at]
+            here = self.attributes[at]
             if here.stop - here.start != each.stop - each.start:
                 raise ValueError(f"{_OTHER_DATA}: {each.name!r} has other levels.")
             positions += range(1 + here.start, 1 + here.stop)
         return np.array(positions)
 
-    def fitted(self, results: Results) -> Fitted:
-        """The model on this design. Its loss there, at its own θ, is the data's fingerprint."""
-        family = self.family
-        found, outline = results.estimate, family.source.outline
+    def fitted(
+        self, results: Results, family: Family | None = None, kept: Indices | slice = slice(None)
+    ) -> Fitted:
+        """The model on this design. Its loss there, at its own θ, is the data's fingerprint.
+
+        It may be wanted in a `family` that has only `kept` of the intercept and the terms.
+        """
+        family = family or self.family
+        found, outline = results.estimate, self.training.source.outline
         if outline.n_rows != found.n_rows:
             raise ValueError(
                 f"{_OTHER_DATA}: it has {outline.n_rows:,} rows, not {found.n_rows:,}."
@@ -224,10 +236,11 @@ class Refit:
         left_out[positions] = found.left_out()
         theta = np.zeros((outline.n_outputs, len(left_out)))
         theta[:, positions] = found.theta.reshape(len(theta), -1)
-        shift = np.zeros(outline.n_terms)
-        shift[positions[1:] - 1] = family.center[positions[1:] - 1] - found.center
-        objective = family.objective(left_out)
-        point = objective.evaluate(move_intercepts(theta.ravel(), shift), Hessian)
+        center = np.zeros(len(left_out))
+        center[positions[1:]] = found.center
+        moved = move_intercepts(theta[:, kept].ravel(), family.center - center[kept][1:])
+        objective = family.objective(left_out[kept])
+        point = objective.evaluate(moved, Hessian)
         assert point.curvature is not None
         # One changed label among a billion moves the loss by more than this. Rounded logits move
         # it to first order, which is about the root of what `rounding_loss` gives.

@@ -42,6 +42,8 @@ class Report:
     (['intercept', 'dose'], array([-1.52,  1.1 ]))
     """
 
+    _most_printed: int | None = None  # rows, from its two ends
+
     def __init__(
         self,
         title: str,
@@ -63,10 +65,11 @@ class Report:
     @property
     def index(self) -> list[str]:
         """The rows' labels."""
-        return list(self[self.columns[0]])
+        labels: list[str] = self[self.columns[0]].tolist()
+        return labels
 
     def __len__(self) -> int:
-        return len(self.index)
+        return len(self[self.columns[0]])
 
     def __getitem__(self, column: str) -> Array:
         if column not in self._columns:
@@ -139,10 +142,15 @@ class Report:
 
     def _cells(self) -> list[tuple[bool, list[str]]]:
         """For each column, whether it is text, and its heading and cells."""
-        return [
-            (values.dtype == object, [name, *(_cell(name, value) for value in values.tolist())])
-            for name, values in self._columns.items()
-        ]
+        most, found = self._most_printed or len(self), []
+        for name, values in self._columns.items():
+            shown = (
+                values.tolist()
+                if len(self) <= most
+                else [*values[: most // 2].tolist(), "...", *values[-most // 2 :].tolist()]
+            )
+            found.append((values.dtype == object, [name, *(_cell(name, value) for value in shown)]))
+        return found
 
     def __repr__(self) -> str:
         padded = []

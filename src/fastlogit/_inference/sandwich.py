@@ -20,6 +20,7 @@ from fastlogit._typing import Codes, Floats
 
 COV_TYPES = ("model", "hc0", "hc1", "hc3", "cluster")
 MOST_SCORES = 2**25  # of the groups, held at once
+FULL_LEVERAGE = 1e-7  # A leverage this close to 1 is 1, to the accuracy of a covariance.
 COUNT_ROUNDING = 1e-13  # a few hundred roundings of a float64
 
 # `meat_at` or `meat_of_errors`, with the arguments before the block already given.
@@ -189,7 +190,7 @@ def left_out_errors(errors: Floats, probabilities: Floats, spread: Floats) -> Fl
     count = errors.shape[1]
     if count == 1:
         rest = 1 - probabilities.prod(axis=1, keepdims=True) * spread[:, 0]
-        found: Floats = errors / np.where(np.abs(rest) > 1e-7, rest, np.inf)
+        found: Floats = errors / np.where(np.abs(rest) > FULL_LEVERAGE, rest, np.inf)
         return found
     rest = np.eye(count) * (1 + 1e-9) - likelihood_of(count).variance(probabilities) @ spread
     return np.linalg.solve(rest, errors[:, :, None])[:, :, 0].astype(np.float64)

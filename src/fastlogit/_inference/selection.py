@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlogit._inference.estimate import ChiSquare, chi_square
-from fastlogit._inference.nested import Family, Fitted
+from fastlogit._inference.nested import Family, Fitted, addable
 from fastlogit._inference.steps import Steps
 
 
@@ -49,7 +49,9 @@ class Stepwise:
                 )
             if direction != "backward" and (price is not None or not moves):
                 allowed = [
-                    at for at in family.addable(present, scope) if present | {at} not in seen
+                    at
+                    for at in addable(family.attributes, present, scope)
+                    if present | {at} not in seen
                 ]
                 moves += self._adds(current, allowed, price)
             if not moves:
