@@ -19,6 +19,7 @@ from fastlogit._kernels.linalg import dot
 from fastlogit._objective.curvature import Curvature, Diagonal, Hessian, Kind
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._objective.overlap import Overlap, find_overlap
+from fastlogit._objective.penalty import Penalty
 from fastlogit._objective.row_space import RowSpace
 from fastlogit._solvers import costs
 from fastlogit._solvers.descent import descend
@@ -237,6 +238,15 @@ def _run_pilot(
 ) -> tuple[Floats, Curvature]:
     sample = Objective(block, *settings)
     point = sample.evaluate(sample.start(), kind)
+    assert point.curvature is not None
+    # The few rows that a sample has of a rare level are often of one class, and would send its
+    # coefficient far off. So each term of zeros and ones gets one row's curvature as a ridge.
+    sums, squares = point.curvature.moments().mean(axis=1)
+    extra = (np.abs(sums - squares) <= 1e-9 * squares) * (sums[0] / block.outline.n_rows)
+    extra[0] = 0
+    if extra.any():
+        ridge = sample.penalty.ridge + np.resize(extra, sample.size)
+        sample = sample.with_penalty(Penalty(ridge, None, True, sample.penalty.covers_all_terms))
     descent = descend(Newton(sample, kind), point, goal, SmallDecrement(goal), True)
     point, curvature = descent.point, descent.inverse.curvature
     if descent.reached and type(curvature) is Hessian and not curvature.damping:

@@ -155,7 +155,8 @@ class Certified(Stopping):
         self.next_decrement = decrement * min(max(allowed / (proof.bound or inf), 0.05), 1) / 2
         if is_exact:  # then the next step is as good as can be had, and costs more than a proof
             self.next_decrement = inf
-        return Verdict(proof) if self.n_failures >= MOST_FAILED_PROOFS else None
+        has_failed = self.n_failures >= MOST_FAILED_PROOFS or self._is_stuck(inverse, is_exact)
+        return Verdict(proof) if has_failed else None
 
     def _is_stuck(self, inverse: Inverse, is_exact: bool) -> bool:
         if type(inverse.curvature) is not Hessian:
