@@ -12,6 +12,7 @@ from run import LIMIT, RESULTS, SUMMARY_HEADER, describe_time, details, summary_
 TITLES = {
     "real": "Fits on real data",
     "fit": "Fits and inference on simulated data",
+    "paths": "Cross-validation",
     "kernels": "Passes, prediction and import",
     "sgd": "Stochastic gradient descent",
     "serving": "Serving",

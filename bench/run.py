@@ -19,7 +19,18 @@ from race import FASTEST, Check, Entry, Environments, Worker, compare, format_ti
 
 CACHE = Path(__file__).with_name(".bench_cache")
 RESULTS = CACHE / "results" / "latest.json"
-GROUPS = ("real", "fit", "cv", "kernels", "sgd", "serving", "formulas", "checks", "groups", "scale")
+GROUPS = (
+    "real",
+    "fit",
+    "paths",
+    "kernels",
+    "sgd",
+    "serving",
+    "formulas",
+    "checks",
+    "groups",
+    "scale",
+)
 LIMIT = 60  # seconds for one call
 OPTIMA = {}  # by the function that makes the data, which several races may share
 

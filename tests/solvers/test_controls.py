@@ -262,6 +262,15 @@ def test_aliasing_among_the_terms_without_a_penalty(separated, l1_ratio):
     assert model.converged_ and model.coef_[0, 0] == -1
 
 
+@pytest.mark.parametrize("bounds", [(0, None), (None, -1)])
+def test_bounds_on_a_full_set_of_dummies_restrict_nothing(table, bounds, by_barrier):
+    X, y = (table[0]["job"][:, None] == list("abc")) * 1.0, table[1]
+    model = fl.LogisticRegression(alpha=0, bounds=bounds).fit(X, y)
+    assert_allclose(model.predict_proba(np.eye(3))[:, 1], y @ X / X.sum(axis=0), atol=1e-4)
+    assert model.converged_ and np.abs(model.coef_).max() < 5
+    assert model.coef_.min() >= 0 if bounds[0] == 0 else model.coef_.max() <= -1
+
+
 def test_a_warm_start_keeps_within_new_bounds(table):
     model = fl.LogisticRegression(warm_start=True).fit(*table)
     assert model.set_params(bounds={"age": (0, 0.01)}).fit(*table).coef_[0, 0] == 0.01

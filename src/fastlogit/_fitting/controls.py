@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from functools import partial
 from math import inf
 from typing import Any, NamedTuple
@@ -67,7 +67,12 @@ def check_controls(penalty_factor: Any, bounds: Any) -> Controls:
     if penalty_factor is not None:
         check_factor = partial(check_number, high=MOST_FACTOR)
         penalty_factor = _check_each("penalty_factor", penalty_factor, check_factor)
-    if isinstance(bounds, tuple | list) and len(bounds) == 2 and not any(map(np.ndim, bounds)):
+    bounds = bounds.tolist() if isinstance(bounds, np.ndarray) else bounds
+    if (
+        isinstance(bounds, tuple | list)
+        and len(bounds) == 2
+        and not any(isinstance(each, Sized) for each in bounds)
+    ):
         bounds = _check_pair("bounds", bounds)
     elif bounds is not None:
         bounds = _check_each("bounds", bounds, _check_pair)

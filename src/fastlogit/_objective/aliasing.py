@@ -46,10 +46,12 @@ class Aliasing:
             order = np.append(order, np.flatnonzero(last))
         return null_space(self.rows, self.center, self.magnitudes, order, self.gram)
 
-    def in_objective(self, objective: Parameters) -> NullSpace:
+    def in_objective(self, objective: Parameters) -> tuple[NullSpace, Floats | None]:
         """The aliased terms among those without a penalty, which a fit can do without.
 
         A bounded term is one only if the terms that stand in for it have no bounds themselves.
+        Also returns a direction, if one is seen, that changes no logit and takes several terms
+        away from their bounds. Raising a full set of dummies against the intercept is one.
         """
         penalty, last_output = objective.penalty, slice(-objective.shape[1], None)
         candidates = (penalty.unpenalized() & ~objective.held())[last_output]
@@ -57,7 +59,9 @@ class Aliasing:
         directions, dependent = self.among(~candidates | bounded, bounded)
         needed = np.count_nonzero(directions[:, bounded], axis=1) > 1
         dependent[np.flatnonzero(dependent)[needed]] = False
-        return NullSpace(directions[~needed], dependent)
+        signed = (sign * each for each in directions[needed] for sign in (1, -1))
+        escape = next((each for each in signed if not penalty.blocks(each)[each != 0].any()), None)
+        return NullSpace(directions[~needed], dependent), escape
 
     def relations(self, aliased: NullSpace) -> Floats:
         """For each aliased term, a d with x · d = 0 in every row x, on the columns as given.

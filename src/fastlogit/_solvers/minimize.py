@@ -70,7 +70,9 @@ def minimize(
     theta = move_intercepts(descent.proof.theta, aliasing.center - objective.center)
     history, recentered = descent.history, objective.with_center(aliasing.center)
     if not objective.penalty.covers_all_terms:
-        found = aliasing.in_objective(objective)
+        found, escape = aliasing.in_objective(objective)
+        if escape is not None:
+            return _minimize_along(recentered, goal, solver, theta, escape)
         if found.dependent.any():
             aliased = found.dependent
             objective = recentered = recentered.holding(np.resize(aliased, objective.size))
@@ -91,6 +93,27 @@ def minimize(
         solution = minimize_or_separate(problem, goal, theta, history)
     relations = None if aliased is None else aliasing.relations(found)
     return solution._replace(aliased=aliased, relations=relations)
+
+
+def _minimize_along(
+    objective: Objective, goal: Goal, solver: str, start: Floats, escape: Floats
+) -> Solution:
+    """Bounds that the direction `escape` leaves behind restrict no logit, and defeat a barrier.
+
+    So the fit is made without them, and is then moved until it just meets them.
+    """
+    penalty = objective.penalty
+    moving = (escape != 0) & (penalty.n_bounds() > 0)
+    found = minimize(objective.with_penalty(penalty.without_bounds(moving)), goal, solver, start)
+    assert penalty.bounds is not None
+    low, high = penalty.bounds
+    length = ((np.where(escape > 0, low, high) - found.theta)[moving] / escape[moving]).max()
+    theta = penalty.clip(found.theta + length * escape)
+    point = objective.evaluate(theta)
+    # No term is left out now, since the move has given each a value.
+    return found._replace(
+        objective=objective, theta=theta, point=point, aliased=None, relations=None
+    )
 
 
 def _descend(
