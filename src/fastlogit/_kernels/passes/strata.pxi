@@ -95,36 +95,41 @@ cdef double one_event(
     cdef double top = 0, rest = 0, least = 1, share
     cdef vec mean, centred
     cdef Product product
+    # A vector store may alias anything, so the compiler would read the fields again after each.
+    cdef double* z = s.z
+    cdef double* weighted = s.weighted
+    cdef double* odds = s.odds
+    cdef const double* logits = s.logits
     for row in range(n_rows):
-        top = max(top, s.logits[row])
+        top = max(top, logits[row])
     for row from 0 <= row < n_rows by LANES:
-        v_store(s.odds + row, v_exp(v_sub(v_load(s.logits + row), v_set(top))))
+        v_store(odds + row, v_exp(v_sub(v_load(logits + row), v_set(top))))
     for row in range(1, n_rows):
-        rest += s.odds[row]
-        least = min(least, s.odds[row])
-    share = 1 / (s.odds[0] + rest)
-    softness[0] += 1 / max(weight * share * min(least, s.odds[0]), 1e-100)
+        rest += odds[row]
+        least = min(least, odds[row])
+    share = 1 / (odds[0] + rest)
+    softness[0] += 1 / max(weight * share * min(least, odds[0]), 1e-100)
     for at from 0 <= at < stride by LANES:
         mean = v_zero()
         for row in range(1, n_rows):
-            mean = v_fma(v_set(s.odds[row]), v_load(s.z + row * stride + at), mean)
+            mean = v_fma(v_set(odds[row]), v_load(z + row * stride + at), mean)
         mean = v_mul(mean, v_set(share))
         v_store(s.gradient + at, mean)
         for row in range(n_rows if kind != NO_SPREAD else 0):
-            centred = v_sub(v_load(s.z + row * stride + at), mean)
-            v_store(s.z + row * stride + at, centred)
+            centred = v_sub(v_load(z + row * stride + at), mean)
+            v_store(z + row * stride + at, centred)
             v_store(
-                s.weighted + row * stride + at, v_mul(centred, v_set(weight * share * s.odds[row]))
+                weighted + row * stride + at, v_mul(centred, v_set(weight * share * odds[row]))
             )
     if kind == SPREAD_MATRIX:
         product.out, product.out_stride, product.depth = spread, stride, n_rows
-        product.left, product.left_stride, product.left_step = s.weighted, 1, stride
-        product.right, product.right_stride = s.z, stride
+        product.left, product.left_stride, product.left_step = weighted, 1, stride
+        product.right, product.right_stride = z, stride
         multiply_add(product, s.width, s.width, True)
     elif kind != NO_SPREAD:
         for row in range(n_rows):
-            add_spread(s, kind, weight * share * s.odds[row], s.z + row * stride, spread)
-    return log1p(rest) if top == 0 else top + log(s.odds[0] + rest)
+            add_spread(s, kind, weight * share * odds[row], z + row * stride, spread)
+    return log1p(rest) if top == 0 else top + log(odds[0] + rest)
 
 
 cdef int descending(const void* a, const void* b) noexcept nogil:
@@ -207,6 +212,7 @@ cdef class StrataSweep(Pass):
     ):
         cdef Py_ssize_t at, n_terms = rows.n_terms
         self.rows, self.coef, self.offset = rows, coef, offset
+        self.model.layout = &rows.layout  # `add_all` reads it, and nothing else of the model
         self.order, self.starts = strata.order, strata.starts
         self.n_events, self.weights = strata.n_events, strata.weights
         self.direction, self.scores = direction, scores
@@ -279,34 +285,44 @@ cdef class StrataSweep(Pass):
     ) noexcept nogil:
         """Set z and the logits."""
         cdef const Layout* layout = &self.rows.layout
-        cdef Py_ssize_t row, at, stride = s.stride
+        cdef Py_ssize_t row, at, n_rows = s.n_rows, width = s.width, stride = s.stride
         cdef const char* values
         cdef const Column* column
         cdef vec value, total
+        cdef double* z = s.z
+        cdef const double* coef = s.coef
         if layout.matrix == NULL:
-            clear(s.z, s.n_rows * stride)
+            clear(z, n_rows * stride)
         for at in range(layout.n_columns):
             column = &layout.columns[at]
-            for row in range(s.n_rows):
-                s.z[row * stride + at] = read_real(column.values, column.single, rows[row])
-        for row in range(s.n_rows if layout.matrix != NULL else 0):
+            for row in range(n_rows):
+                z[row * stride + at] = read_real(column.values, column.single, rows[row])
+        for row in range(n_rows if layout.matrix != NULL else 0):
             values = layout.matrix + rows[row] * layout.row_stride
             if layout.single:
-                copy_padded(<const float*>values, s.width, s.z + row * stride)
+                copy_padded(<const float*>values, width, z + row * stride)
             else:
-                copy_padded(<const double*>values, s.width, s.z + row * stride)
-        for row in range(s.n_rows if layout.most_entries else 0):
+                copy_padded(<const double*>values, width, z + row * stride)
+        for row in range(n_rows if layout.most_entries else 0):
             for at in range(read_entries(layout, rows[row], work.entry_terms, work.entry_values)):
-                s.z[row * stride + s.slots[work.entry_terms[at]] - 1] += work.entry_values[at]
-        for row in range(s.n_rows - 1, -1, -1):
+                z[row * stride + s.slots[work.entry_terms[at]] - 1] += work.entry_values[at]
+        for row in range(n_rows - 1, -1, -1):
             total = v_zero()
             for at from 0 <= at < stride by LANES:
-                value = v_mul(v_sub(v_load(s.z + row * stride + at), v_load(s.z + at)), v_set(sign))
-                v_store(s.z + row * stride + at, value)
-                total = v_fma(value, v_load(s.coef + at), total)
+                value = v_mul(v_sub(v_load(z + row * stride + at), v_load(z + at)), v_set(sign))
+                v_store(z + row * stride + at, value)
+                total = v_fma(value, v_load(coef + at), total)
             s.logits[row] = v_sum(total)
-            if self.offset is not None:
-                s.logits[row] += sign * (self.offset[rows[row]] - self.offset[rows[0]])
+        for row in range(n_rows if self.offset is not None else 0):
+            s.logits[row] += sign * (self.offset[rows[row]] - self.offset[rows[0]])
+
+    cdef inline void fetch(self, Py_ssize_t stratum) noexcept nogil:
+        """Prefetch a stratum's rows of a matrix, which may be anywhere: 256 bytes of each."""
+        cdef const Layout* layout = &self.rows.layout
+        cdef Py_ssize_t at, byte, length = min(256, layout.n_terms * (4 if layout.single else 8))
+        for at in range(self.starts[stratum], self.starts[stratum + 1]):
+            for byte in range(0, length, 64):
+                prefetch(layout.matrix + self.order[at] * layout.row_stride + byte)
 
     cdef void scatter(self, const Stratum* s, const double* spread, double* out) noexcept nogil:
         """Add a stratum's part of Var T to the sums, of which a matrix is the lower triangle."""
@@ -335,6 +351,8 @@ cdef class StrataSweep(Pass):
             rows, weight = &self.order[self.starts[each]], self.weights[each]
             s.n_rows = self.starts[each + 1] - self.starts[each]
             s.n_events = max(self.n_events[each], -self.n_events[each])
+            if self.rows.layout.matrix != NULL and each + 2 < stop:
+                self.fetch(each + 2)
             if each == start or self.rows.layout.most_entries:
                 self.list_terms(s, rows, &scratch.work)
             self.pack(s, rows, 1 if self.n_events[each] > 0 else -1, &scratch.work)
