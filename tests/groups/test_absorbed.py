@@ -155,7 +155,11 @@ def test_separation_by_the_effects_alone():
     _, expected = with_dummies(frame[side == other], y[side == other], ["a", "b"])
     assert_allclose(model.params_, expected.params[:2], rtol=1e-7)
     assert_allclose(model.log_likelihood_, expected.llf)
-    assert model.converged_
+    assert model.converged_ and model.n_obs_ == (side == other).sum()
+    chances = model.predict_proba(frame)[:, 1]
+    assert_allclose(chances[side == other], expected.fittedvalues, rtol=1e-7)
+    assert_allclose(chances[side != other], y[side != other], atol=1e-15)
+    assert fl.drop1(model, frame, y).index == ["u", "v"]
 
 
 def test_the_gap_bounds_the_distance_to_the_optimum():
@@ -221,3 +225,21 @@ def test_refusals():
         fl.Logit(absorb="a").fit_batches([(frame, y)])
     with pytest.raises(ValueError, match="groups' own effects"):
         fl.Logit(absorb="a").fit(frame, y).predict_interval(frame)
+
+
+@pytest.mark.filterwarnings("ignore::fastlogit.SeparationWarning")
+@pytest.mark.filterwarnings("ignore::fastlogit.CollinearityWarning")
+@pytest.mark.parametrize("seed", range(6))
+def test_sparse_effects_reach_the_supremum(seed):
+    """With so many levels, most rows are separated. The plain fit finds that by other means."""
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {name: rng.integers(size, size=150) for name, size in [("a", 8), ("b", 40)]}
+    )
+    frame["c"], frame["u"] = rng.integers(15, size=150), rng.normal(size=150)
+    y = (rng.random(150) < fl.sigmoid(frame["u"] * (seed % 3))).astype(int)
+    model = fl.Logit(absorb=["a", "b", "c"]).fit(frame, y)
+    plain = fl.Logit(categorical=["a", "b", "c"]).fit(frame, y)
+    reached = model.predict_log_proba(frame)[np.arange(150), y].sum()
+    assert_allclose([model.log_likelihood_, reached], plain.log_likelihood_, atol=1e-7)
+    assert_allclose(model.std_err_, plain.std_err_[-1:], rtol=1e-5)

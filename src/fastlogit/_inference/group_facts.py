@@ -33,7 +33,8 @@ def group_notes(grouping: Grouping, n_outcomes: float) -> list[str]:
     notes = []
     if grouping.n_rows_aside:
         notes.append(
-            "set aside: groups that hold one class, or no weight, and so have no finite effect."
+            "set aside: rows without weight, and those that the groups alone predict perfectly, "
+            "as in a group that holds one class."
         )
     if (size := n_outcomes / max(grouping.n_groups)) < FEW_ROWS:
         notes.append(

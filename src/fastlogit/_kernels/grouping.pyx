@@ -90,6 +90,72 @@ def count_links(const int32_t[:] first, const int32_t[:] second, Py_ssize_t n_no
     return count
 
 
+cdef struct Strip:
+    # One group's rows, and one vector's worth of the columns. It is passed by value, since a vector
+    # store may alias anything, and the compiler would read fields again after each.
+    Py_ssize_t first, stop, width, n_others
+    const int32_t* others
+    const double* h
+
+
+cdef inline vec of_others(Strip strip, const double* values, Py_ssize_t row) noexcept nogil:
+    cdef Py_ssize_t at
+    cdef vec total = v_zero()
+    if strip.n_others == 1:
+        return v_load(values + strip.others[row] * strip.width)
+    for at in range(row * strip.n_others, (row + 1) * strip.n_others):
+        total = v_add(total, v_load(values + strip.others[at] * strip.width))
+    return total
+
+
+cdef inline void add_to_others(Strip strip, double* sums, Py_ssize_t row, vec value) noexcept nogil:
+    cdef Py_ssize_t at
+    cdef double* out
+    if strip.n_others == 1:
+        out = sums + strip.others[row] * strip.width
+        v_store(out, v_add(v_load(out), value))
+        return
+    for at in range(row * strip.n_others, (row + 1) * strip.n_others):
+        out = sums + strip.others[at] * strip.width
+        v_store(out, v_add(v_load(out), value))
+
+
+cdef inline vec project_strip(
+    Strip strip, const double* z, const double* residuals, vec mark, const double* slopes,
+    double* within, double* left,
+) noexcept nogil:
+    """`SortedLevels.project`, where `mark` is 1 in the last column. Returns the group's slopes."""
+    cdef Py_ssize_t row
+    cdef double weight = 0
+    cdef vec value, total = v_zero()
+    for row in range(strip.first, strip.stop):
+        value = v_sub(v_load(z + row * strip.width), of_others(strip, slopes, row))
+        v_store(within + row * strip.width, value)
+        total = v_add(total, v_fma(v_set(strip.h[row]), value, v_mul(mark, v_set(residuals[row]))))
+        weight += strip.h[row]
+    cdef vec mean = v_mul(total, v_set(1 / weight if weight > 0 else 0))
+    for row in range(strip.first, strip.stop):
+        value = v_sub(v_load(within + row * strip.width), mean)
+        v_store(within + row * strip.width, value)
+        value = v_fma(v_set(strip.h[row]), value, v_mul(mark, v_set(residuals[row])))
+        add_to_others(strip, left, row, value)
+    return mean
+
+
+cdef inline void subtract_means(
+    Strip strip, double weight, const double* given, double* sums
+) noexcept nogil:
+    """Add a group's part of `SortedLevels.schur_product`."""
+    cdef Py_ssize_t row
+    cdef vec value, mean = v_zero()
+    for row in range(strip.first, strip.stop):
+        mean = v_add(mean, v_mul(v_set(strip.h[row]), of_others(strip, given, row)))
+    mean = v_mul(mean, v_set(1 / weight if weight > 0 else 0))
+    for row in range(strip.first, strip.stop):
+        value = v_sub(of_others(strip, given, row), mean)
+        add_to_others(strip, sums, row, v_mul(v_set(strip.h[row]), value))
+
+
 @cython.final
 cdef class SortedLevels:
     """Rows `starts[g]` to `starts[g + 1]` have level g of the first effect.
@@ -156,23 +222,14 @@ cdef class SortedLevels:
                         logit += effects[self.others[row, at]]
                     out[row] = logit
 
-    cdef inline vec of_others(
-        self, const double* values, Py_ssize_t width, Py_ssize_t row
+    cdef inline Strip strip_of(
+        self, Py_ssize_t group, const double* h, Py_ssize_t width
     ) noexcept nogil:
-        cdef Py_ssize_t at
-        cdef vec total = v_zero()
-        for at in range(self.n_others):
-            total = v_add(total, v_load(values + self.others[row, at] * width))
-        return total
-
-    cdef inline void add_to_others(
-        self, double* sums, Py_ssize_t width, Py_ssize_t row, vec value
-    ) noexcept nogil:
-        cdef Py_ssize_t at
-        cdef double* out
-        for at in range(self.n_others):
-            out = sums + self.others[row, at] * width
-            v_store(out, v_add(v_load(out), value))
+        cdef Strip strip
+        strip.first, strip.stop = self.starts[group], self.starts[group + 1]
+        strip.width, strip.n_others, strip.h = width, self.n_others, h
+        strip.others = &self.others[0, 0] if self.n_others else NULL
+        return strip
 
     def totals(self, const double[::1] values, Py_ssize_t n_levels):
         """The sum of the values for each level."""
@@ -199,54 +256,36 @@ cdef class SortedLevels:
         the first effect's `slopes`, and `within` to z less its fit. It returns what is left of the
         normal equations of the other effects.
         """
-        cdef Py_ssize_t group, row, at, width = z.shape[1]
+        cdef Py_ssize_t group, at, width = z.shape[1]
         cdef double[:, ::1] left = np.zeros((slopes.shape[0], width))
         cdef double[::1] last = np.zeros(width)
-        cdef double weight
-        cdef vec value, total, mean, mark
+        cdef vec mean
         last[width - 1] = 1
         with nogil:
             for group in range(self.n_groups):
                 for at from 0 <= at < width by LANES:
-                    total, weight, mark = v_zero(), 0, v_load(&last[at])
-                    for row in range(self.starts[group], self.starts[group + 1]):
-                        value = v_sub(
-                            v_load(&z[row, at]), self.of_others(&slopes[0, at], width, row)
-                        )
-                        v_store(&within[row, at], value)
-                        total = v_add(
-                            total, v_fma(v_set(h[row]), value, v_mul(mark, v_set(residuals[row])))
-                        )
-                        weight += h[row]
-                    mean = v_mul(total, v_set(1 / weight if weight > 0 else 0))
+                    mean = project_strip(
+                        self.strip_of(group, &h[0], width), &z[0, at], &residuals[0],
+                        v_load(&last[at]), &slopes[0, at], &within[0, at], &left[0, at],
+                    )
                     v_store(&slopes[group, at], mean)
-                    for row in range(self.starts[group], self.starts[group + 1]):
-                        value = v_sub(v_load(&within[row, at]), mean)
-                        v_store(&within[row, at], value)
-                        value = v_fma(v_set(h[row]), value, v_mul(mark, v_set(residuals[row])))
-                        self.add_to_others(&left[0, at], width, row, value)
         return np.asarray(left)[self.n_groups :]
 
     def schur_product(
         self, const double[::1] h, const double[::1] totals, const double[:, ::1] vectors
     ):
         """The other effects' Hessian, once the first is eliminated, times each column."""
-        cdef Py_ssize_t group, row, at, width = vectors.shape[1]
+        cdef Py_ssize_t group, at, width = vectors.shape[1]
         cdef double[:, ::1] out = np.zeros((vectors.shape[0], width))
         # The other effects' levels are numbered after the first's, which these arrays lack.
         cdef const double* given = &vectors[0, 0] - self.n_groups * width
         cdef double* sums = &out[0, 0] - self.n_groups * width
-        cdef vec value, mean
         with nogil:
             for group in range(self.n_groups):
                 for at from 0 <= at < width by LANES:
-                    mean = v_zero()
-                    for row in range(self.starts[group], self.starts[group + 1]):
-                        mean = v_fma(v_set(h[row]), self.of_others(given + at, width, row), mean)
-                    mean = v_mul(mean, v_set(1 / totals[group] if totals[group] > 0 else 0))
-                    for row in range(self.starts[group], self.starts[group + 1]):
-                        value = v_sub(self.of_others(given + at, width, row), mean)
-                        self.add_to_others(sums + at, width, row, v_mul(v_set(h[row]), value))
+                    subtract_means(
+                        self.strip_of(group, &h[0], width), totals[group], given + at, sums + at
+                    )
         return np.asarray(out)
 
 

@@ -15,7 +15,7 @@ from fastlogit._objective.curvature import Hessian
 from fastlogit._objective.grouped_aliasing import GroupedAliasing
 from fastlogit._objective.information import factor_information
 from fastlogit._objective.objective import Objective, Point
-from fastlogit._objective.separation import FINAL_MARGIN, LARGE_MARGIN, Separation
+from fastlogit._objective.separation import FINAL_MARGIN, Separation
 from fastlogit._solvers import costs
 from fastlogit._solvers.adaptive import run_method
 from fastlogit._solvers.descent import descend
@@ -30,8 +30,7 @@ from fastlogit._typing import Floats, Indices, Mask
 NEWTON_PRICE = 30.0
 # A rough fit ends where one more Newton step should meet any goal, or before it follows separation.
 ROUGH_GOAL = Goal(relative=1e-9, absolute=np.inf, max_iter=8)
-UNPROVEN_STEPS = 5  # between two searches for separation; each adds about a logit to its margins
-LEAST_RISE = 1e-6  # in logits, along a direction that raises the separated rows by about 10
+STEPS_BETWEEN_SEARCHES = 6  # for separation; each Newton step adds about a logit to its margins
 
 
 class Recession(NamedTuple):
@@ -64,6 +63,8 @@ def minimize_grouped(
             history = (
                 values if rough.is_rough else []
             )  # A sample's values are of another objective.
+        elif rough.is_rough and point.value < values[0]:
+            theta, history = point.theta, values[:-1]
     return _finish(objective, goal, theta, history)._replace(aliased=aliased)
 
 
@@ -79,22 +80,25 @@ def _unproven_steps(objective: Objective, goal: Goal, theta: Floats) -> Descent:
 
 def _finish(objective: Objective, goal: Goal, theta: Floats, earlier: list[float]) -> Solution:
     """`earlier` holds the objective's values at the iterates before `theta`."""
-    history, lowest = list(earlier), np.inf
+    source, history, lowest = objective.source, list(earlier), np.inf
+    assert isinstance(source, GroupedSource)
     while True:
         rest = goal._replace(max_iter=goal.max_iter - len(history))
         method = Newton(objective) if _takes_newton(objective) else Lbfgs(objective)
+        if isinstance(method, Newton):
+            rest = rest._replace(max_iter=min(rest.max_iter, STEPS_BETWEEN_SEARCHES))
         point, proof, reached, values, inverse = run_method(method, rest, theta)
         has_gained, lowest = point.value < lowest, point.value
         history += values
-        if reached or len(history) > goal.max_iter:
-            break
-        if objective.penalty.is_zero and (recession := _find_recession(objective, point.theta)):
+        is_doubtful = objective.penalty.is_zero and (not reached or source.may_hide_separation())
+        if is_doubtful and (recession := _find_recession(objective, point.theta)):
             return _follow(objective, goal, point.theta, recession, history)
-        if not has_gained:
+        if reached or not has_gained or len(history) > goal.max_iter:
             break
         theta = point.theta
-        if isinstance(method, Newton):
-            n_steps = min(UNPROVEN_STEPS, goal.max_iter + 1 - len(history))
+        # A descent that seeks a proof takes no step from a singular Hessian.
+        if isinstance(method, Newton) and len(values) == 1:
+            n_steps = min(STEPS_BETWEEN_SEARCHES, goal.max_iter + 1 - len(history))
             further = _unproven_steps(objective, Goal(relative=0, max_iter=n_steps), theta)
             theta, history = further.point.theta, history + further.history[1:]
         history.pop()  # The next descent starts with this value.
@@ -119,24 +123,21 @@ def _with_hessian(objective: Objective, point: Point) -> Point:
 def _find_recession(objective: Objective, theta: Floats) -> Recession | None:
     source, held = objective.source, objective.held()
     assert isinstance(source, GroupedSource)
-    whole, kept = source.whole(theta), source.kept
-    separated = kept & (source.margins(whole, True) > LARGE_MARGIN)
-    while separated.any():
-        overlap = source.only(kept & ~separated)
+
+    def flat_in(overlap: GroupedSource | None) -> tuple[Floats, Mask]:
         if overlap is None:
-            flat, pinned = np.eye(len(held))[~held], ~held
-        else:
-            flat, pinned = GroupedAliasing(overlap).among(held)
-        direction = whole.copy()
-        direction[: len(theta)] = np.einsum("d,dp->p", theta[pinned], flat)
-        if overlap is not None:
-            direction = overlap.level_along(direction)
-        # The rows that this does not raise join the overlap, which may leave fewer directions.
-        raised = separated & (source.margins(direction, False) > LEAST_RISE)
-        if np.array_equal(raised, separated):
-            return Recession(direction, flat, pinned, separated, overlap)
-        separated = raised
-    return None
+            return np.eye(len(held))[~held], ~held
+        return GroupedAliasing(overlap).among(held)
+
+    def flat_part(overlap: GroupedSource | None) -> Floats:
+        flat, pinned = flat_in(overlap)
+        part: Floats = np.einsum("d,dp->p", theta[pinned], flat)
+        return part
+
+    if (found := source.recession(source.whole(theta), flat_part)) is None:
+        return None
+    direction, separated, overlap = found
+    return Recession(direction, *flat_in(overlap), separated, overlap)
 
 
 def _follow(

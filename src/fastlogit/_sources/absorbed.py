@@ -18,7 +18,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from copy import copy
 from functools import cache, cached_property
-from math import inf, log1p, nan
+from math import inf, nan
 from typing import NamedTuple
 
 import numpy as np
@@ -56,7 +56,15 @@ SUM_NOISE = 1e-27
 
 SETTLED = 1e-17  # the decrement in α, as a share of the loss, at which α is the best
 SETTLED_MOVE = 0.1  # in logits. Rows that are all but certain do not show in the decrement.
-MOST_STEPS = 100  # enough to take rows to certainty at one logit a step
+MOST_STEPS = 50  # enough to take rows to certainty at one logit a step
+# Such rows make the equations of several effects ill conditioned, so they get only a few steps once
+# the decrement is below this share of the loss.
+NEAR, MOST_NEAR_STEPS = 1e-12, 6
+FIRST_SEARCH = 10  # the step at which separated rows should have large margins
+STEP_SCALE = 100.0  # makes the margin of a row large if a step raises it by a tenth of a logit
+LONG_STEP = 4.0  # in logits, over which a row's curvature may change fifty times
+DAMPING, MOST_DAMPING = 30.0, 0.1  # for the decrement of a unit of weight; see _solvers/descent.pyx
+MOST_HALVINGS = 20
 LOSS_NOISE = 1e-12  # a rise of this share may be rounding
 
 
@@ -77,6 +85,7 @@ class Work:
     def __init__(self, n_rows: int, n_levels: int, width: int) -> None:
         self.logits, self.residuals, self.h = np.zeros((3, whole_vectors(n_rows)))
         self.within, self.slopes = np.empty((n_rows, width)), np.zeros((n_levels, width))
+        self.first_effects: Floats | None = None  # good ones at θ = 0, if they are known
         self.last: Profiled | None = None
         self.is_current = False  # whether the arrays over the rows are still those of `last`
 
@@ -111,16 +120,15 @@ class AbsorbedRows(GroupedSource):
             block.design.check_finite()
         self.level_weights = self.levels.totals(self.weights, self.n_levels)
         self.level_events = self.levels.totals(self.weights * self.target, self.n_levels)
-        total, events = (each[: self.n_first].sum() for each in self._level_totals())
+        total, events = self.weights.sum(), self.level_events[: self.n_first].sum()
         self._set_outline(np.array([total - events, events]))
         self.work = Work(len(order), self.n_levels, width)
 
-    def _level_totals(self) -> tuple[Floats, Floats]:
-        return self.level_weights, self.level_events
-
     def _first_effects(self) -> Floats:
         """The best for the largest effect alone, or nearly so with an offset."""
-        effects, (weights, events) = np.zeros(self.n_levels), self._level_totals()
+        if self.work.first_effects is not None:
+            return self.work.first_effects
+        effects, weights, events = np.zeros(self.n_levels), self.level_weights, self.level_events
         used = np.flatnonzero(weights[: self.n_first])
         shares = np.clip(events[used] / weights[used], 1e-6, 1 - 1e-6)
         effects[used] = np.log(shares / (1 - shares))
@@ -168,7 +176,8 @@ class AbsorbedRows(GroupedSource):
         move = self._padded(theta - last.theta)
         length = np.einsum("a,ab,b", move[: self.n_terms], last.hessian, move[: self.n_terms])
         effects = last.effects - np.einsum("lc,c->l", self.work.slopes, move)
-        return effects - _tempered(self.work.slopes[:, -1]), float(length)
+        step = self.work.slopes[:, -1]
+        return effects - _tempered(step) * (np.abs(step).max() <= LONG_STEP), float(length)
 
     def _profile(self, theta: Floats) -> Profiled:
         work, last, count = self.work, self.work.last, self.n_terms
@@ -178,39 +187,83 @@ class AbsorbedRows(GroupedSource):
         # A rough source is content once α lags by little beside the move that θ has just made.
         enough = 0.1 * expected * self.is_rough
         loss, work.is_current = self._loss(theta, effects), False
+        if last and not loss <= 2 * last.loss:  # After a long move, the slopes may mislead.
+            starts = (effects, last.effects, self._first_effects())
+            effects = min(
+                starts, key=lambda start: np.nan_to_num(self._loss(theta, start), nan=inf)
+            )
+            loss = self._loss(theta, effects)
         if not loss < inf:
             return Profiled(theta, effects, nan, np.zeros(count), np.eye(count), False)
+        n_near = 0
         for n_steps in range(MOST_STEPS + 1):
-            settled = SETTLED * max(loss, 1e-6 * self.outline.class_weights.sum())
+            scale = max(loss, 1e-6 * self.outline.class_weights.sum())
             work.slopes[:, -1] = 0
             is_precise = not self.others.size or (not self.is_rough and expected < 1e-6 * loss)
             sums, is_solved = self._regress(PRECISE if is_precise else ROUGH, expected)
             expected, reach = max(-sums[-1, -1], 0.0), inf
-            if expected <= settled:
+            if expected <= SETTLED * scale:
                 reach = np.abs(work.slopes[:, -1]).max()
                 reach = reach if reach <= SETTLED_MOVE else np.abs(work.within[:, -1]).max()
             is_settled = reach <= SETTLED_MOVE
             if is_settled and (is_precise or self.is_rough):
                 break
-            if expected < enough or n_steps == MOST_STEPS:
+            n_near += bool(self.others.size) and (expected <= NEAR * scale or not is_solved)
+            if expected < enough or n_steps == MOST_STEPS or n_near > MOST_NEAR_STEPS:
                 break
-            effects, loss = self._step(theta, effects, loss)
+            effects, loss = self._step(theta, effects, loss, expected)
         gradient, hessian = sums[-1, :count] + sums[-2, :count], sums[:count, :count]
         is_settled = is_settled and is_precise and is_solved
         work.last = Profiled(theta.copy(), effects, loss, gradient, hessian, is_settled)
         work.is_current = True
         return work.last
 
-    def _step(self, theta: Floats, effects: Floats, loss: float) -> tuple[Floats, float]:
-        """A Newton step in α that lowers the loss."""
-        step = self.work.slopes[:, -1]
-        trial = effects - _tempered(step)
-        if not (found := self._loss(theta, trial)) <= loss * (1 + LOSS_NOISE):
-            # The curvature changes by at most e^t as a logit moves by t, so this length is safe.
-            reach = np.abs(self.work.within[:, -1]).max() + 1e-300
-            trial = effects - step * (log1p(reach) / reach)
-            found = self._loss(theta, trial)
-        return trial, found
+    def _step(
+        self, theta: Floats, effects: Floats, loss: float, decrement: float
+    ) -> tuple[Floats, float]:
+        """A step in α that lowers the loss, from the Newton step of the last regression."""
+        work = self.work
+        if not self.others.size:  # Each level then has a problem of its own.
+            step = _tempered(work.slopes[:, -1])
+        else:
+            if np.abs(work.slopes[:, -1]).max() > LONG_STEP:
+                # Rows that are all but certain are lent curvature, as in `damp_curvature`.
+                damping = min(DAMPING * min(decrement, loss) / self.weights.sum(), MOST_DAMPING)
+                work.h += damping * self.weights / (1 + np.abs(work.logits)) ** 2
+                work.slopes[:, -1] = 0
+                self._regress(ROUGH, min(decrement, loss))
+            step = work.slopes[:, -1].copy()
+        for length in 0.5 ** np.arange(MOST_HALVINGS):
+            trial = effects - length * step
+            if (found := self._loss(theta, trial)) <= loss * (1 + LOSS_NOISE):
+                return trial, found
+        return effects, self._loss(theta, effects)
+
+    def separation_by_effects(self) -> tuple[list[Floats], Mask, AbsorbedRows | None] | None:
+        """As `recession`, in the model of the effects alone, and with the direction by effect.
+
+        Several effects can separate rows though each of their levels holds both classes. Otherwise
+        Newton's steps soon shrink, and the next evaluation starts from where they ended.
+        """
+        theta, effects = np.zeros(1 + self.n_terms), self._first_effects()
+        loss = expected = self._loss(theta, effects)
+        lightest = self.weights[: len(self.z)].min()
+        for n_steps in range(MOST_STEPS):
+            self.work.slopes[:, -1] = 0
+            # Along a direction of separation, the equations are off by the decrement's square.
+            expected *= min(1.0, expected / self.weights.sum())
+            expected = max(-self._regress(ROUGH, expected)[0][-1, -1], 0.0)
+            if expected < SETTLED_MOVE**2 * lightest and (
+                np.abs(self.work.within[:, -1]).max() <= SETTLED_MOVE
+            ):
+                break
+            before, (effects, loss) = effects, self._step(theta, effects, loss, expected)
+            # The last step shows the direction sooner than the effects do, if all else has settled.
+            for guide in (STEP_SCALE * (effects - before), effects) * (n_steps >= FIRST_SEARCH):
+                if found := self.recession(np.append(theta, guide), lambda _: theta):
+                    return self._by_effect(found[0][len(theta) :]), found[1], found[2]
+        self.work.first_effects = effects
+        return None
 
     def sums(
         self,
@@ -359,6 +412,10 @@ class AbsorbedRows(GroupedSource):
         self._demean(moves, slopes, np.empty(moves.shape))
         level: Floats = whole - np.concatenate([np.zeros(1 + self.n_terms), slopes[:, 0]])
         return level
+
+    def may_hide_separation(self) -> bool:
+        """The kernel gives a least curvature to rows beyond a logit of 50."""
+        return bool(max(self.work.logits.max(), -self.work.logits.min()) > 45)
 
     def only(self, kept: Mask) -> AbsorbedRows | None:
         return AbsorbedRows(self.block, self.codes, self.sizes, kept) if kept.any() else None

@@ -27,6 +27,9 @@ from fastlogit._typing import Codes, Floats, Indices, Mask
 
 # The logit by which a group of one class favours it. Beyond 745, e^-logit is 0 in float64.
 CERTAIN = 1000.0
+# The same for rows that several effects separate. It is less, since the other rows' logits are then
+# differences of such values. From here on, the likelier class's probability rounds to 1.
+ALL_BUT_CERTAIN = 40.0
 
 
 def absorbed_columns(X: Any, absorb: Any, formula: Any) -> dict[str, Any]:
@@ -98,30 +101,44 @@ class Absorption:
         codes = [_codes(block.design, feature) for feature in self.features]
         sizes = [1 + feature.stop - feature.start for feature in self.features]
         kept, self.aside = _set_aside(block, codes, sizes)
-        if not kept.any():
-            raise ValueError(
-                "No rows are left once the absorbed groups that hold one class are set aside."
-            )
         design = _without(block.design, self.kept_terms)._replace(describe=self.schema.describe)
         narrow = Block(
             *(design, block.target, 1, block.weights, block.offset),
             n_threads=block.n_threads,
             trials=block.trials,
         )
-        self.source = AbsorbedRows(narrow, codes, sizes, kept)
+        source = AbsorbedRows(narrow, codes, sizes, kept) if kept.any() else None
+        self.separated: list[tuple[list[Floats], Indices]] = []  # directions, with their rows
+        while source and len(codes) > 1 and (found := source.separation_by_effects()):
+            direction, rows, source = found
+            self.separated.append((direction, np.flatnonzero(rows)))
+        if source is None:
+            raise ValueError(
+                "No rows are left once those that the absorbed groups predict perfectly are set "
+                "aside, as the rows of a group with one class are."
+            )
+        self.source = source
 
     def whole_model(self, theta: Floats) -> tuple[Floats, Floats]:
         """The centre and θ of the whole schema, given the narrow one's θ."""
         source, effects = self.source, self.source.effects(theta)
         center = source.block.outline.center
-        if self.aside:
+        if self.aside or self.separated:
             logits = outputs(source.block, center, theta, "logits")
+
+        def in_rows(by_effect: list[Floats], rows: Indices) -> Any:
+            pairs = zip(by_effect, source.codes, strict=True)
+            return sum(values[codes[rows]] for values, codes in pairs)
+
+        for direction, rows in reversed(self.separated):
+            signs = np.sign(self.block.target[rows] - 0.5)
+            lacking = signs * ALL_BUT_CERTAIN - logits[rows] - in_rows(effects, rows)
+            length = (lacking / in_rows(direction, rows)).max()
+            effects = [each + length * move for each, move in zip(effects, direction, strict=True)]
         # A level that was set aside must outweigh all that was set aside after it.
         for effect, rows in reversed(self.aside):
             signs, levels = np.sign(self.block.target[rows] - 0.5), source.codes[effect][rows]
-            rest = logits[rows] + sum(
-                values[codes[rows]] for values, codes in zip(effects, source.codes, strict=True)
-            )
+            rest = logits[rows] + in_rows(effects, rows)
             against = np.zeros(len(effects[effect]))
             np.maximum.at(against, levels, -signs * rest)
             effects[effect][levels] = signs * (CERTAIN + against[levels])

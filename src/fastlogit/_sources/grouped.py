@@ -16,6 +16,11 @@ import numpy as np
 from fastlogit._sources.source import Block, CurvatureName, Source
 from fastlogit._typing import Codes, Floats, Indices, Mask
 
+# Rows beyond this margin are tried for separation, as in _objective/separation.py. A direction must
+# raise each of them by `LEAST_RISE` logits, which is far above the error of its other margins.
+LARGE_MARGIN = 8.0
+LEAST_RISE = 1e-3
+
 
 class Grouping(NamedTuple):
     """What a summary says of the groups."""
@@ -128,6 +133,31 @@ class GroupedSource(Source):
     def margins(self, whole: Floats, with_offset: bool) -> Floats:
         """For each kept row of the block, by how many logits its class is favoured."""
         raise NotImplementedError
+
+    def may_hide_separation(self) -> bool:
+        """Whether the last evaluation's proof shows only the gap, and not a finite optimum."""
+        return False
+
+    def recession(
+        self, whole: Floats, flat_part: Callable[[Self | None], Floats]
+    ) -> tuple[Floats, Mask, Self | None] | None:
+        """A direction of separation that a fit points to, the rows that it raises, and the others.
+
+        `flat_part` gives the part of the fit's θ of which some rows, or none, say nothing.
+        """
+        kept = self.kept
+        separated = kept & (self.margins(whole, True) > LARGE_MARGIN)
+        while separated.any():
+            overlap, direction = self.only(kept & ~separated), whole.copy()
+            direction[: 1 + self.outline.n_terms] = flat_part(overlap)
+            if overlap is not None:
+                direction = overlap.level_along(direction)
+            # The rows that this does not raise join the overlap, which may leave fewer directions.
+            raised = separated & (self.margins(direction, False) > LEAST_RISE)
+            if np.array_equal(raised, separated):
+                return direction, separated, overlap
+            separated = raised
+        return None
 
 
 def as_curvature(spread: Floats, name: CurvatureName | None) -> Floats | None:
