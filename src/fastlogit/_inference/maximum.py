@@ -16,7 +16,8 @@ from fastlogit._sources.source import Source
 from fastlogit._typing import Floats, Indices, Mask
 
 # Standard errors come from the last Hessian, and a far tail magnifies their error by z².
-PRECISE = Goal(relative=1e-16, absolute=1e-8, max_iter=200, with_hessian=True)
+# At 1e-16, a p-value of 1e-43 on real data missed R's in the sixth digit.
+PRECISE = Goal(relative=1e-17, absolute=1e-8, max_iter=200, with_hessian=True)
 
 # A sum counts as zero along a flat direction below this share of its terms. The directions of
 # nearly collinear columns are known only to about half the digits.

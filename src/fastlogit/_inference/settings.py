@@ -32,6 +32,8 @@ class LogitSettings(NamedTuple):
 
     def for_rows(self, training: Training) -> LogitSettings:
         """Whole weights are counts, and any others are sampling weights."""
+        if not (self.weighted or training.has_sample_weight):
+            return self
         must_look = self.weighted is None and training.has_sample_weight
         return self.with_weights(
             must_look and training.source.total(count_fractional_blocks)[0] > 0
