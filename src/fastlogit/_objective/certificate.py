@@ -88,12 +88,18 @@ def certify_in_part(
     """As `certify`, without the equations of parameters at a kink or with a doubtful pivot."""
     penalty, places, held = objective.penalty, objective.places(curvature.terms), objective.held()
     extra = np.where(held | penalty.at_kink(point.theta), -np.inf, penalty.ridge)
-    factor = Cholesky(hessian_of(curvature), TRUSTED_PIVOT, True, extra[places])
+    # Of parameters that repeat each other, the factorisation leaves out the last. A free one must
+    # have its equation solved, so those go first.
+    matrix, free = hessian_of(curvature), penalty.free()
+    if (np.diff(free[places].view(np.int8)) > 0).any():
+        order = np.argsort(~free[places], kind="stable")
+        matrix, places = matrix[np.ix_(order, order)], np.arange(objective.size)[places][order]
+    factor = Cholesky(matrix, TRUSTED_PIVOT, True, extra[places])
     step, measured = np.zeros(objective.size), np.ones(objective.size, bool)
     step[places] = factor.solve(penalty.subgradient(point.gradient, point.theta)[places])
     measured[places] = factor.pivots() == 0
     measured &= ~held
-    if (measured & penalty.free()).any():
+    if (measured & free).any():
         return Proof(point.theta, inf, 1.0)
     return _prove(objective, point, curvature, moments, step, measured, 0.0)
 
@@ -152,4 +158,12 @@ def _penalty_gap(
     slope = np.where(measured, penalty.ridge * theta - point.gradient + product, solved)
     total_weight = float(objective.source.outline.class_weights.sum())
     error = np.sqrt(np.abs(moments[1].ravel())) * (SUM_ERROR * sqrt(total_weight)) * measured
+    if objective.likelihood.has_gauge:
+        # A term's v adds up to zero over the classes, so the last one follows without rounding.
+        # That matters under a lasso with an even number of classes, where it may lie on its limit.
+        by_class, slopes = measured.reshape(objective.shape), slope.reshape(objective.shape)
+        has_one = by_class.sum(axis=0) == 1
+        last = by_class & has_one & ~objective.held().reshape(objective.shape).any(axis=0)
+        slope = np.where(last, -(slopes * ~by_class).sum(axis=0), slopes).ravel()
+        error[last.ravel()] = 0
     return penalty.conjugate_gap(theta, slope, error, value)
