@@ -26,6 +26,7 @@ GROUPS = (
     "kernels",
     "sgd",
     "serving",
+    "live",
     "formulas",
     "checks",
     "groups",

@@ -8,12 +8,13 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
+from fastlogit._data.growth import grow_for_table
 from fastlogit._data.inputs import (
     TableOptions,
-    extend_schema,
     learn_design,
     make_design,
     merge_surveys,
+    read_table,
     schema_from_survey,
     survey,
 )
@@ -316,9 +317,10 @@ def test_batches_that_disagree():
 def test_a_stream_extends_its_schema():
     data = DATA | {"region": ["west", None, "north", "east", "west"]}
     schema, design = learn_design(data, TableOptions(["item"], PAIRS, "indicator"))
-    assert extend_schema(data, schema)[:2] == (schema, None)
+    assert grow_for_table(read_table(data, schema), schema) == (schema, None)
     new = {"gold": [None], "region": ["south"], "paid": [True], "item": [3]}
-    larger, moved, added = extend_schema(new, schema)
+    larger, moved = grow_for_table(read_table(new, schema), schema)
+    added = make_design(new, larger)
     assert np.array(larger.term_names())[moved].tolist() == schema.term_names()
     np.testing.assert_array_equal(
         make_design(data, larger).dense(0, 5)[:, moved], design.dense(0, 5)

@@ -84,8 +84,11 @@ def test_new_levels_are_learned_up_to_the_limit(batch):
     for at in range(300):
         model.learn_one({"item": "pike", "gold": 3.0}, at % 10 > 0)
     assert model.scorer()({"item": "pike", "gold": 3.0}) == pytest.approx(0.9, abs=0.05)
-    with pytest.raises(ValueError, match="max_new_levels is 1"):
-        model.learn_one({"item": "cap", "gold": 1.0}, True)
+    terms = model.terms_
+    model.learn_one({"item": "cap", "gold": 1.0}, True)
+    model.partial_fit({"item": ["hat"] * 2, "gold": [1.0] * 2}, [True] * 2)
+    model.partial_fit({"item": ["hat"] * 90, "gold": [1.0] * 90}, [True] * 90)
+    assert (model.terms_, model.unseen_) == (terms, {"item": 93})
 
 
 @pytest.mark.parametrize("row", [np.ones(2), [1, 2.5], {"item": "axe", "gold": 2.0}])

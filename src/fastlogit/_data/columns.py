@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlogit._data.arrays import as_array, as_reals
-from fastlogit._data.schema import Level
+from fastlogit._data.encoding import Level
 from fastlogit._kernels.encode import factorize, objects_as_floats, recode, used_codes
 from fastlogit._typing import Array, Codes, Indices, Reals
 
@@ -156,7 +156,7 @@ def _read_array(values: Array, place: str, as_levels: bool) -> Numbers | Categor
         if (floats := objects_as_floats(values, allow_none=True)) is not None:
             return Numbers(floats, nullable=True)
         types = set(map(type, values))
-        if not any(issubclass(each, str | bytes) for each in types):
+        if not any(issubclass(each, text_types()) for each in types):
             _check_objects(values, place)
             values = np.array([None if is_missing(value) else value for value in values])
             return Numbers(values.astype(np.float64), nullable=True)
@@ -263,7 +263,7 @@ def plain_levels(values: list[Any]) -> list[Level | None]:
 def _check_objects(values: Array, place: str) -> None:
     """Raise for the first object that is neither text, a real number nor missing."""
     for row, value in enumerate(values):
-        if isinstance(value, str | bytes) or is_missing(value):
+        if isinstance(value, text_types()) or is_missing(value):
             continue
         if is_time(value):
             raise _time_error(place)
@@ -272,6 +272,12 @@ def _check_objects(values: Array, place: str) -> None:
                 f"{_capitalized(place)} holds a {type(value).__name__} at row {row} (counting from "
                 "0); each argument must be a string or a real number."
             )
+
+
+def text_types() -> tuple[type, ...]:
+    """The types whose values are levels of text. A UUID stands for its usual spelling."""
+    uuid = sys.modules.get("uuid")
+    return (str, bytes) if uuid is None else (str, bytes, uuid.UUID)
 
 
 def is_time(value: Any) -> bool:

@@ -88,6 +88,15 @@ class Levels(tuple[Level, ...]):
             positions.setdefault(twin, positions[level])
         return positions
 
+    def extended(self, added: Sequence[Level]) -> Levels:
+        """With more levels, which must be new. It copies the positions, which is quicker."""
+        larger = Levels((*self, *added))
+        if "positions" in vars(self) and not float32_twins(added):
+            larger.positions = positions = self.positions.copy()
+            for position, level in enumerate(added, len(self)):  # A loop lets other threads run.
+                positions[level] = position
+        return larger
+
     def __reduce__(self) -> tuple[Any, ...]:
         """The positions stay out of a pickle, since they would double its size."""
         return Levels, (tuple(self),)

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from math import prod
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from fastlogit._data.encoding import Combinations, Level, Levels
+from fastlogit._data.encoding import Combinations, Level, Variable
 from fastlogit._data.schema import Cross, Schema
 from fastlogit._data.terms import combinations_in
 from fastlogit._data.unseen import unseen_levels
 from fastlogit._data.variables import ReadColumns
 from fastlogit._kernels.combinations import CombinationTable
-from fastlogit._typing import Codes, Indices
+from fastlogit._typing import Array, Codes, Indices
+
+if TYPE_CHECKING:
+    from fastlogit._kernels.row_reader import Additions
 
 
 class Growth(NamedTuple):
@@ -24,7 +27,7 @@ class Growth(NamedTuple):
     moved: Indices | None = None  # None if nothing has been added.
 
     def with_levels(self, new: Mapping[int, Sequence[Level | None]]) -> Growth:
-        """Add levels, by column. None adds the term for missing values."""
+        """Add new levels, by column. None adds the term for missing values."""
         if not new:
             return self
         old = self.schema
@@ -32,8 +35,8 @@ class Growth(NamedTuple):
         for column, levels in new.items():
             feature = features[column]
             if feature.levels is not None:
-                added = (level for level in levels if level not in (None, feature.reference))
-                feature = feature._replace(levels=Levels(dict.fromkeys((*feature.levels, *added))))
+                added = [level for level in levels if level is not None]
+                feature = feature._replace(levels=feature.levels.extended(added))
             features[column] = feature._replace(has_missing=feature.has_missing or None in levels)
         larger = old._replace(features=tuple(features))
         crosses = tuple(_renumbered(cross, old, larger) for cross in old.interactions)
@@ -58,6 +61,7 @@ class Growth(NamedTuple):
 
 
 def grow_for_table(read: ReadColumns, schema: Schema) -> Growth:
+    """With every level and combination that the table has."""
     levels = {
         position: sorted(found, key=lambda level: (level is None, level))
         for position, found in unseen_levels(read, schema).items()
@@ -72,10 +76,76 @@ def grow_for_table(read: ReadColumns, schema: Schema) -> Growth:
     for at, known in growing.items():
         slots = combinations_in(read, growth.schema, at)
         if len(slots := slots[known.table.find(slots) < 0]):
-            distinct = CombinationTable(slots.shape[1])
-            distinct.add(slots)
-            new[at] = distinct.combinations()
+            new[at] = _distinct(slots)
     return growth.with_combinations(new)
+
+
+def grow_for_additions(additions: Additions, schema: Schema) -> Growth:
+    """With what the readers of a stream have added. `moved` also places the added terms."""
+    if not (additions.n_levels or additions.n_terms):
+        return Growth(schema)
+    growth = Growth(schema).with_levels({at: new for at, new in enumerate(additions.levels) if new})
+    before, after = schema.encoding, growth.schema.encoding
+    renumbered = [
+        _new_slots(old, new, additions.levels[at] if at < schema.n_features else [])
+        for at, (old, new) in enumerate(zip(before.variables, after.variables, strict=True))
+    ]
+    # By product, its added terms and their slots in the larger schema.
+    added: dict[int, tuple[list[int], Codes]] = {}
+    for at, product in enumerate(before.products):
+        terms, keys = additions.terms_of(at)
+        if not terms:
+            continue
+        coded = [each for each in product.variables if not before.variables[each].is_numeric]
+        moves = [renumbered[each] for each in coded]
+        moves = [
+            np.r_[0, move + 1] if each in product.with_reference else move
+            for each, move in zip(coded, moves, strict=True)
+        ]
+        slots: Array
+        if keys:
+            slots = np.frombuffer(keys, np.int32).reshape(len(terms), -1).T
+        else:
+            slots = product.stop - product.start + np.arange(len(terms))[None]
+        columns = [move[each] for move, each in zip(moves, slots, strict=True)]
+        added[at] = terms, np.column_stack(columns).astype(np.int32)
+
+    first, combinations = len(before.main_effects), {}
+    for cross, products in enumerate(before.crosses):
+        found = [added[at][1] for at in range(first, first + len(products)) if at in added]
+        if found and schema.interactions[cross].combinations is not None:
+            combinations[cross] = _distinct(np.concatenate(found))
+        first += len(products)
+    growth = growth.with_combinations(combinations)
+
+    assert growth.moved is not None
+    moved = np.resize(growth.moved, schema.n_terms + additions.n_terms)
+    after = growth.schema.encoding
+    for at, (terms, slots) in added.items():
+        product = after.products[at]
+        if product.combinations is None:
+            pairs = zip(product.variables, product.strides, strict=True)
+            strides = [stride for each, stride in pairs if not after.variables[each].is_numeric]
+            moved[terms] = product.start + (slots * strides).sum(axis=1)
+        else:
+            moved[terms] = product.start + product.combinations.table.find(slots)
+    return Growth(growth.schema, moved)
+
+
+def _new_slots(old: Variable, new: Variable, added: list[Level | None]) -> Indices:
+    """Where the old slots go, and then those of the added levels. A missing value's is the last."""
+    slots = np.arange(old.width + len(added))
+    if added and new.missing_slot >= 0:
+        missing = old.missing_slot if old.missing_slot >= 0 else old.width + added.index(None)
+        slots[missing + 1 :] -= 1
+        slots[missing] = new.missing_slot
+    return slots
+
+
+def _distinct(slots: Codes) -> Codes:
+    table = CombinationTable(slots.shape[1])
+    table.add(slots)
+    return table.combinations()
 
 
 def _moved_slots(old: Schema, new: Schema, cross: Cross) -> list[Indices]:

@@ -14,7 +14,6 @@ from fastlogit._data.bags import holds_bags, read_bags
 from fastlogit._data.columns import Numbers, is_boolean, read_column, read_levels, read_numbers
 from fastlogit._data.design import Design
 from fastlogit._data.formulas import Formula, parse_formula
-from fastlogit._data.growth import grow_for_table
 from fastlogit._data.lowering import schema_from_survey
 from fastlogit._data.schema import Schema, describe_column, numbered_names
 from fastlogit._data.survey import ColumnSurvey, Survey, TableOptions, merge_surveys, survey_column
@@ -22,13 +21,12 @@ from fastlogit._data.tables import Table, open_input, position_of, preview
 from fastlogit._data.terms import encode_table
 from fastlogit._data.unseen import refuse_missing
 from fastlogit._data.variables import ReadColumn, ReadColumns
-from fastlogit._typing import Floats, Indices, Reals
+from fastlogit._typing import Floats, Reals
 
 __all__ = [
     "Survey",
     "TableOptions",
     "boolean_columns",
-    "extend_schema",
     "learn_design",
     "make_design",
     "merge_surveys",
@@ -108,20 +106,6 @@ def boolean_columns(X: Any, schema: Schema) -> set[int]:
 def survey(X: Any, options: TableOptions, first_row: int = 0, weigh: Weigh = None) -> Survey:
     """What `schema_from_survey` needs to know about one batch, which may be empty."""
     return _survey(open_input(X), options, first_row, weigh)[0]
-
-
-def extend_schema(
-    X: Any, schema: Schema, owner: str = "model"
-) -> tuple[Schema, Indices | None, Design]:
-    """For streams: the schema with X's unseen levels, where its old terms moved, and X's design.
-
-    If nothing is new, that is the same schema and None.
-    """
-    if schema.is_plain:
-        return schema, None, make_design(X, schema, owner)
-    read = read_table(X, schema, owner)
-    schema, moved = grow_for_table(read, schema)
-    return schema, moved, encode_table(read, schema)
 
 
 def _ready_design(X: Any) -> Design | None:
@@ -215,7 +199,10 @@ def _align(source: Table | Design, schema: Schema, owner: str) -> Table | Design
     names = schema.feature_names
     if isinstance(source, Table) and names and source.names and source.names != names:
         positions = {name: position for position, name in enumerate(source.names)}
-        if lacking := [name for name in names if name not in positions]:
+        lacking = [name for name in names if name not in positions]
+        if lacking and (filled := _with_lacking(source, lacking, schema.missing != "error")):
+            return _align(filled, schema, owner)
+        if lacking:
             raise ValueError(
                 f"X lacks the column{'s' * (len(lacking) > 1)} {preview(lacking)}, which the "
                 f"{owner} was fitted on. It has {preview(source.names)}."
@@ -228,6 +215,23 @@ def _align(source: Table | Design, schema: Schema, owner: str) -> Table | Design
             "input."
         )
     return source
+
+
+def _with_lacking(table: Table, names: list[str], may_miss: bool) -> Table | None:
+    """A list of rows with more columns, which are its objects' properties or else all missing."""
+    if table.records is None or table.names is None:
+        return None
+    objects = [None if hasattr(type(row), "__len__") else row for row in table.records]
+    if not (may_miss or all(hasattr(objects[0], name) for name in names)):
+        return None
+    every, n_given = (*table.names, *names), table.n_columns
+
+    def column(at: int) -> Any:
+        return (
+            table.column(at) if at < n_given else [getattr(row, every[at], None) for row in objects]
+        )
+
+    return Table(table.n_rows, len(every), column, every, every)
 
 
 def _select(table: Table, names: tuple[str, ...], positions: list[int]) -> Table:

@@ -14,12 +14,15 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import combinations, product
 from math import prod
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fastlogit._data.encoding import UNSEEN, Combinations, Encoding, Product, Variable
 from fastlogit._data.encoding import Level as Level
 from fastlogit._data.encoding import Levels as Levels
 from fastlogit._data.transforms import Transform
+
+if TYPE_CHECKING:
+    from fastlogit._kernels.row_reader import RowReader
 
 # The most terms that levels and interactions may make. It is a chosen limit, which stops a cross
 # of two columns of ids before it fills the memory: one vector of this length takes 40 MB.
@@ -221,6 +224,15 @@ class Schema(_SchemaFields):
             allows_missing=self.missing != "error",
             allows_unseen=not self.drop_reference,
         )
+
+    @cached_property
+    def reader(self) -> RowReader:
+        """The compiled reader of single rows."""
+        from fastlogit._data.columns import as_level
+        from fastlogit._kernels.row_reader import RowReader
+
+        # It gets a copy, since a cycle would keep a large schema alive until the next collection.
+        return RowReader(self._replace(), as_level)
 
     @property
     def is_plain(self) -> bool:

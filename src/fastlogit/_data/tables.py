@@ -37,6 +37,7 @@ class Table(NamedTuple):
     numbers: Callable[[], dict[int, Reals]] = dict
     # Gives the columns at some positions as a sparse matrix, if most of them are stored as sparse.
     sparse: Callable[[Sequence[int]], Sparse | None] | None = None
+    records: Sequence[Any] | None = None  # The user's rows, if the table came as a list of them.
 
 
 def open_input(X: Any, expect_numbers: bool | None = None) -> Table | Design:
@@ -50,7 +51,7 @@ def open_input(X: Any, expect_numbers: bool | None = None) -> Table | Design:
             return sparse_design(X)
         if (table := open_frame(X, expect_numbers)) is not None:
             return table
-    elif not isinstance(X, np.ndarray) and len(X) and _as_record(X[0]) is not None:
+    elif not isinstance(X, np.ndarray) and len(X) and as_record(X[0]) is not None:
         return _open_records(X)
     try:
         array = as_array(X)
@@ -107,7 +108,7 @@ def open_frame(X: Any, expect_numbers: bool | None = None) -> Table | None:
     return _named(len(frame), names, lambda at: frame.get_column(names[at]).to_native())
 
 
-def _as_record(row: Any) -> Mapping[Any, Any] | None:
+def as_record(row: Any) -> Mapping[Any, Any] | None:
     """A row's values by name, or None if it has no names."""
     if type(row) is dict:
         return row
@@ -117,6 +118,14 @@ def _as_record(row: Any) -> Mapping[Any, Any] | None:
         return row
     if hasattr(row, "_asdict"):
         return dict(row._asdict())
+    if hasattr(type(row), "__dataclass_fields__"):
+        return {
+            each.name: getattr(row, each.name) for each in sys.modules["dataclasses"].fields(row)
+        }
+    if not hasattr(type(row), "__len__") and not hasattr(row, "__float__"):
+        slots = (name for each in type(row).__mro__ for name in getattr(each, "__slots__", ()))
+        names = [name for name in (*getattr(row, "__dict__", ()), *slots) if name[:1] != "_"]
+        return {name: getattr(row, name) for name in names if hasattr(row, name)} or None
     pandas = sys.modules.get("pandas")
     if pandas is not None and isinstance(row, pandas.Series):
         labels = row.index.tolist()
@@ -126,15 +135,16 @@ def _as_record(row: Any) -> Mapping[Any, Any] | None:
 
 
 def _open_records(rows: Sequence[Any]) -> Table:
-    """A list of dicts, named tuples or pandas Series. A name that a row lacks is missing there."""
-    records: list[Any] = list(map(_as_record, rows))
+    """A list of dicts, pandas Series or objects. A name that a row lacks is missing there."""
+    records: list[Any] = list(map(as_record, rows))
     if None in records:
         raise TypeError(
             f"Row 0 of X has names, but row {records.index(None)} has none (counting from 0). Give "
             "all rows in one form."
         )
     labels = list(dict.fromkeys(chain.from_iterable(records)))
-    return _named(len(records), labels, lambda at: [each.get(labels[at]) for each in records])
+    table = _named(len(records), labels, lambda at: [each.get(labels[at]) for each in records])
+    return table._replace(records=rows)
 
 
 def _open_mapping(X: Mapping[Any, Any]) -> Table:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from itertools import filterfalse
 
 import numpy as np
@@ -32,15 +33,16 @@ def report_unseen(read: ReadColumns, schema: Schema) -> bool:
     """Warn of any unseen levels, or raise if the schema refuses them. Returns whether it warned."""
     unseen = unseen_levels(read, schema, refuse=not schema.encoding.allows_unseen)
     if unseen:
-        listed = "; ".join(
-            f"{_name_levels(levels)} in {describe_column(schema.feature_names, position)}"
-            for position, levels in unseen.items()
-        )
-        warn(
-            f"The model was not fitted on {listed}. Each gets a coefficient of 0.",
-            UnseenLevelWarning,
-        )
+        warn_of_unseen(unseen, schema)
     return bool(unseen)
+
+
+def warn_of_unseen(unseen: Mapping[int, Iterable[Level | None]], schema: Schema) -> None:
+    listed = "; ".join(
+        f"{_name_levels(list(levels))} in {describe_column(schema.feature_names, position)}"
+        for position, levels in sorted(unseen.items())
+    )
+    warn(f"The model was not fitted on {listed}. Each gets a coefficient of 0.", UnseenLevelWarning)
 
 
 def unseen_levels(

@@ -11,12 +11,14 @@ from fastlogit._data.entries import as_sparse
 from fastlogit._data.formulas import check_formula, outline_formula
 from fastlogit._data.inputs import TableOptions, make_design
 from fastlogit._data.schema import Schema
+from fastlogit._data.unseen import warn_of_unseen
 from fastlogit._estimators.persistence import Persistent
 from fastlogit._fitting.importances import column_importances, term_spreads
 from fastlogit._kernels.linalg import to_theta
 from fastlogit._kernels.passes import predict_few
 from fastlogit._parameters import check_count, check_flag, check_threads
 from fastlogit._sources.arguments import Arguments
+from fastlogit._sources.few_rows import Few, Unseen, is_few, predict_entries, read_entries
 from fastlogit._sources.predict import Output
 from fastlogit._sources.predictor import Predictor, accuracy
 from fastlogit._sources.response import with_response
@@ -89,6 +91,11 @@ class LinearClassifier(Persistent):
         schema, classes, coef, intercept, center = self._common_attributes()
         return schema, classes, center, to_theta(coef, intercept, center)
 
+    def _current_schema(self) -> Schema:
+        """The schema of `coef_`, which for a model that learns has all the levels met so far."""
+        self._check_fitted()
+        return self._schema
+
     def _counts_successes(self) -> bool:
         """Whether y was fitted as counts of successes, which `score` must not take for labels."""
         return False
@@ -110,14 +117,13 @@ class LinearClassifier(Persistent):
     @property
     def terms_(self) -> list[str]:
         """The intercept, if one was fitted, and then what each column of `coef_` stands for."""
-        self._check_fitted()
-        return ["intercept"] * self._has_intercept() + self._schema.term_names()
+        names = self._current_schema().term_names()
+        return ["intercept"] * self._has_intercept() + names
 
     @property
     def feature_importances_(self) -> Floats:
         """For each column that the model reads, how much its terms move the logit."""
-        self._check_fitted()
-        return column_importances(self._schema, self.coef_, *self._term_spreads())
+        return column_importances(self._current_schema(), self.coef_, *self._term_spreads())
 
     def _term_spreads(self) -> tuple[Floats, Floats]:
         """Each term's mean and variance in the fit, where a row counts by its curvature."""
@@ -158,8 +164,33 @@ class LinearClassifier(Persistent):
         n_threads, owner = check_threads(self.n_threads), type(self).__name__
         return Predictor(*coefficients, n_threads, owner)
 
+    def _predict_few(self, X: Any, output: Output, offset: Any, unseen: Unseen) -> Few | None:
+        """Predict without touching the coefficients that X does not use, if X is that small."""
+        schema, classes, coef, intercept, center = self._common_attributes()
+        if not is_few(X, schema, np.size(coef)):
+            return None
+        entries = read_entries(X, schema, None if schema.is_plain else schema.reader, unseen)
+        if entries is None:
+            return None
+        return (
+            schema,
+            classes,
+            predict_entries(X, schema, entries, (coef, intercept, center), output, offset),
+        )
+
     def _predict(self, X: Any, output: Output, offset: Any) -> Array:
         """For "classes", the result holds the labels."""
+        self._check_fitted()
+        if type(X) is not np.ndarray or self._schema.features:
+            unseen: Unseen = {}
+            if few := self._predict_few(X, output, offset, unseen):
+                schema, classes, found = few
+                if found is not None:
+                    if self.n_threads is not None:
+                        check_threads(self.n_threads)
+                    if unseen:
+                        warn_of_unseen(unseen, schema)
+                    return classes.take(found) if output == "classes" else found
         schema, classes, center, theta = coefficients = self._coefficients()
         found = None
         if type(X) is np.ndarray:
@@ -335,7 +366,17 @@ class LinearClassifier(Persistent):
         """
         from fastlogit._serving.scorer import Scorer
 
-        return Scorer(self._linear_model())
+        model = self._linear_model()
+        return Scorer(model._replace(typical=self._typical_row(model.schema)))
+
+    def _typical_row(self, schema: Schema) -> Floats | None:
+        """Each term's mean in the fit that has this schema, where a row counts by its curvature."""
+        fitted = Persistent._fitted_state(self)
+        if fitted.schema is not schema:  # Another thread has just fitted the model again.
+            return None
+        sums = np.asarray(fitted.state["curvature"])[0].sum(axis=0)
+        typical: Floats = fitted.center + sums[1:] / max(sums[0], 1e-300)
+        return typical
 
     def to_c(self, path: Path | None = None, *, prefix: str = "model") -> str:
         """Export the model as a self-contained header for C99 or C++.

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
 from fastlogit._data.arrays import is_dask
+from fastlogit._data.schema import Schema
 from fastlogit._estimators.base import Coefficients, LinearClassifier
 from fastlogit._estimators.persistence import FIT_RECORD
 from fastlogit._fitting.epochs import fit_epochs
-from fastlogit._fitting.learning import LEARNING_FIELDS, Learning
+from fastlogit._fitting.learning import LEARNING_FIELDS, Learning, can_take_fields
 from fastlogit._fitting.reporting import fit_record
 from fastlogit._fitting.streaming import (
     StreamSettings,
@@ -18,6 +20,7 @@ from fastlogit._fitting.streaming import (
     learn_batch,
     learn_event,
     learn_first_batch,
+    predict_few_rows,
 )
 from fastlogit._kernels.linalg import to_theta
 from fastlogit._kernels.sgd import OnlineBase
@@ -28,10 +31,14 @@ from fastlogit._solvers.sgd.epochs import Plan
 from fastlogit._solvers.sgd.stream import Rule, check_loaded, spreads
 from fastlogit._sources.arguments import MAX_WEIGHT, Arguments
 from fastlogit._sources.class_weights import class_factors
+from fastlogit._sources.few_rows import Few, Unseen
+from fastlogit._sources.predict import Output
 from fastlogit._sources.response import response_of, with_response
 from fastlogit._sources.training import read_in_memory
 from fastlogit._typing import Floats
 from fastlogit._warnings import ConvergenceWarning, warn
+
+T = TypeVar("T")
 
 MAX_LEARNING_RATE = 1e30  # far above any useful rate, and far below overflow
 # `from_model` keeps the first of these parameters, and takes the others unless they are given.
@@ -83,7 +90,7 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
         Levels, and combinations of levels, in fewer rows than this share one term, which unseen
         ones use too.
     max_new_levels : int, default=100_000
-        How many levels a stream may add to those of its first fit or batch.
+        How many levels a stream may add to those of its first fit or batch. Later ones are unseen.
     n_threads : int, optional
         For predicting and for judging each epoch; by default, every core. Steps take one.
     verbose : bool, default=False
@@ -100,6 +107,8 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
         "intercept", if there is one, and then the name of each column of `coef_`.
     feature_importances_ : ndarray of shape (n_features_in_,)
         How much each column's terms move the logit.
+    unseen_ : dict
+        By column, how many rows had a level that `max_new_levels` left no room for.
     n_features_in_ : int
     feature_names_in_ : ndarray of str
         Only after a fit on named columns.
@@ -387,13 +396,14 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
         return has_risen
 
     def _learn_unusual(self, x: Any, y: Any, sample_weight: Any, offset: Any) -> None:
-        """`learn_one`, under its lock, for a first event, a new level or a mistake."""
+        """`learn_one`, under its lock, for a first event, a new field or a mistake."""
         weight = check_number("sample_weight", sample_weight, 0, MAX_WEIGHT)
         if np.ndim(y):
             raise ValueError(f"y must be one label, not {y!r:.60}. For a batch, use partial_fit.")
         if not self.__sklearn_is_fitted__():
             offsets = None if offset is None else [offset]
             self._learn_batch(Arguments(event_as_batch(x), [y], [weight], offsets), None)
+            self._learning.takes_new_fields = self.formula is None and can_take_fields(self._schema)
             return
         settings = self._stream_settings()
         learning, event_learner = learn_event(self._learning, x, y, weight, offset, settings)
@@ -403,30 +413,47 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
     def _warn_of_loss(self) -> None:
         warn("The loss rose above that of guessing. Lower learning_rate.", ConvergenceWarning)
 
-    def _current(self) -> tuple[Floats, Floats, Floats]:
-        """The coefficients, the intercepts and the centre."""
+    def _read(self, function: Callable[[Learning], T]) -> T:
+        """Apply a function to the state, between two calls that learn."""
         self._check_fitted()
-        return self._locked(lambda: self._learning.learner.coefficients())
+        return self._locked(lambda: function(self._learning))
 
     if not TYPE_CHECKING:  # which would not let a property replace a plain attribute
-        coef_ = property(lambda self: self._current()[0], doc="A read-only copy, as it is now.")
-        intercept_ = property(
-            lambda self: self._current()[1], doc="A read-only copy, as it is now."
-        )
+
+        @property
+        def coef_(self):
+            """A read-only copy, as it is now."""
+            return self._read(Learning.coefficients)[0]
+
+        @property
+        def intercept_(self):
+            """A read-only copy, as it is now."""
+            intercept = self._read(lambda learning: learning.learner.coefficients_of([]))[1]
+            intercept.flags.writeable = False
+            return intercept
 
     def _coefficients(self) -> Coefficients:
-        self._check_fitted()
-        schema, classes, (coef, intercept, center) = self._locked(
-            lambda: (
-                self._learning.current_schema(),
-                self.classes_,
-                self._learning.learner.coefficients(),
-            )
+        schema, classes, (coef, intercept, center) = self._read(
+            lambda learning: (learning.current_schema(), learning.classes, learning.coefficients())
         )
         return schema, classes, center, to_theta(coef, intercept, center)
 
     def _term_spreads(self) -> tuple[Floats, Floats]:
-        return spreads(self._locked(lambda: self._learning.stream()))
+        return spreads(self._read(lambda learning: learning.settled().stream()))
+
+    def _typical_row(self, schema: Schema) -> None:
+        """A stream keeps no means but its centre."""
+
+    def _current_schema(self) -> Schema:
+        return self._read(Learning.current_schema)
+
+    @property
+    def unseen_(self) -> dict[str, int]:
+        """By column, how many rows had a level that `max_new_levels` left no room for."""
+        return self._read(lambda learning: learning.unseen.copy())
+
+    def _predict_few(self, X: Any, output: Output, offset: Any, unseen: Unseen) -> Few | None:
+        return self._read(lambda learning: predict_few_rows(learning, X, output, offset, unseen))
 
     def _fitted_state(self) -> FittedState:
         self._check_fitted()

@@ -2,47 +2,133 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
-from fastlogit._data.schema import Schema, describe_column
+import numpy as np
+
+from fastlogit._data.columns import as_level
+from fastlogit._data.growth import Growth, grow_for_additions
+from fastlogit._data.schema import MAX_TERMS, Schema
 from fastlogit._kernels.linalg import to_theta
+from fastlogit._kernels.row_reader import Additions, RowReader
 from fastlogit._kernels.sgd import Learner
 from fastlogit._parameters import check_count
 from fastlogit._serving.coarsening import fills_many_rows, with_coarse_curvature
 from fastlogit._serving.fields import Field, FittedState
 from fastlogit._solvers.sgd import stream as streams
 from fastlogit._solvers.sgd.stream import Rule, Stream
-from fastlogit._typing import Array, Floats, Indices
+from fastlogit._typing import Array, Floats
 
 # What a model file holds of a `Learning`, beside its schema and classes.
 LEARNING_FIELDS = {
     **streams.STREAM_FIELDS,
     "class_weights": Field(float, ("classes",), low=0, optional=True),
     "n_new_levels": Field(int, low=0),
+    "takes_new_fields": Field(bool),
 }
 
 
-class Learning(NamedTuple):
-    """All that learning changes. It is replaced whole, or its learner steps under the lock."""
+def can_take_fields(schema: Schema) -> bool:
+    """Whether its columns have names, and each is a main effect as it stands."""
+    return bool(schema.feature_names) and schema.main_effects is None and not schema.derived
+
+
+@dataclass(eq=False)
+class Learning:
+    """All that learning changes. It is replaced whole or, under the lock, changed in place.
+
+    In place, the learner steps, and new levels go into `additions` with their terms after all the
+    others. So the learner's terms are those of `schema` and then the added ones. `settled` gives
+    the same model with every term in its usual place, in time that follows the model's size.
+    """
 
     schema: Schema
     classes: Array
     learner: Learner
     class_totals: Floats | None = None  # of the last fit, before class_weight
-    n_new_levels: int = 0
+    n_new_levels: int = 0  # that `schema` has gained since the stream began
+    takes_new_fields: bool = False
+    # By column, the rows whose level could not be added. Like a scorer's, they are not saved.
+    unseen: dict[str, int] = field(default_factory=dict)
+    _growth: tuple[int, Growth] | None = field(default=None, init=False)  # as of `n_changes`
+    # The learner's coefficients, and the same in their usual places with the centre below them.
+    _placed: tuple[Floats, Floats] | None = field(default=None, init=False)
+
+    @cached_property
+    def additions(self) -> Additions:
+        return Additions(self.schema, MAX_TERMS)
+
+    @cached_property
+    def reader(self) -> RowReader:
+        """It reads rows into the learner's terms."""
+        return RowReader(self.schema, as_level, self.additions)
+
+    @cached_property
+    def _adding_reader(self) -> RowReader:
+        return RowReader(self.schema, as_level, self.additions, True)
+
+    def adding_reader(self, max_new_levels: int) -> RowReader:
+        """It also adds the levels and terms that are new. The learner must then be resized."""
+        self.additions.most_levels = self.additions.n_levels + self.room(max_new_levels)
+        return self._adding_reader
+
+    def room(self, max_new_levels: int) -> int:
+        """How many more levels the stream may add."""
+        limit = min(check_count("max_new_levels", max_new_levels, 0), MAX_TERMS)
+        return max(0, limit - self.n_new_levels - self.additions.n_levels)
+
+    def growth(self) -> Growth:
+        """The schema with the additions, and the place there of each of the learner's terms."""
+        if self._growth is None or self._growth[0] != self.additions.n_changes:
+            self._placed = None
+            self._growth = self.additions.n_changes, grow_for_additions(self.additions, self.schema)
+        schema, moved = self._growth[1]
+        # A signal handler may come between the adding of terms and the resizing of the learner.
+        return Growth(schema, None if moved is None else moved[: self.learner.n_terms])
+
+    @property
+    def has_running_fills(self) -> bool:
+        """Where no fit gave a column's mean, it is the running one until a value goes missing."""
+        return self.class_totals is None and self.schema.missing != "error"
 
     def current_schema(self) -> Schema:
-        """Where no fit gave a column's mean, it is the running one until a value goes missing."""
-        if self.class_totals is not None or self.schema.missing == "error":
-            return self.schema
-        means = self.learner.coefficients()[2].tolist()
-        features = (
-            each._replace(fill=means[each.start] or each.fill)
+        """With the additions, and with the means that now stand for missing numbers."""
+        schema = self.growth().schema
+        if not self.has_running_fills:
+            return schema
+        features = list(schema.features)
+        running = {
+            at: each.start
+            for at, each in enumerate(self.schema.features)
             if each.levels is None and each.start < each.stop and not each.has_missing
-            else each
-            for each in self.schema.features
-        )
-        return self.schema._replace(features=tuple(features))
+        }
+        means = self.learner.coefficients_of(list(running.values()))[2].tolist()
+        for at, mean in zip(running, means, strict=True):
+            features[at] = features[at]._replace(fill=mean or features[at].fill)
+        return schema._replace(features=tuple(features))
+
+    def coefficients(self) -> tuple[Floats, Floats, Floats]:
+        """(coef, intercept, center), read-only, for the terms of `current_schema`."""
+        coef, intercept, center = self.learner.coefficients()
+        schema, moved = self.growth()
+        if moved is None:
+            return coef, intercept, center
+        if self._placed is None or self._placed[0] is not coef:
+            placed = np.zeros((len(coef) + 1, schema.n_terms))
+            placed[:-1, moved], placed[-1, moved] = coef, center
+            placed.flags.writeable = False
+            self._placed = coef, placed
+        placed = self._placed[1]
+        return placed[:-1], intercept, placed[-1]
+
+    def settled(self) -> Learning:
+        """The same model without additions, and with its current schema."""
+        schema, moved = self.current_schema(), self.growth().moved
+        if moved is None:
+            return self if schema is self.schema else replace(self, schema=schema)
+        return self.widened(Growth(schema, moved), self.additions.n_levels)
 
     def stream(self) -> Stream:
         """A copy of the learner's state."""
@@ -55,41 +141,34 @@ class Learning(NamedTuple):
             return self
         if (rule.name, rule.fit_intercept) != (old.name, old.fit_intercept):
             raise ValueError("update and fit_intercept cannot change in a stream. Call fit again.")
-        stream = self.stream()
+        settled = self.settled()
+        stream = settled.stream()
         if (rule.l1, rule.l2) != (old.l1, old.l2):
             stream = streams.repenalize(stream, rule)
-        return self._replace(learner=Learner(rule, stream))
+        return replace(settled, learner=Learner(rule, stream))
 
-    def widened(self, schema: Schema, moved: Indices, max_new_levels: int) -> Learning:
-        """With terms for new levels. `schema` and `moved` are those of a `Growth`."""
-        added = [
-            after.width - before.width
-            for before, after in zip(self.schema.features, schema.features, strict=True)
-        ]
-        limit = check_count("max_new_levels", max_new_levels, 0)
-        n_new_levels = self.n_new_levels + sum(added)
-        if n_new_levels > limit:
-            place = describe_column(schema.feature_names, added.index(max(added)))
-            raise ValueError(
-                f"With the new levels in {place}, the stream would have added {n_new_levels:,}, "
-                f"and max_new_levels is {limit:,}. Raise it, or group the rare levels."
-            )
-        rule = self.learner.rule
-        learner = Learner(rule, streams.widen(self.stream(), rule, moved, schema.n_terms))
-        return self._replace(schema=schema, learner=learner, n_new_levels=n_new_levels)
+    def widened(
+        self, growth: Growth, n_levels: int, numbers: Mapping[int, float] | None = None
+    ) -> Learning:
+        """With a larger schema, which has `n_levels` more. `numbers` is as in `streams.widen`."""
+        (schema, moved), rule = growth, self.learner.rule
+        assert moved is not None
+        stream = streams.widen(self.stream(), rule, moved, schema.n_terms, numbers or {})
+        n_new_levels = self.n_new_levels + n_levels
+        return replace(
+            self, schema=schema, learner=Learner(rule, stream), n_new_levels=n_new_levels
+        )
 
     def encode(self) -> FittedState:
         """With the values of `LEARNING_FIELDS`. Later steps do not change the result."""
-        coef, intercept, center = self.learner.coefficients()
-        state = streams.encode(self.stream(), self.learner.rule)
-        return FittedState(
-            schema=self.current_schema(),
-            classes=self.classes,
-            coef=coef,
-            intercept=intercept,
-            center=center,
-            state=state | {"class_weights": self.class_totals, "n_new_levels": self.n_new_levels},
-        )
+        settled = self.settled()
+        coef, intercept, center = settled.learner.coefficients()
+        state = streams.encode(settled.stream(), self.learner.rule) | {
+            "class_weights": self.class_totals,
+            "n_new_levels": settled.n_new_levels,
+            "takes_new_fields": self.takes_new_fields,
+        }
+        return FittedState(settled.schema, self.classes, coef, intercept, center, state)
 
     @classmethod
     def decode(cls, fitted: FittedState) -> Learning:
@@ -100,6 +179,7 @@ class Learning(NamedTuple):
             learner=Learner(rule, stream),
             class_totals=fitted.state["class_weights"],
             n_new_levels=fitted.state["n_new_levels"],
+            takes_new_fields=fitted.state["takes_new_fields"] and can_take_fields(fitted.schema),
         )
 
     @classmethod

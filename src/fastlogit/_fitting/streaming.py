@@ -5,20 +5,24 @@ Each function returns the state to keep. If it raises an error, the state that i
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastlogit._data.arrays import is_sparse
-from fastlogit._data.columns import as_level
-from fastlogit._data.design import Design
-from fastlogit._data.growth import Growth
-from fastlogit._data.inputs import TableOptions, extend_schema, learn_design
+from fastlogit._data.design import Design, Sparse
+from fastlogit._data.growth import Growth, grow_for_table
+from fastlogit._data.inputs import TableOptions, learn_design, make_design, read_table
 from fastlogit._data.labels import encode_known, encode_labels
-from fastlogit._data.tables import preview
+from fastlogit._data.table_rows import rows_of
+from fastlogit._data.tables import as_record, preview
+from fastlogit._data.terms import encode_table
+from fastlogit._data.unseen import unseen_levels
+from fastlogit._data.variables import ReadColumns
 from fastlogit._fitting.learning import Learning
-from fastlogit._kernels.row_reader import RowReader
+from fastlogit._fitting.new_fields import with_fields_of
 from fastlogit._kernels.rows import Rows
 from fastlogit._kernels.sgd import EventLearner, Learner
 from fastlogit._solvers.sgd import stream as streams
@@ -34,7 +38,14 @@ from fastlogit._sources.arguments import (
     signed_offset,
 )
 from fastlogit._sources.class_weights import class_factors, weigh_rows
+from fastlogit._sources.few_rows import Few, Unseen, is_few, predict_entries, read_entries
+from fastlogit._sources.predict import Output
 from fastlogit._typing import Array
+
+# Giving a model's terms their places takes about as long, for each term, as reading this many cells
+# one by one. So a batch with fewer cells than that is read by rows.
+CELLS_PER_TERM = 4
+CELLS_AT_ONCE = 5000  # that are read by rows before other threads get the GIL; under a millisecond
 
 
 class StreamSettings(NamedTuple):
@@ -57,9 +68,7 @@ def learn_first_batch(
             f"min_count={options.min_count} would pool every level, because a stream counts them "
             "in its first batch. Begin with fit, or with a larger batch."
         )
-    if (
-        design.n_rows == 1 and not schema.derived
-    ):  # a column's mean would be that row, kept for good
+    if design.n_rows == 1 and not schema.derived:  # That row would stay as each column's mean.
         features = tuple(each._replace(fill=0.0) for each in schema.features)
         schema = schema._replace(features=features)
     if batch.offset is not None:
@@ -77,14 +86,77 @@ def learn_batch(
 ) -> tuple[Learning, bool]:
     """Also returns whether the loss has just risen above that of guessing."""
     learning = learning.with_rule(settings.rule)
-    schema, moved, design = extend_schema(batch.X, learning.current_schema(), settings.owner)
     if classes is not None and not np.array_equal(_read_classes(classes), learning.classes):
         raise ValueError(
             f"classes differs from the first call's: {preview(learning.classes.tolist())}."
         )
-    if moved is not None:
-        learning = learning.widened(schema, moved, settings.max_new_levels)
-    return learning, _step_through(learning, batch, design, Rows(design), settings)
+    schema = learning.schema
+    if schema.is_plain:
+        design = make_design(batch.X, schema, settings.owner)
+        return learning, _step_through(learning, batch, design, Rows(design), settings)
+    read = read_table(batch.X, schema, settings.owner)
+    if read.n_rows * schema.n_features >= CELLS_PER_TERM * learning.learner.n_terms:
+        learning = learning.settled()
+        if widened := _widened_for_table(learning, read, settings.max_new_levels):
+            design = encode_table(read, widened.schema)
+            return widened, _step_through(widened, batch, design, Rows(design), settings)
+    learning = _with_missing_terms(learning, unseen_levels(read, learning.schema))
+    return learning, _learn_by_rows(learning, batch, read, settings)
+
+
+def _widened_for_table(
+    learning: Learning, read: ReadColumns, max_new_levels: int
+) -> Learning | None:
+    """With all that is new in a table, or None if there is no room for it all."""
+    schema = learning.schema
+    unseen = unseen_levels(read, schema)
+    n_levels = sum(len(new) for at, new in unseen.items() if schema.features[at].levels is not None)
+    if n_levels > learning.room(max_new_levels):
+        return None
+    try:
+        growth = grow_for_table(read, schema)
+    except ValueError:  # There would be too many terms. For any other fault, the rows raise again.
+        return None
+    return learning if growth.moved is None else learning.widened(growth, n_levels)
+
+
+def _with_missing_terms(learning: Learning, columns: Iterable[int]) -> Learning:
+    """With a term for missing values in each of these columns that is numeric.
+
+    That fixes the column's mean in the schema, so it cannot be an addition. It happens only once.
+    """
+    numeric = {at: [None] for at in columns if learning.schema.features[at].levels is None}
+    if not numeric:
+        return learning
+    learning = learning.settled()
+    return learning.widened(Growth(learning.schema).with_levels(numeric), 0)
+
+
+def _learn_by_rows(
+    learning: Learning, batch: Arguments, read: ReadColumns, settings: StreamSettings
+) -> bool:
+    """Add a table's new levels in place, and step through it."""
+    schema, learner, additions = learning.schema, learning.learner, learning.additions
+    reader, unseen = learning.adding_reader(settings.max_new_levels), learning.unseen.copy()
+    rows, step = iter(rows_of(read, schema.n_features)), 1 + CELLS_AT_ONCE // schema.n_features
+    mark = additions.mark()
+    try:
+        parts = [
+            reader.read_rows(islice(rows, step), None, unseen, first)
+            for first in range(0, read.n_rows or 1, step)
+        ]
+        values, terms, indptrs = zip(*parts, strict=True)
+        indptr = np.concatenate([[0], *map(np.diff, indptrs)]).cumsum()
+        sparse = Sparse(np.concatenate(values), np.concatenate(terms), indptr)
+        learner.resize(schema.n_terms + additions.n_terms)
+        design = Design(read.n_rows, learner.n_terms, sparse=sparse, describe=reader.describe)
+        has_risen = _step_through(learning, batch, design, Rows(design), settings)
+    except BaseException:
+        learner.resize(schema.n_terms + mark["n_terms"])
+        additions.undo(mark)
+        raise
+    learning.unseen.update(unseen)
+    return has_risen
 
 
 def _step_through(
@@ -112,24 +184,48 @@ def learn_event(
     learning = learning.with_rule(settings.rule)
     classes = learning.classes.tolist()
     label = classes[encode_known([y], learning.classes, 1)[0]]
-    reader = RowReader(learning.schema, as_level)
-    levels, combinations = reader.unseen(x)
-    if levels or combinations:
-        growth = Growth(learning.current_schema()).with_levels(levels)
-        if levels:  # Their combinations are new too.
-            _, combinations = RowReader(growth.schema, as_level).unseen(x)
-        schema, moved = growth.with_combinations(combinations)
-        assert moved is not None
-        learning = learning.widened(schema, moved, settings.max_new_levels)
-        reader = RowReader(learning.schema, as_level)
+    if learning.takes_new_fields and isinstance(x, Mapping):
+        x = dict(x)
+        learning = with_fields_of(learning, x, settings.max_new_levels)
     factors = class_factors(settings.class_weight, learning.classes, learning.class_totals)
     labels = dict(zip(classes, enumerate(factors.tolist()), strict=True))
-    event_learner = EventLearner(learning.learner, reader, labels)
     shift = read_offset(None if offset is None else [offset], 1, len(classes))
     shift = signed_offset(shift, learning.schema)
-    if not event_learner.learn(x, label, weight, 0.0 if shift is None else shift[0]):
-        raise ValueError("The row changed while it was being read.")
-    return learning, event_learner
+    for _ in range(2):  # The second time, it has the terms for the row's missing numbers.
+        reader = learning.adding_reader(settings.max_new_levels)
+        event_learner = EventLearner(
+            learning.learner, reader, labels, learning.unseen, learning.takes_new_fields
+        )
+        if event_learner.learn(x, label, weight, 0.0 if shift is None else shift[0]):
+            return learning, event_learner
+        learning.reader.entries(x)  # This raises for a bad value, in an event's own words.
+        unseen: dict[int, dict[Any, None]] = {}
+        learning.reader.read_rows([x], unseen)
+        learning = _with_missing_terms(learning, unseen)
+    raise ValueError("The row changed while it was being read.")
+
+
+def predict_few_rows(
+    learning: Learning, X: Any, output: Output, offset: Any, unseen: Unseen
+) -> Few | None:
+    """Predict from the learner's own terms, with no copy of the model. None if X does not suit."""
+    schema, learner = learning.schema, learning.learner
+    if not is_few(X, schema, learner.n_terms):
+        return None
+    entries = read_entries(X, schema, None if schema.is_plain else learning.reader, unseen)
+    if entries is None:
+        return None
+    if learning.has_running_fills and any(schema.features[at].levels is None for at in unseen):
+        return None  # The reader's mean of such a column is out of date.
+    values, terms, indptr = entries
+    if schema.n_terms + learning.additions.n_terms != learner.n_terms:
+        return None  # A signal handler has come between the adding of terms and the resizing.
+    entries, coefficients = (values, np.arange(len(terms)), indptr), learner.coefficients_of(terms)
+    return (
+        schema,
+        learning.classes,
+        predict_entries(X, schema, entries, coefficients, output, offset),
+    )
 
 
 def _read_classes(classes: Any) -> Array:
@@ -157,6 +253,8 @@ def event_as_batch(x: Any) -> Any:
     """A first event as a batch of one row, from which to learn the schema."""
     if isinstance(x, Mapping) or hasattr(x, "to_dict"):
         return x if np.ndim(x) == 2 else {name: [value] for name, value in x.items()}
+    if not hasattr(x, "_asdict") and (record := as_record(x)):
+        return event_as_batch(record)
     if is_sparse(x) or isinstance(x, np.ndarray):
         if x.shape[:-1] in ((), (1,)):
             return x.reshape(1, -1)

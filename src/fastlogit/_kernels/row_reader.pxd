@@ -29,6 +29,7 @@ cdef struct Row:
     # may those of a list. A table's come product by product, and include all the numeric ones.
     Py_ssize_t* terms
     Py_ssize_t n_unseen  # The number of levels and combinations that the schema has no term for.
+    Py_ssize_t n_absent  # The number of columns that a dict lacked.
     # A table's row has one cell for each column, with a number and a slot. A categorical's number
     # is 1. A numeric column's slot is that of its "is_missing" variable, or UNSEEN if it is missing
     # and has none. A list's is UNSEEN if that of any entry is. One more cell follows, with number 1
@@ -56,7 +57,7 @@ cdef struct Field:  # This says how to read a column into its cell.
     Py_ssize_t range_cell  # The first of a list's two further cells, or 0 for any other column.
     PyObject* reference  # NULL if there is none.
     PyObject* example  # A level, which shows whether they are text, or NULL if there is none.
-    Py_ssize_t missing_slot, other_slot
+    Py_ssize_t missing_slot, other_slot, width
     double fill
     bint is_unused
 
@@ -69,6 +70,8 @@ cdef struct Derivation:  # A transform of a column's number, whose results begin
 cdef struct Operand:  # A variable in a product: the cells with its slot and value, and its stride.
     Py_ssize_t slot_cell, number_cell, stride
     bint is_list, with_reference
+    Py_ssize_t width  # The number of its slots in the schema.
+    Py_ssize_t column  # The column whose levels it has, or -1.
 
 cdef struct Product:
     Py_ssize_t start, n_others
@@ -80,7 +83,34 @@ cdef struct Product:
     bint is_one_list  # Whether it is the main effect of a list.
     const Buckets* buckets  # Those of its combinations, or NULL.
     Py_ssize_t stop
-    Py_ssize_t cross  # The position of its cross in the schema.
+    bint is_sparse  # Whether its cross has terms only for the combinations that occur.
+    Py_ssize_t n_coded  # The number of its operands that have slots.
+
+cdef struct Extent:  # How much a stream has added, and how many more terms a schema could hold.
+    Py_ssize_t n_levels, n_terms, spare_terms
+
+
+@cython.final
+cdef class ShardedDict:
+    cdef list shards
+
+    cdef dict shard(self, object key)
+
+
+@cython.final
+cdef class Additions:
+    cdef Extent extent
+    cdef Py_ssize_t first_term
+    cdef public Py_ssize_t most_levels
+    cdef readonly Py_ssize_t n_changes  # It never falls, so it shows whether a copy is current.
+    cdef readonly list levels
+    cdef list level_positions  # For each column, a `ShardedDict` from level to slot, or None.
+    # For each product, its added terms, their slots as bytes, and a `ShardedDict` between the two.
+    cdef list terms, keys, term_positions
+    cdef list level_columns, term_products  # Where each level and each term went, for `shrink`.
+
+    cdef int shrink(self, Extent extent) except -1
+    cdef Py_ssize_t new_term(self, Py_ssize_t product) except -1
 
 
 @cython.final
@@ -88,6 +118,8 @@ cdef class RowReader:
     cdef readonly object schema
     cdef readonly Py_ssize_t n_features, n_terms
     cdef readonly bint is_plain
+    cdef Additions additions  # None unless the reader is a stream's.
+    cdef bint adds
     cdef object as_level
     cdef tuple names
     cdef list buffers  # These own the memory and the dicts that the structs point to.
@@ -104,9 +136,11 @@ cdef class RowReader:
     cdef object read(self, object x, Row* row)
     # Raises for NaN, infinity or a value past 1e140, which `read` lets through.
     cdef int check(self, const Row* row) except -1
+    # Adds 1 to the count of each column in which the row has an unseen level.
+    cdef int count_unseen(self, const Row* row, dict counts) except -1
 
-    cdef object read_any(self, object x, Row* row, tuple unseen)
+    cdef object read_any(self, object x, Row* row, dict unseen)
     cdef object read_sparse(self, object indices, object values, Row* row)
-    cdef object read_other(self, object x, Row* row, tuple unseen)
-    cdef int read_dict(self, dict x, Row* row, tuple unseen) except -1
+    cdef object read_other(self, object x, Row* row, dict unseen)
+    cdef int read_dict(self, dict x, Row* row, dict unseen) except -1
     cdef str place(self, Py_ssize_t at)

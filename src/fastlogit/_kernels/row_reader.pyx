@@ -14,8 +14,8 @@ from cpython.unicode cimport (
     PyUnicode_CheckExact, PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_KIND,
 )
 from libc.math cimport INFINITY, NAN, fabs, isfinite, isnan
-from libc.stdint cimport int32_t, int64_t
-from libc.string cimport memcmp
+from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.string cimport memcmp, memcpy
 
 from fastlogit._kernels.combinations cimport CombinationTable, find_bucket
 from fastlogit._kernels.curves cimport Curve, find_piece, take_steps, write_values
@@ -37,6 +37,7 @@ cdef tuple COLLECTIONS = (list, tuple, set, frozenset)
 
 include "row_parts/loading.pxi"
 include "row_parts/names.pxi"
+include "row_parts/additions.pxi"
 include "row_parts/cells.pxi"
 include "row_parts/products.pxi"
 
@@ -88,9 +89,13 @@ cdef class RowReader:
 
     A row is a 1-D array, list or tuple, by position; a dict or other record, by name; or, for a
     plain schema, a sparse row: `(indices, values)`, or one of SciPy's.
+
+    A stream's reader also knows the levels and terms of its `additions`. With `adds`, it puts any
+    new ones there.
     """
 
-    def __cinit__(self, schema, as_level):
+    def __cinit__(self, schema, as_level, Additions additions=None, bint adds=False):
+        self.additions, self.adds = additions, adds
         self.schema, self.as_level, self.buffers = schema, as_level, []
         self.n_features, self.n_terms = schema.n_features, schema.n_terms
         self.is_plain, self.allows_missing = schema.is_plain, False
@@ -113,16 +118,48 @@ cdef class RowReader:
         terms = [term for term in row.terms[:row.count]] if row.terms else list(range(row.count))
         return terms, [value for value in row.values[:row.count]]
 
-    def unseen(self, x):
-        """What `_data.growth.Growth` must add for this row: its levels, and its combinations.
+    def read_rows(self, rows, dict unseen=None, dict counts=None, Py_ssize_t first_row=0):
+        """The checked rows of a table as CSR arrays: (values, terms, indptr).
 
-        A combination is found only once the schema has all its levels.
+        `unseen` gains, by column, a dict whose keys are the unseen levels, with None for a missing
+        value. `counts` gains the number of rows that have one, by the column's name.
         """
         cdef Row row
-        cdef dict levels = {}, combinations = {}
-        self.read_any(x, &row, (levels, combinations))
-        slots = {at: np.array(list(each), np.int32) for at, each in combinations.items()}
-        return levels, slots
+        cdef list listed = rows if type(rows) is list else list(rows)
+        cdef cnp.npy_intp at, end = 0, size = len(listed) + 1, capacity = size * self.n_products
+        if self.is_plain:
+            raise ValueError("The rows of a plain schema are their own design.")
+        cdef cnp.ndarray indptr = cnp.PyArray_ZEROS(1, &size, cnp.NPY_INTP, 0)
+        cdef cnp.ndarray terms = cnp.PyArray_EMPTY(1, &capacity, cnp.NPY_INTP, 0)
+        cdef cnp.ndarray values = cnp.PyArray_EMPTY(1, &capacity, cnp.NPY_DOUBLE, 0)
+        for at in range(size - 1):
+            try:
+                _owner = self.read_any(item_at(listed, at), &row, unseen)
+                self.check(&row)
+            except ValueError as error:
+                raise ValueError(f"{error} It is row {first_row + at} (counting from 0).") from None
+            if row.n_unseen and counts is not None:
+                self.count_unseen(&row, counts)
+            if end + row.count > capacity:
+                capacity = 2 * (end + row.count)
+                terms, values = np.resize(terms, capacity), np.resize(values, capacity)
+            memcpy(cnp.PyArray_GETPTR1(terms, end), row.terms, row.count * sizeof(Py_ssize_t))
+            memcpy(cnp.PyArray_GETPTR1(values, end), row.values, row.count * sizeof(double))
+            end += row.count
+            (<cnp.npy_intp*>cnp.PyArray_DATA(indptr))[at + 1] = end
+        return values[:end], terms[:end], indptr
+
+    def describe(self, term):
+        """The column behind a term, for errors. A number is in an added term only by a cross."""
+        return self.schema.describe(term) if term < self.n_terms else "an interaction"
+
+    cdef int count_unseen(self, const Row* row, dict counts) except -1:
+        cdef Py_ssize_t at
+        for at in range(self.n_features):
+            if row.slots[at] == UNSEEN:
+                name = self.variables[at].name
+                counts[name] = counts.get(name, 0) + 1
+        return 0
 
     cdef object read(self, object x, Row* row):
         if (
@@ -144,14 +181,14 @@ cdef class RowReader:
         for at in range(row.count if bad else 0):
             value = row.values[at]
             if not fabs(value) <= LARGEST_VALUE:
-                place = self.schema.describe(row.terms[at] if row.terms else at)
+                place = self.describe(row.terms[at] if row.terms else at)
                 if isfinite(value):
                     raise ValueError(f"The row holds {value:g} in {place}; the limit is 1e+140.")
                 kind = "NaN" if isnan(value) else "infinity"
                 raise ValueError(f"The row contains {kind} in {place}.")
         return 0
 
-    cdef object read_any(self, object x, Row* row, tuple unseen):
+    cdef object read_any(self, object x, Row* row, dict unseen):
         """`read`, for any form of row. Unseen levels are noted in `unseen`, unless it is None."""
         cdef bint is_dict = type(x) is dict
         if not is_dict:
@@ -162,7 +199,7 @@ cdef class RowReader:
         cdef Py_ssize_t wanted = self.n_entries
         while True:  # Only long lists make a second round.
             owner = reserve(row, wanted)
-            row.n_unseen, row.n_used = 0, self.n_cells
+            row.n_unseen, row.n_absent, row.n_used = 0, 0, self.n_cells
             if is_dict:
                 self.read_dict(<dict>x, row, unseen)
             else:
@@ -171,12 +208,12 @@ cdef class RowReader:
                 row.count, row.terms, row.values = self.n_features, NULL, row.numbers
                 return owner
             derive_cells(self, row)
-            multiply(self, row, unseen)
+            multiply(self, row)
             if row.n_used <= row.capacity:
                 return owner
             wanted = 2 * row.n_used
 
-    cdef object read_other(self, object x, Row* row, tuple unseen):
+    cdef object read_other(self, object x, Row* row, dict unseen):
         """Anything else that holds one row, by way of a dict, a list or a pair."""
         if (
             self.is_plain
@@ -216,10 +253,15 @@ cdef class RowReader:
             x = dict(x.items()) if named else x.tolist()
         elif isinstance(x, Sequence) and not isinstance(x, str | bytes):
             x = list(x)
+        elif hasattr(type(x), "__dataclass_fields__") and not named:
+            x = [getattr(x, field.name) for field in sys.modules["dataclasses"].fields(x)]
+        elif named and (found := attributes_of(x, self.names)):
+            x = found
         else:
             raise TypeError(
-                "A row must be a 1-D array, a list, a tuple, a dict or (indices, values), not "
-                f"a {type(x).__name__}. For a table of rows, use the model's own methods."
+                "A row must be a 1-D array, a list, a tuple, a dict, an object with the columns as "
+                f"attributes, or (indices, values), not a {type(x).__name__}. For a table of rows, "
+                "use the model's own methods."
             )
         return self.read_any(x, row, unseen)
 
@@ -255,7 +297,7 @@ cdef class RowReader:
         row.count, row.terms, row.values, row.n_unseen = count, row.slots, row.numbers, 0
         return owner
 
-    cdef int read_dict(self, dict x, Row* row, tuple unseen) except -1:
+    cdef int read_dict(self, dict x, Row* row, dict unseen) except -1:
         cdef Py_ssize_t at, cursor = 0, found = 0, following = 0, count = self.n_features
         cdef bint in_order = True
         cdef PyObject* key
@@ -273,13 +315,24 @@ cdef class RowReader:
                         in_order, following = at == following, min(at + 1, count - 1)
         for at in range(count if found < count else 0):
             if row.slots[at] == UNREAD and not self.fields[at].is_unused:
-                held = look_up(self, x, at)
+                held = look_up(self, x, at, row)
                 read_cell(self, <PyObject*>held, at, row, unseen)
         return 0
 
     cdef str place(self, Py_ssize_t at):
         names = self.schema.feature_names
         return f"column {at}" if names is None else f"column {names[at]!r}"
+
+
+cdef dict attributes_of(object x, tuple names):
+    """Those of the names that an object has, with their values. A table or a text has none."""
+    cdef dict found = {}
+    if hasattr(type(x), "__len__") and not hasattr(type(x), "__dataclass_fields__"):
+        return found
+    for name in names:
+        if (value := getattr(x, name, found)) is not found:
+            found[name] = value
+    return found
 
 
 cdef inline bint is_sparse_pair(RowReader reader, object pair) except -1:
@@ -291,7 +344,7 @@ cdef inline bint is_sparse_pair(RowReader reader, object pair) except -1:
     )
 
 
-cdef int read_sequence(RowReader reader, object x, Row* row, tuple unseen) except -1:
+cdef int read_sequence(RowReader reader, object x, Row* row, dict unseen) except -1:
     cdef Py_ssize_t at
     if len(x) != reader.n_features:
         raise ValueError(f"The row has {len(x)} values, but the model takes {reader.n_features}.")

@@ -8,12 +8,14 @@ between the two sides, whose coefficients `cross_terms.py` arranges for `ranking
 from __future__ import annotations
 
 from collections import Counter
+from contextlib import suppress
 from typing import Any, NamedTuple
+from uuid import UUID
 
 import numpy as np
 
 from fastlogit._data.alignment import check_alignment
-from fastlogit._data.columns import read_levels
+from fastlogit._data.columns import read_levels, read_numbers
 from fastlogit._data.design import Design
 from fastlogit._data.inputs import make_design
 from fastlogit._data.tables import Table, open_input, preview
@@ -64,7 +66,9 @@ def make_catalog(
     logits = _item_logits(item.model, design)
     if added is not None:
         logits += added
-    return Catalog(scorer, FrozenModel(player.model), logits, crosses, names, ranked)
+    return Catalog(
+        scorer, FrozenModel(player.model), logits, crosses, names, ranked, _values(table)
+    )
 
 
 def _numbers(design: Design) -> dict[int, Array]:
@@ -116,7 +120,19 @@ def _ids(ids: Any, table: Table) -> tuple[Any, ...] | None:
         raise ValueError(f"ids has a missing value at row {found.index(None)} (counting from 0).")
     if len(set(found)) < len(found):
         raise ValueError(f"ids has {Counter(found).most_common(1)[0][0]!r} more than once.")
-    return tuple(found)
+    # A UUID is read as its text, but the caller gets back what it gave.
+    return tuple(map(UUID, found)) if all(isinstance(each, UUID) for each in ids) else tuple(found)
+
+
+def _values(table: Table) -> dict[str, Floats]:
+    """A copy of each column that `value=` could name."""
+    found = {}
+    for at, name in enumerate(table.names or ()):
+        with suppress(ValueError, TypeError):
+            numbers = np.array(read_numbers(table.column(at), name).values, np.float64)
+            if np.isfinite(numbers).all():
+                found[name] = numbers
+    return found
 
 
 class Link(NamedTuple):

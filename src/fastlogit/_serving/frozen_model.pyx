@@ -2,7 +2,7 @@
 
 cimport cython
 
-from fastlogit._kernels.row_reader cimport UNSEEN, Row, RowReader
+from fastlogit._kernels.row_reader cimport Row, RowReader
 
 import numpy as np
 
@@ -27,10 +27,5 @@ cdef class FrozenModel:
         self.intercept_at_zero = model.intercept - np.einsum("kt,t->k", model.coef, model.center)
 
     cdef int count_unseen(self, RowReader reader, const Row* row) except -1:
-        cdef Py_ssize_t at
-        for at in range(reader.n_features):
-            if row.slots[at] == UNSEEN:
-                name = reader.schema.features[at].name
-                with cython.critical_section(self):
-                    self.unseen_counts[name] = self.unseen_counts.get(name, 0) + 1
-        return 0
+        with cython.critical_section(self):
+            return reader.count_unseen(row, self.unseen_counts)

@@ -25,6 +25,7 @@ class LinearModel(NamedTuple):
     intercept: Floats  # (outputs,): two classes have one output, and more have one each.
     coef: Floats  # (outputs, terms)
     is_choice: bool = False  # Whether a row's chance is its share of e^logit among those offered.
+    typical: Floats | None = None  # (terms,): what `explain` compares with; None means `center`.
 
 
 def linear_model(schema: Schema, classes: list[Any], center: Floats, theta: Floats) -> LinearModel:

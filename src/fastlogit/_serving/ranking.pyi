@@ -14,12 +14,19 @@ class Catalog:
         crosses: tuple[Any, ...],
         ids: tuple[Any, ...] | None,
         label: int,
+        numbers: dict[str, Floats] | None = None,
     ) -> Catalog: ...
     @property
     def ids(self) -> tuple[Any, ...] | None: ...
     def __len__(self) -> int: ...
     def top(
-        self, player: Any, k: SupportsIndex = 5, exclude: Iterable[Any] | None = None
+        self,
+        player: Any,
+        k: SupportsIndex = 5,
+        exclude: Iterable[Any] | None = None,
+        *,
+        among: Iterable[Any] | None = None,
+        value: Any = None,
     ) -> list[tuple[Any, float]]: ...
 
 def restore_catalog(state: dict[str, Any]) -> Catalog: ...

@@ -42,9 +42,21 @@ cdef struct CrossTerms:  # `cross_terms.py` describes the fields. An array that 
     const Buckets* pairs
     Py_ssize_t output_stride, slot_stride
 
+cdef struct Candidates:  # The items that one call ranks. An array that does not apply is NULL.
+    Py_ssize_t count
+    const int64_t* items  # Their rising positions, unless they are the whole catalog.
+    char* excluded  # A flag for each item of the catalog.
+    const double* values  # A value for each item of the catalog.
+    # In a conditional logit, their largest logit, and Σ e^(logit - top). Otherwise both are 0.
+    double top, total
+
 cdef struct Entry:
-    double logit
+    double logit  # With `value=`, it is the expected value.
     Py_ssize_t item
+
+
+cdef inline double chance(const Candidates* candidates, double logit) noexcept nogil:
+    return exp(logit - candidates.top) / candidates.total if candidates.total else sigmoid(logit)
 
 
 cdef inline bint all_below(const double* logits, double cutoff) noexcept nogil:
@@ -151,6 +163,7 @@ cdef class Catalog:
     cdef tuple arguments
     cdef readonly tuple ids
     cdef dict positions
+    cdef dict numbers  # The items' numeric columns, by name, for `value=`.
     cdef const double[:, ::1] item_logits
     cdef Py_ssize_t n_items, n_outputs, n_crosses, label
     cdef CrossTerms* crosses
@@ -158,8 +171,9 @@ cdef class Catalog:
 
     def __cinit__(
         self, FrozenModel scorer not None, FrozenModel player not None, item_logits, tuple crosses,
-        tuple ids, Py_ssize_t label,
+        tuple ids, Py_ssize_t label, dict numbers=None,
     ):
+        self.numbers = numbers or {}
         self.arguments = scorer, player, item_logits, crosses, ids, label
         self.scorer, self.player, self.item_logits, self.label = scorer, player, item_logits, label
         self.n_outputs, self.n_items = item_logits.shape
@@ -206,6 +220,7 @@ cdef class Catalog:
             "crosses": [each._asdict() for each in crosses],
             "ids": ids,
             "label": label,
+            "numbers": self.numbers,
         }
         return restore_catalog, (state,)
 
@@ -215,8 +230,8 @@ cdef class Catalog:
     def __repr__(self):
         return f"<Catalog of {self.n_items:,} items>"
 
-    def top(self, player, k=5, exclude=None):
-        """The likeliest items for one player.
+    def top(self, player, k=5, exclude=None, *, among=None, value=None):
+        """The likeliest items for one player, or those of the highest expected value.
 
         Parameters
         ----------
@@ -226,15 +241,20 @@ cdef class Catalog:
             The most items to return.
         exclude : collection, optional
             The ids to leave out.
+        among : collection, optional
+            The only ids to consider. The time then follows their number.
+        value : str or array, optional
+            A numeric column of the items, such as their price, or a number for each item. The
+            items are then ranked by probability times value.
 
         Returns
         -------
         list of (id, probability)
             The best item comes first. Ties keep the catalog's order. For a `ConditionalLogit`, the
-            probability is that of being chosen from all the items that are not left out.
+            probability is that of being chosen from all the items that are not left out. With
+            `value`, each pair has the expected value in place of the probability.
         """
         cdef Row row
-        cdef double total = 1
         cdef Py_ssize_t at, size, wanted = min(index(k), self.n_items)
         if wanted < 0:
             raise ValueError(f"k must be 0 or more, not {k}.")
@@ -242,89 +262,129 @@ cdef class Catalog:
         self.player.reader.check(&row)
         if row.terms != NULL and self.player.reader.is_plain:
             raise TypeError("A player is a dict, an array, a list or a tuple, not a sparse row.")
+        cdef Candidates candidates = Candidates(self.n_items, NULL, NULL, NULL, 0, 0)
+        cdef Candidates unvalued
+        cdef cnp.ndarray chosen, values
+        if among is not None:
+            positions = set(self.positions_of(among, "among"))
+            if exclude is not None:
+                positions.difference_update(self.positions_of(exclude, "exclude"))
+            chosen, exclude = np.array(sorted(positions), np.int64), None
+            candidates.count, candidates.items = len(chosen), <int64_t*>cnp.PyArray_DATA(chosen)
+            wanted = min(wanted, candidates.count)
+        if value is not None:
+            values = self.values_of(value)
+            candidates.values = <double*>cnp.PyArray_DATA(values)
         cdef Py_ssize_t n_bytes = wanted * sizeof(Entry) + self.n_outputs * sizeof(double)
         cdef Entry* heap = <Entry*>calloc(n_bytes + (exclude is not None) * self.n_items, 1)
         if heap == NULL:
             raise MemoryError
         cdef double* player_logits = <double*>(heap + wanted)
-        cdef char* excluded = NULL
         try:
             if exclude is not None:
-                excluded = <char*>heap + n_bytes
-                self.mark_excluded(exclude, excluded)
+                candidates.excluded = <char*>heap + n_bytes
+                for at in self.positions_of(exclude, "exclude"):
+                    candidates.excluded[at] = True
             for at in range(self.n_outputs):
                 player_logits[at] = logit_of(self.player, &row, at)
-            if self.n_items * (1 + self.n_crosses) * self.n_outputs < LEAST_WORK_WITHOUT_GIL:
-                size = self.select(&row, player_logits, excluded, heap, wanted)
+            if self.scorer.is_choice and wanted and value is not None:
+                unvalued = candidates  # The expected values need the probabilities first.
+                unvalued.values = NULL
+                if self.select(&row, player_logits, unvalued, heap, 1) > 0:
+                    self.sum_odds(&row, player_logits, &candidates, heap[0].logit)
+            if candidates.count * (1 + self.n_crosses) * self.n_outputs < LEAST_WORK_WITHOUT_GIL:
+                size = self.select(&row, player_logits, candidates, heap, wanted)
             else:
                 with nogil:
-                    size = self.select(&row, player_logits, excluded, heap, wanted)
+                    size = self.select(&row, player_logits, candidates, heap, wanted)
             if size < 0:
                 raise ValueError("A logit is not finite: the values are far too large.")
             if row.n_unseen:
                 self.scorer.count_unseen(self.player.reader, &row)
-            if self.scorer.is_choice and size:
-                total = self.sum_odds(&row, player_logits, excluded, heap[0].logit)
+            if self.scorer.is_choice and size and value is None:
+                self.sum_odds(&row, player_logits, &candidates, heap[0].logit)
             return [
                 (
                     heap[at].item if self.ids is None else self.ids[heap[at].item],
-                    exp(heap[at].logit - heap[0].logit) / total if self.scorer.is_choice
-                    else sigmoid(heap[at].logit),
+                    chance(&candidates, heap[at].logit) if value is None else heap[at].logit,
                 )
                 for at in range(size)
             ]
         finally:
             free(heap)
 
-    cdef int mark_excluded(self, object exclude, char* excluded) except -1:
-        cdef Py_ssize_t position
-        if isinstance(exclude, (str, bytes)):
-            raise TypeError(f"exclude takes a collection of ids, such as [{exclude!r}].")
-        for key in exclude.to_pylist() if hasattr(exclude, "to_pylist") else exclude:  # PyArrow
+    cdef list positions_of(self, object ids, str argument):
+        """The positions of some ids. Those that a catalog with its own ids lacks are left out."""
+        cdef list found = []
+        if isinstance(ids, (str, bytes)):
+            raise TypeError(f"{argument} takes a collection of ids, such as [{ids!r}].")
+        if hasattr(ids, "tolist") or hasattr(ids, "to_pylist"):  # NumPy or pandas, or PyArrow
+            ids = ids.tolist() if hasattr(ids, "tolist") else ids.to_pylist()
+        for key in ids:
             if type(key) is bool or type(key) is BOOLEAN:
-                raise TypeError("exclude takes the ids to leave out, not a mask.")
+                raise TypeError(f"{argument} takes ids, not a mask.")
             if self.ids is None:
                 if not hasattr(key, "__index__") or not 0 <= key < self.n_items:
                     raise ValueError(
-                        f"exclude has {key!r}, but this catalog's ids are the positions 0 to "
+                        f"{argument} has {key!r}, but this catalog's ids are the positions 0 to "
                         f"{self.n_items - 1}. For others, make it with ids=."
                     )
-                position = key
-            else:
-                position = self.positions.get(key, -1)
-            if position >= 0:
-                excluded[position] = True
-            elif self.ids and not isinstance(key, str if type(self.ids[0]) is str else NUMBERS):
-                raise ValueError(f"exclude has {key!r}, but the ids are like {self.ids[0]!r}.")
-        return 0
+                found.append(<Py_ssize_t>key)
+            elif (position := self.positions.get(key)) is not None:
+                found.append(position)
+            elif self.ids and not isinstance(
+                key, NUMBERS if isinstance(self.ids[0], NUMBERS) else type(self.ids[0])
+            ):
+                raise ValueError(f"{argument} has {key!r}, but the ids are like {self.ids[0]!r}.")
+        return found
+
+    cdef cnp.ndarray values_of(self, object value):
+        """The finite value of each item, as contiguous float64."""
+        if isinstance(value, str):
+            if value not in self.numbers:
+                raise ValueError(
+                    f"value= names {value!r}, but the items' columns of finite numbers are "
+                    f"{list(self.numbers)}."
+                )
+            return self.numbers[value]
+        values = np.require(value, np.float64, ["C", "A"])
+        if values.shape != (self.n_items,) or not np.isfinite(values).all():
+            raise ValueError(
+                f"value= must name a column, or hold {self.n_items:,} finite numbers, one an item."
+            )
+        return values
 
     cdef Py_ssize_t select(
-        self, const Row* row, const double* player_logits, const char* excluded, Entry* heap,
+        self, const Row* row, const double* player_logits, Candidates candidates, Entry* heap,
         Py_ssize_t wanted,
     ) noexcept nogil:
         """Leave the best in `heap`, in order, and return how many; -1 on overflow."""
         cdef double[BLOCK] logits
         cdef double cutoff = -INFINITY
         cdef Py_ssize_t start, at, count, size = 0
+        cdef Py_ssize_t item
         cdef Entry last
-        for start from 0 <= start < (self.n_items if wanted else 0) by BLOCK:
-            count = min(<Py_ssize_t>BLOCK, self.n_items - start)
-            self.label_logits(row, player_logits, start, count, logits)
+        for start from 0 <= start < (candidates.count if wanted else 0) by BLOCK:
+            count = min(<Py_ssize_t>BLOCK, candidates.count - start)
+            self.score_block(row, player_logits, candidates, start, count, logits)
             at = -1
             while at + 1 < count:
                 at += 1
                 if at % GROUP == 0 and at + GROUP <= count and all_below(logits + at, cutoff):
                     at += GROUP - 1
                     continue
-                if logits[at] <= cutoff or (excluded != NULL and excluded[start + at]):
+                if logits[at] <= cutoff:
+                    continue
+                item = start + at if candidates.items == NULL else candidates.items[start + at]
+                if candidates.excluded != NULL and candidates.excluded[item]:
                     continue
                 if not isfinite(logits[at]):
                     return -1
                 if size < wanted:
-                    sift_up(heap, size, Entry(logits[at], start + at))
+                    sift_up(heap, size, Entry(logits[at], item))
                     size += 1
                 else:
-                    sift_down(heap, size, Entry(logits[at], start + at))
+                    sift_down(heap, size, Entry(logits[at], item))
                 if size == wanted:
                     cutoff = heap[0].logit
         for at in range(size - 1, 0, -1):
@@ -332,22 +392,43 @@ cdef class Catalog:
             sift_down(heap, at, last)
         return size
 
-    cdef double sum_odds(
-        self, const Row* row, const double* player_logits, const char* excluded, double top
+    cdef void sum_odds(
+        self, const Row* row, const double* player_logits, Candidates* candidates, double top
     ) noexcept nogil:
-        """Σ e^(logit - top) over the items that are offered."""
+        """Set the candidates' `top` and `total`."""
         cdef double[BLOCK] logits
         cdef Py_ssize_t start, at, count
         cdef vec total = v_zero()
-        for start from 0 <= start < self.n_items by BLOCK:
-            count = min(<Py_ssize_t>BLOCK, self.n_items - start)
-            self.label_logits(row, player_logits, start, count, logits)
-            for at in range(0 if excluded != NULL else count, padded(count)):
-                if at >= count or excluded[start + at]:
+        cdef Candidates unvalued = candidates[0]
+        unvalued.values = NULL
+        for start from 0 <= start < candidates.count by BLOCK:
+            count = min(<Py_ssize_t>BLOCK, candidates.count - start)
+            self.score_block(row, player_logits, unvalued, start, count, logits)
+            # With `items`, the excluded ones are already gone, and `excluded` is NULL.
+            for at in range(0 if candidates.excluded != NULL else count, padded(count)):
+                if at >= count or candidates.excluded[start + at]:
                     logits[at] = -INFINITY
             for at from 0 <= at < count by LANES:
                 total = v_add(total, v_exp(v_sub(v_load(logits + at), v_set(top))))
-        return v_sum(total)
+        candidates.top, candidates.total = top, v_sum(total)
+
+    cdef inline void score_block(
+        self, const Row* row, const double* player_logits, Candidates candidates, Py_ssize_t start,
+        Py_ssize_t count, double* out,
+    ) noexcept nogil:
+        """What some candidates are ranked by: their logits, or their expected values."""
+        cdef Py_ssize_t at, item
+        if candidates.items == NULL:
+            self.label_logits(row, player_logits, start, count, out)
+        else:
+            for at in range(count):
+                self.label_logits(row, player_logits, candidates.items[start + at], 1, out + at)
+        for at in range(count if candidates.values != NULL else 0):
+            item = start + at if candidates.items == NULL else candidates.items[start + at]
+            if not isfinite(out[at]):
+                out[at] = INFINITY  # `select` refuses it.
+            else:
+                out[at] = chance(&candidates, out[at]) * candidates.values[item]
 
     cdef void label_logits(
         self, const Row* row, const double* player_logits, Py_ssize_t start, Py_ssize_t count,
@@ -403,5 +484,6 @@ def restore_catalog(state):
     player = FrozenModel(decode_linear_model(state["player"]))
     crosses = tuple([GivenCrossTerms(**each) for each in state["crosses"]])
     return Catalog(
-        state["scorer"], player, state["item_logits"], crosses, state["ids"], state["label"]
+        state["scorer"], player, state["item_logits"], crosses, state["ids"], state["label"],
+        state["numbers"],
     )

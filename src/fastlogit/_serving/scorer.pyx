@@ -53,9 +53,10 @@ cdef class Scorer(FrozenModel):
     """A fitted model, frozen for scoring one row at a time. A model's `scorer()` makes one.
 
     `scorer(row)` is the probability of `classes[1]`. With more than two classes it is an array,
-    with the probability of each. A row is a 1-D array, list or tuple, read by position, or a dict,
-    read by name. A sparse row is `scorer(indices, values)`. With two classes, `offset=` is added
-    to the logit, and is needed if the fit had one. Any number of threads can share a scorer.
+    with the probability of each. A row is a 1-D array, list or tuple, read by position, or a dict
+    or other object, read by name. A sparse row is `scorer(indices, values)`. With two classes,
+    `offset=` is added to the logit, and is needed if the fit had one. Any number of threads can
+    share a scorer.
 
     Attributes
     ----------
@@ -79,6 +80,7 @@ cdef class Scorer(FrozenModel):
 
     cdef Vectorcall vectorcall
     cdef int offset_sign  # see `Schema`
+    cdef object explainer
     cdef object __weakref__
 
     def __cinit__(self, model):
@@ -157,6 +159,44 @@ cdef class Scorer(FrozenModel):
         if not 0 <= <double>threshold <= 1:
             raise ValueError(f"threshold must be a number from 0 to 1, not {threshold!r}.")
         return self.classes[sigmoid(logit) > <double>threshold]
+
+    def explain(self, row, values=None, *, offset=None):
+        """Each attribute's share of one row's logit, against a typical row.
+
+        Parameters
+        ----------
+        row : array, list, tuple, dict or object
+            One row or, with `values`, the indices of a sparse row.
+        values : array or list, optional
+            The values of a sparse row.
+        offset : float, optional
+            Added to the logit, under the key "offset". It needs two classes.
+
+        Returns
+        -------
+        dict
+            "intercept" is the logit of a typical row. Each column, function and interaction then
+            has what this row adds to that, so the values sum to `logit(row)`. With more than two
+            classes, each is an array. A sparse row lists only its own columns.
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> X = {"role": ["mage"] * 4 + ["rogue"] * 4}
+        >>> scorer = fl.Logit().fit(X, [1, 1, 1, 0, 1, 0, 0, 0]).scorer()
+        >>> round(scorer.explain({"role": "mage"})["role"], 3)
+        1.099
+        """
+        if self.explainer is None:
+            from fastlogit._serving.explanation import Explainer
+
+            self.explainer = Explainer(self.model)
+        if values is not None:
+            row = row, values
+        self.logit(row, offset=offset)  # It refuses a bad row or offset, and counts unseen levels.
+        if offset is not None and self.offset_sign < 0:
+            offset = -offset
+        return self.explainer.shares(*self.reader.entries(row), offset)
 
     def catalog(self, items, *, ids=None, label=None, offset=None):
         """Prepare a table of candidates, whose `top` gives the best for a player.

@@ -141,7 +141,7 @@ def penalty_path(model: Any, *, label: Any = None, ax: Axes | None = None) -> Ax
     path = model.coefs_path_[ratio, :, shown.index(label)]
     sizes = np.abs(path).max(axis=0)
     order = np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes), MOST_PATHS)]
-    names = model._schema.term_names()
+    names = model._current_schema().term_names()
     ax = axes_for(ax)
     if len(order) > MOST_NAMED:
         ax.plot(alphas, path[:, order[MOST_NAMED:]], color="0.8", linewidth=0.7)

@@ -85,7 +85,7 @@ def odds_ratios(
 
 def _rows(model: Logit, unit: Any, level: float) -> list[_Row]:
     """One for each odds ratio, and one for each reference level before the other levels."""
-    table, schema = model.odds_ratios(unit, level), model._schema
+    table, schema = model.odds_ratios(unit, level), model._current_schema()
     if len(table) > MOST_RATIOS:
         raise ValueError(f"The model has {len(table):,} odds ratios; the limit is {MOST_RATIOS}.")
     references = {  # by the name of the term that follows

@@ -82,7 +82,7 @@ def s_curve(
     'hours'
     """
     scored = score_rows(model, Arguments(X, y, sample_weight, offset, trials), "s_curve")
-    schema: Schema = model._schema
+    schema: Schema = model._current_schema()
     features = schema.all_features()
     if feature is None and len(features) > 1:
         raise ValueError(f"Choose a feature among {preview([each.name for each in features])}.")
@@ -191,7 +191,7 @@ def _curves(
 
 def _diverges(model: Logit, column: int) -> bool:
     """Whether separation leaves some term of the column without an estimate."""
-    schema, diverging = model._schema, model._estimate.diverging()
+    schema, diverging = model._current_schema(), model._estimate.diverging()
     diverging = np.asarray(diverging.reshape(-1, 1 + schema.n_terms).any(axis=0))
     return any(
         diverging[1 + each.start : 1 + each.stop].any()

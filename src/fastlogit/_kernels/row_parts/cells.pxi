@@ -13,7 +13,7 @@ cdef inline Py_ssize_t known_slot(const Field* field, PyObject* level) except -2
 
 
 cdef inline int read_cell(
-    RowReader reader, PyObject* value, Py_ssize_t at, Row* row, tuple unseen
+    RowReader reader, PyObject* value, Py_ssize_t at, Row* row, dict unseen
 ) except -1:
     """Fill the cell of column `at`. The usual values are read here, with no further call."""
     cdef PyObject* positions = reader.fields[at].positions
@@ -39,7 +39,7 @@ cdef inline int read_cell(
 
 
 cdef int read_unusual(
-    RowReader reader, object value, Py_ssize_t at, Row* row, tuple unseen
+    RowReader reader, object value, Py_ssize_t at, Row* row, dict unseen
 ) except -1:
     """Missing values, unseen and reference levels, and all but Python's own types."""
     cdef const Field* field = reader.fields + at
@@ -55,7 +55,7 @@ cdef int read_unusual(
 
 
 cdef Py_ssize_t find_slot(
-    RowReader reader, object value, Py_ssize_t at, Row* row, tuple unseen
+    RowReader reader, object value, Py_ssize_t at, Row* row, dict unseen
 ) except UNREAD:
     """The slot of a level or of a missing value. One that is UNSEEN is counted, or refused."""
     cdef const Field* field = reader.fields + at
@@ -74,14 +74,12 @@ cdef Py_ssize_t find_slot(
         level == <object>field.reference or reader.variables[at].is_reference(level)
     ):
         return NO_TERM
-    elif field.example != NULL and isinstance(level, str) != isinstance(<object>field.example, str):
-        kinds = ("numbers", "text") if isinstance(level, str) else ("text", "numbers")
-        raise ValueError(
-            f"The row's {reader.place(at)} held {kinds[0]} when the model was fitted, such as "
-            f"{<object>field.example!r}, but now holds {kinds[1]}: {level!r:.60}."
-        )
     else:
+        if field.example != NULL:
+            check_same_type(reader, at, level, <object>field.example)
         slot = field.other_slot
+    if slot == UNSEEN and reader.additions is not None and field.positions != NULL:
+        slot = added_slot(reader, at, level)
     if slot == UNSEEN:
         if not reader.allows_unseen:
             what = "a missing value" if level is None else f"the level {level!r:.60}"
@@ -90,11 +88,23 @@ cdef Py_ssize_t find_slot(
             )
         row.n_unseen += 1
         if unseen is not None:
-            unseen[0].setdefault(at, []).append(level)
+            unseen.setdefault(at, {})[level] = None
     return slot
 
 
-cdef int read_list(RowReader reader, object bag, Py_ssize_t at, Row* row, tuple unseen) except -1:
+cdef inline int check_same_type(
+    RowReader reader, Py_ssize_t at, object level, object example
+) except -1:
+    if isinstance(level, str) != isinstance(example, str):
+        kinds = ("numbers", "text") if isinstance(level, str) else ("text", "numbers")
+        raise ValueError(
+            f"The row's {reader.place(at)} held {kinds[0]} when the model was fitted, such as "
+            f"{example!r}, but now holds {kinds[1]}: {level!r:.60}."
+        )
+    return 0
+
+
+cdef int read_list(RowReader reader, object bag, Py_ssize_t at, Row* row, dict unseen) except -1:
     """Append the entries of a list, a set or a dict. `_data/bags.py` reads the same forms."""
     cdef Py_ssize_t range_cell = reader.fields[at].range_cell
     row.slots[at], row.slots[range_cell] = NO_TERM, row.n_used
@@ -115,7 +125,7 @@ cdef int read_list(RowReader reader, object bag, Py_ssize_t at, Row* row, tuple 
 
 
 cdef inline int append_entry(
-    RowReader reader, object level, double weight, Py_ssize_t at, Row* row, tuple unseen
+    RowReader reader, object level, double weight, Py_ssize_t at, Row* row, dict unseen
 ) except -1:
     """An entry for which there is no room is only counted, so that the row is read again."""
     cdef Py_ssize_t slot = known_slot(reader.fields + at, <PyObject*>level)

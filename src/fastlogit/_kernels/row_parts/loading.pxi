@@ -27,6 +27,7 @@ cdef list load_fields(RowReader reader):
         field.fill, field.is_unused = variable.fill, variable.kind == "unused"
         field.missing_slot, field.other_slot = variable.missing_slot, variable.other_slot
         if variable.levels is not None:
+            field.width = variable.width
             positions, reference = variable.levels.positions, variable.reference
             example = variable.levels[0] if variable.levels else reference
             reader.buffers.append((positions, reference, example))
@@ -77,9 +78,12 @@ cdef int load_products(RowReader reader, encoding, list cells) except -1:
     cdef Operand* others = <Operand*>zeros(reader.buffers, n_operands * sizeof(Operand))
     cdef Product* product = reader.products
     cdef CombinationTable table
-    groups = [(-1, encoding.main_effects.values()), *enumerate(encoding.crosses)]
-    for cross, given in [(cross, each) for cross, group in groups for each in group]:
-        product.start, product.stop, product.cross = given.start, given.stop, cross
+    # A cross that has all its combinations is encoded without them, but grows one at a time.
+    is_sparse = [False] * len(encoding.main_effects)
+    for cross, products in zip(reader.schema.interactions, encoding.crosses):
+        is_sparse += [cross.combinations is not None] * len(products)
+    for given, product.is_sparse in zip(encoding.products, is_sparse):
+        product.start, product.stop = given.start, given.stop
         variables = [reader.variables[at] for at in given.variables]
         places = list(range(len(variables)))
         if len(places) > MOST_OPERANDS:
@@ -87,7 +91,10 @@ cdef int load_products(RowReader reader, encoding, list cells) except -1:
         has_list = "list" in [variable.kind for variable in variables]
         product.is_general = has_list or not given.is_simple
         product.is_one_list = has_list and given.is_simple and len(places) == 1
+        if reader.additions is not None and {each.kind for each in variables} & {"level", "list"}:
+            product.is_general, product.is_one_list = True, False  # Only `expand` finds additions.
         if product.is_general:
+            product.n_coded = sum([not variable.is_numeric for variable in variables])
             product.first.slot_cell = product.first.number_cell = reader.n_features
             places = [at for _, at in sorted([(variables[at].is_numeric, at) for at in places])]
         else:
@@ -114,4 +121,6 @@ cdef Operand make_operand(RowReader reader, product, Py_ssize_t place, list cell
         stride=product.strides[place],
         is_list=reader.variables[at].kind == "list",
         with_reference=at in product.with_reference,
+        width=reader.variables[at].width + (at in product.with_reference),
+        column=at if reader.variables[at].kind in ("level", "list") else -1,
     )

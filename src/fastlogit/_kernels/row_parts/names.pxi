@@ -70,15 +70,19 @@ cdef int index_names(RowReader reader, names) except -1:
     return 0
 
 
-cdef object look_up(RowReader reader, dict x, Py_ssize_t at):
+cdef object look_up(RowReader reader, dict x, Py_ssize_t at, Row* row):
+    """A column's value. If the dict lacks it, it is missing where the schema allows that."""
     name = f"x{at}" if reader.names is None else reader.names[at]
     value = x.get(name, x)
     if value is x and reader.schema.feature_names is None:
         value = x.get(at, x)
     elif value is x:  # A table's labels, most often integers, were turned into text.
         value = x.get(int(name), x) if name.isdecimal() and name == str(int(name)) else x
-        if value is x:
+        if value is x and not (reader.allows_missing and reader.schema.text_labels):
             value = {str(key): held for key, held in x.items()}.get(name, x)
+    if value is x and reader.allows_missing:
+        row.n_absent += 1
+        return None
     if value is x:
         keys = ", ".join([repr(key)[:60] for key in list(x)[:8]]) + ", ..." * (len(x) > 8)
         raise ValueError(f"The row lacks the field {name!r}. It has {keys or 'none'}.")

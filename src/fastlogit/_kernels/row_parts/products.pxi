@@ -1,7 +1,7 @@
 # Step 2 of `_data/encoding.py` for one row: from its cells to its terms, which are stored after the
 # cells and the lists' entries. It needs the imports of row_reader.pyx.
 
-cdef int multiply(RowReader reader, Row* row, tuple unseen) except -1:
+cdef int multiply(RowReader reader, Row* row) except -1:
     """Afterwards `row.n_used` is past `row.capacity` if the terms did not fit."""
     cdef Py_ssize_t* slots = row.slots
     cdef double* numbers = row.numbers
@@ -27,7 +27,7 @@ cdef int multiply(RowReader reader, Row* row, tuple unseen) except -1:
                 if product.is_one_list:
                     append_list(product, row)
                 else:
-                    expand(product, 0, chosen, 0, 1, row, unseen)
+                    expand(reader, product, 0, chosen, 0, 1, row)
                 count, signs = row.count, -1
             else:
                 for at in range(product.n_others):
@@ -44,8 +44,8 @@ cdef int multiply(RowReader reader, Row* row, tuple unseen) except -1:
 
 
 cdef int expand(
-    const Product* product, Py_ssize_t place, int32_t* chosen, Py_ssize_t term, double value,
-    Row* row, tuple unseen,
+    RowReader reader, const Product* product, Py_ssize_t place, int32_t* chosen, Py_ssize_t term,
+    double value, Row* row,
 ) except -1:
     """Append the terms of a general product, given what its operands before `place` have chosen.
 
@@ -63,8 +63,8 @@ cdef int expand(
                     continue
                 chosen[place] = <int32_t>slot
                 expand(
-                    product, place + 1, chosen, term + slot * operand.stride,
-                    value * row.numbers[entry], row, unseen,
+                    reader, product, place + 1, chosen, term + slot * operand.stride,
+                    value * row.numbers[entry], row,
                 )
             return 0
         slot = row.slots[operand.slot_cell]
@@ -77,13 +77,15 @@ cdef int expand(
         place += 1
     if product.buckets != NULL:
         term = find_bucket(product.buckets, chosen)[0]
-        if term < 0 and not product.has_other:
-            row.n_unseen += 1
-            if unseen is not None:
-                slots = tuple([chosen[entry] for entry in range(product.buckets.width)])
-                unseen[1].setdefault(product.cross, {})[slots] = None
-            return 0
-    append_term(row, product.start + term if term >= 0 else product.stop - 1, value)
+    elif reader.additions is not None:
+        for place in range(product.n_coded):
+            term = -1 if chosen[place] >= product.others[place].width else term
+    if term >= 0 or product.has_other:
+        append_term(row, product.start + term if term >= 0 else product.stop - 1, value)
+    elif reader.additions is not None and (term := added_term(reader, product, chosen)) >= 0:
+        append_term(row, term, value)
+    else:
+        row.n_unseen += 1
     return 0
 
 

@@ -5,7 +5,7 @@
 # Needs rules.pxi: State, Counters, field_of, step; loop.pxi: Batch, make_permutation, draw_rows,
 # run_steps and the loaders of a row.
 
-from fastlogit._kernels.row_reader cimport Row, RowReader
+from fastlogit._kernels.row_reader cimport UNSEEN, Additions, Extent, Row, RowReader
 from fastlogit._kernels.rows cimport Rows, read_entries
 from fastlogit._kernels.shared.runtime cimport (
     Arena, PyThreadState, data_of, new_array, regain_gil, release_gil, reserve_zeros, row_length,
@@ -29,7 +29,8 @@ cdef class Learner:
 
     cdef State core
     cdef Arena arena
-    cdef cnp.ndarray intercepts, records, slots, dense
+    cdef cnp.ndarray intercepts, records, slots  # the last two have room for more terms
+    cdef double new_precision
     cdef object cached
     cdef tuple before_batch  # what `run` has changed, as it was, while that call lasts
     cdef readonly object rule
@@ -47,9 +48,10 @@ cdef class Learner:
             raise ValueError("The state does not suit the update rule.")
         state.n_outputs, state.n_terms = fields.shape[1], fields.shape[2] - 1
         state.uniform_loss = log(max(2, state.n_outputs))
-        self.dense = np.array(stream.dense, np.bool)
-        if self.dense.ndim != 1 or len(self.dense) != state.n_terms:
+        cdef cnp.ndarray flags = np.array(stream.dense, np.bool)
+        if flags.ndim != 1 or len(flags) != state.n_terms:
             raise ValueError("The state needs one flag a term.")
+        self.new_precision = rule.new_precision
         cdef Py_ssize_t n_kept = min(state.n_fields, <Py_ssize_t>MEAN), term
         self.intercepts = np.empty((state.n_outputs, n_kept))
         self.records = np.zeros((state.n_terms, state.n_outputs, n_kept))
@@ -57,16 +59,38 @@ cdef class Learner:
         state.intercepts = data_of(self.intercepts)
         state.records = data_of(self.records)
         state.slots = <int32_t*>cnp.PyArray_DATA(self.slots)
-        cdef const char* dense = cnp.PyArray_BYTES(self.dense)
+        cdef const char* dense = cnp.PyArray_BYTES(flags)
         for term in range(state.n_terms):
             state.slots[term] = <int32_t>state.n_dense if dense[term] else -1
             state.n_dense += dense[term] != 0
         state.sparse_at = padded(state.n_dense)
         self.reserve_slots(0)
-        self.copy_fields(<double*>&fields[0, 0, 0], state.n_fields, False)
+        self.copy_fields(<double*>&fields[0, 0, 0], False)
 
     def __dealloc__(self):
         free(self.arena.memory)
+
+    cpdef int resize(self, Py_ssize_t n_terms) except -1:
+        """Append sparse terms that have seen nothing, or drop some of those again."""
+        cdef State* state = &self.core
+        cdef Py_ssize_t at, n_kept = min(state.n_fields, <Py_ssize_t>MEAN)
+        if n_terms > self.slots.shape[0]:
+            # NumPy copies without the GIL, so the doubling stalls no other thread.
+            records = np.empty((2 * n_terms, state.n_outputs, n_kept))
+            slots = np.empty(2 * n_terms, np.int32)
+            records[:state.n_terms] = self.records[:state.n_terms]
+            slots[:state.n_terms] = self.slots[:state.n_terms]
+            self.records, self.slots = records, slots
+            state.records = data_of(self.records)
+            state.slots = <int32_t*>cnp.PyArray_DATA(self.slots)
+        for at in range(state.n_terms * state.n_outputs, n_terms * state.n_outputs):
+            memset(state.records + at * n_kept, 0, n_kept * sizeof(double))
+            if n_kept > PRECISION:
+                state.records[at * n_kept + PRECISION] = self.new_precision
+        for at in range(state.n_terms, n_terms):
+            state.slots[at] = -1
+        state.n_terms, self.cached = n_terms, None
+        return 0
 
     cdef int reserve_slots(self, Py_ssize_t n_entries) except -1:
         """Widen the working set for a row that has `n_entries` sparse terms."""
@@ -94,8 +118,8 @@ cdef class Learner:
         state.scratch = state.x + 6 * stride
         return 0
 
-    cdef void copy_fields(self, double* fields, Py_ssize_t n_fields, bint outward) noexcept:
-        """Copy the first fields to or from an array shaped (fields, outputs, 1 + terms)."""
+    cdef void copy_fields(self, double* fields, bint outward) noexcept:
+        """Copy the fields to or from an array shaped (fields, outputs, 1 + terms)."""
         cdef State* state = &self.core
         cdef Py_ssize_t field, k, term, n_kept = min(state.n_fields, <Py_ssize_t>MEAN)
         cdef Py_ssize_t width = state.n_terms + 1
@@ -103,7 +127,7 @@ cdef class Learner:
         cdef double* inner
         for term in range(-1, state.n_terms):
             for k in range(state.n_outputs):
-                for field in range(n_fields):
+                for field in range(state.n_fields):
                     if term >= 0 and state.slots[term] >= 0:
                         inner = field_of(state, k, field) + state.slots[term]
                     elif field >= MEAN:
@@ -123,6 +147,10 @@ cdef class Learner:
         return int(self.core.counters.n_rows)
 
     @property
+    def n_terms(self):
+        return self.core.n_terms
+
+    @property
     def is_losing(self):
         """Whether the plain rule has lately done clearly worse than guessing."""
         return losing(&self.core)
@@ -135,33 +163,49 @@ cdef class Learner:
         cdef cnp.ndarray fields = np.zeros(
             (self.core.n_fields, self.core.n_outputs, self.core.n_terms + 1)
         )
-        self.copy_fields(data_of(fields), self.core.n_fields, True)
+        self.copy_fields(data_of(fields), True)
         tally = counters.n_rows, counters.weight, counters.cusum, counters.scale
-        return fields, self.dense.copy(), tally
+        return fields, self.slots[:self.core.n_terms] >= 0, tally
 
     def coefficients(self):
         """(coef, intercept, center), read-only, on the columns as given."""
-        cdef State* state = &self.core
         if self.before_batch is not None:
             return self.as_before_batch(self.coefficients)
-        if self.cached is not None:
-            return self.cached
-        cdef cnp.ndarray theta = new_array(2, state.n_outputs, state.n_terms + 1)
-        self.copy_fields(data_of(theta), 1, True)
-        coef, intercept = theta[:, 1:] * state.counters.scale, theta[:, 0].copy()
-        center = np.zeros(state.n_terms)
-        cdef double[::1] intercepts = intercept, centers = center
-        cdef Py_ssize_t k, term, slot
-        for term in range(state.n_terms if state.rule != PLAIN else 0):
-            slot = state.slots[term]
-            if slot >= 0:
-                centers[term] = field_of(state, 0, MEAN)[slot]
-                for k in range(state.n_outputs):
-                    intercepts[k] -= field_of(state, k, MEAN)[slot] * field_of(state, k, COEF)[slot]
-        for array in (coef, intercept, center):
-            array.flags.writeable = False
-        self.cached = coef, intercept, center
+        if self.cached is None:
+            self.cached = self.coefficients_of(np.arange(self.core.n_terms))
+            for array in self.cached:
+                array.flags.writeable = False
         return self.cached
+
+    def coefficients_of(self, terms):
+        """The same for some terms only, in time that follows their number."""
+        if self.before_batch is not None:
+            return self.as_before_batch(self.coefficients_of, (terms,))
+        cdef State* state = &self.core
+        cdef cnp.ndarray wanted = cnp.PyArray_FROM_OTF(terms, cnp.NPY_INTP, cnp.NPY_ARRAY_IN_ARRAY)
+        cdef Py_ssize_t k, at, term, slot, count = cnp.PyArray_SIZE(wanted)
+        cdef Py_ssize_t n_kept = min(state.n_fields, <Py_ssize_t>MEAN)
+        cdef cnp.ndarray coef = new_array(2, state.n_outputs, count), center = new_array(1, count)
+        cdef cnp.ndarray intercept = new_array(1, state.n_outputs)
+        cdef bint is_centred = state.rule != PLAIN
+        for at in range(count):
+            term = (<cnp.npy_intp*>cnp.PyArray_DATA(wanted))[at]
+            if <size_t>term >= <size_t>state.n_terms:
+                raise ValueError("A row has a term that the model lacks.")
+            slot = state.slots[term]
+            data_of(center)[at] = field_of(state, 0, MEAN)[slot] if is_centred and slot >= 0 else 0
+            for k in range(state.n_outputs):
+                data_of(coef)[k * count + at] = state.counters.scale * (
+                    field_of(state, k, COEF)[slot] if slot >= 0
+                    else state.records[(term * state.n_outputs + k) * n_kept + COEF]
+                )
+        for k in range(state.n_outputs):
+            data_of(intercept)[k] = state.intercepts[k * n_kept + COEF]
+            for slot in range(state.n_dense if is_centred else 0):
+                data_of(intercept)[k] -= (
+                    field_of(state, k, MEAN)[slot] * field_of(state, k, COEF)[slot]
+                )
+        return coef, intercept, center
 
     def run(
         self,
@@ -225,7 +269,7 @@ cdef class Learner:
         memcpy(self.core.working, data_of(working), len(working) * sizeof(double))
         self.records[terms], self.cached = records, None
 
-    cdef as_before_batch(self, read):
+    cdef as_before_batch(self, read, tuple arguments=()):
         """Call `read` from a signal handler that has interrupted `run`.
 
         It sees none of the batch, so a checkpoint is valid whether or not the batch goes on.
@@ -235,7 +279,7 @@ cdef class Learner:
         self.restore_part(before)
         self.before_batch = None
         try:
-            return read()
+            return read(*arguments)
         finally:
             self.restore_part(now)
             self.before_batch = before
@@ -248,7 +292,7 @@ cdef class Learner:
             return slice(0)
         cdef bint rescales = state.rule == PLAIN and self.may_rescale(rows.n_rows)
         if rescales or rows.n_rows * (rows.entries_per_row + rows.n_dense) > state.n_terms / 4:
-            return slice(None)
+            return slice(state.n_terms)
         terms = np.empty(
             <Py_ssize_t>(rows.n_rows * rows.entries_per_row) + 1 + rows.n_dense, np.intp
         )
@@ -306,37 +350,75 @@ cdef inline bint losing(const State* state) noexcept:
 
 @cython.final
 cdef class EventLearner:
-    """A learner, with a reader of its rows and each label's (code, weight), for `learn_one`."""
+    """A learner, with a reader of its rows and each label's (code, weight), for `learn_one`.
+
+    `unseen` counts, by column, the rows with a level that could not be added. If the stream
+    `takes_new_fields`, a dict with other fields than the schema's is left to Python.
+    """
 
     cdef Learner learner
     cdef RowReader reader
     cdef int offset_sign  # see `Schema`
-    cdef dict labels
+    cdef dict labels, unseen
+    cdef bint takes_new_fields
 
-    def __cinit__(self, Learner learner not None, RowReader reader not None, dict labels not None):
-        if reader.n_terms != learner.core.n_terms or not all(
+    def __cinit__(
+        self, Learner learner not None, RowReader reader not None, dict labels not None,
+        dict unseen not None, bint takes_new_fields,
+    ):
+        if reader.additions is None or not all(
             [0 <= code < max(2, learner.core.n_outputs) for code, _ in labels.values()]
-        ):
+        ) or reader.n_terms + reader.additions.extent.n_terms != learner.core.n_terms:
             raise ValueError("The reader or the labels do not suit this learner.")
-        self.learner, self.reader, self.labels = learner, reader, labels
         self.offset_sign = reader.schema.offset_sign
+        self.learner, self.reader, self.labels, self.unseen = learner, reader, labels, unseen
+        self.takes_new_fields = takes_new_fields
 
     def learn(self, x, y, double weight, double offset):
-        """Learn an event. Returns False, with nothing changed, if its label or a level is new."""
-        return bool(self.try_learn(x, y, weight, offset))
+        """Learn an event, whatever its fields are. Returns False where `try_learn` does."""
+        return bool(self.try_learn(x, y, weight, offset, False))
 
-    cdef int try_learn(self, x, y, double weight, double offset) except -1:
-        cdef Row row
+    cdef int try_learn(self, x, y, double weight, double offset, bint watches_fields) except -1:
+        """Returns 0, with nothing changed, for a new label, or a column's first missing number."""
+        cdef Additions additions = self.reader.additions
+        cdef Extent before = additions.extent
+        cdef bint learned = False
         known = self.labels.get(y)
         if known is None:
             return 0
-        _owner = self.reader.read(x, &row)
-        if row.n_unseen:
+        if watches_fields and type(x) is not dict:
+            watches_fields = not cnp.PyArray_Check(x) and isinstance(x, Mapping)
+            x = dict(x) if watches_fields else x
+        try:
+            learned = self.step(x, <tuple>known, weight, offset, watches_fields)
+        except ValueError:
+            if not watches_fields:  # Otherwise a field may be absent, which Python will see to.
+                raise
+        finally:
+            if not learned:
+                additions.shrink(before)
+                self.learner.resize(self.reader.n_terms + before.n_terms)
+        return learned
+
+    cdef int step(
+        self, x, tuple known, double weight, double offset, bint watches_fields
+    ) except -1:
+        cdef Row row
+        cdef RowReader reader = self.reader
+        cdef Py_ssize_t at
+        _owner = reader.read(x, &row)
+        if watches_fields and len(<dict>x) + row.n_absent != reader.n_features:
             return 0
-        weight *= <double>(<tuple>known)[1]
-        if not self.learner.learn(&row, (<tuple>known)[0], weight, offset):
-            self.reader.check(&row)
+        for at in range(reader.n_features if row.n_unseen else 0):
+            if row.slots[at] == UNSEEN and reader.fields[at].positions == NULL:
+                return 0
+        if reader.n_terms + reader.additions.extent.n_terms != self.learner.core.n_terms:
+            self.learner.resize(reader.n_terms + reader.additions.extent.n_terms)
+        if not self.learner.learn(&row, known[0], weight * <double>known[1], offset):
+            reader.check(&row)
             raise ValueError("The row is too large for this model: its sums would overflow.")
+        if row.n_unseen:
+            reader.count_unseen(&row, self.unseen)
         return 1
 
 
@@ -390,7 +472,7 @@ cdef class OnlineBase:
 
         Parameters
         ----------
-        x : dict, sequence or ndarray
+        x : dict, sequence, ndarray or object
             The row, in any form that a scorer takes.
         y : object
             Its label.
@@ -427,7 +509,8 @@ cdef class OnlineBase:
             elif usual:
                 usual = not events.offset_sign
             was_losing = events is not None and losing(&events.learner.core)
-            if not (usual and events.try_learn(x, y, sample_weight, shift)):
+            usual = usual and events.try_learn(x, y, sample_weight, shift, events.takes_new_fields)
+            if not usual:
                 self._learn_unusual(x, y, sample_weight, offset)
             is_losing = self.event_learner is not None and losing(&self.event_learner.learner.core)
         finally:

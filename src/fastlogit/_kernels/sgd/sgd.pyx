@@ -11,9 +11,11 @@ from cpython.pythread cimport PyThread_get_thread_ident
 from libc.math cimport copysign, exp, fabs, log
 from libc.stdint cimport int32_t, uint64_t
 from libc.stdlib cimport free
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from fastlogit._kernels.shared.simd cimport *
+
+from collections.abc import Mapping
 
 import numpy as np
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,11 @@ class Rule(NamedTuple):
     l2: float
     learning_rate: float  # of the plain rule
     fit_intercept: bool
+
+    @property
+    def new_precision(self) -> float:
+        """That of a new level. Without it or a penalty, one event would move its logit by 2."""
+        return max(0.0, 1 - self.l2)
 
 
 class Stream(NamedTuple):
@@ -121,15 +127,22 @@ def repenalize(stream: Stream, rule: Rule) -> Stream:
     return stream
 
 
-def widen(stream: Stream, rule: Rule, moved: Indices, n_terms: int) -> Stream:
-    """Make room for new levels; `moved` is where the old terms go."""
+def widen(
+    stream: Stream, rule: Rule, moved: Indices, n_terms: int, numbers: Mapping[int, float]
+) -> Stream:
+    """Make room for new terms. `moved` is where the old ones go.
+
+    `numbers` has the first value of each new term that is a numeric column, and so is dense.
+    """
     fields = np.zeros((*stream.fields.shape[:2], 1 + n_terms))
+    numeric = np.fromiter(numbers, np.intp)
     if rule.name != "plain":
-        # Without a penalty, a level's first event alone would move its logit by 2 or more.
-        fields[PRECISION] = max(0.0, 1 - rule.l2)
+        fields[PRECISION] = rule.new_precision
+        fields[PRECISION][:, 1 + numeric] = 0  # Its scale is not known yet.
+        fields[MEAN][:, 1 + numeric] = [value * rule.fit_intercept for value in numbers.values()]
     fields[:, :, 0], fields[:, :, 1 + moved] = stream.fields[:, :, 0], stream.fields[:, :, 1:]
     dense = np.zeros(n_terms, bool)
-    dense[moved] = stream.dense
+    dense[moved], dense[numeric] = stream.dense, True
     return Stream(fields, dense, stream.tally)
 
 
