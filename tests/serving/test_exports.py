@@ -131,6 +131,7 @@ def test_onnx_keeps_constants_that_float32_would_round(constant, others, tmp_pat
     assert_allclose(run_onnx(model, X, tmp_path)[0], model.predict_proba(X), rtol=0, atol=1e-12)
 
 
+@pytest.mark.filterwarnings("ignore:The data do not determine")
 @pytest.mark.parametrize("run", [run_c, run_onnx])
 def test_awkward_names_and_columns(run, tmp_path):
     rng = np.random.default_rng(0)
