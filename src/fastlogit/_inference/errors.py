@@ -49,12 +49,12 @@ def errors_of(
         if must_count or sampling.cov_type != "model":
             clusterings = list(map(source.of_observations, sampling.clusterings()))
             sampling = Sampling(sampling.cov_type, sampling.weighted, *clusterings)
-            source, are_scores, variances = source.observations(theta)
+            source, errors, are_scores, variances = source.observations(theta)
             if sampling.cov_type == "hc3" and variances is None:
                 raise ValueError("cov_type='hc3' takes only one absorbed column. Use 'hc1'.")
-            meat = partial(meat_at, center, theta, effect_variances=variances)
-            if are_scores:
-                meat = partial(meat_of_errors, center, np.ones((source.outline.n_rows, 1)))
+            meat = partial(meat_of_errors, center, errors[:, None])
+            if sampling.cov_type == "hc3":
+                meat = partial(meat_at, center, theta, effect_variances=variances)
     if must_count:
         (n_obs,) = source.total(partial(count_observations, sampling=sampling))
     if sampling.cov_type == "model" or not model.matrix.size:

@@ -309,6 +309,7 @@ class AbsorbedRows(GroupedSource):
     def _demean(self, z: Floats, slopes: Floats, within: Floats) -> Floats:
         """Regress z on the effects with the same weight on each row. Returns those weights."""
         ones, allowed = np.ones(len(z)), EXACT**2 * np.einsum("rc,rc->c", z, z)
+        slopes[:, allowed == 0] = 0  # From any other start, a column of zeros could not meet that.
         regress_on_effects(self.levels, z, ones, np.zeros(len(z)), slopes, within, allowed)
         return ones
 
@@ -344,10 +345,11 @@ class AbsorbedRows(GroupedSource):
             n_threads=given.n_threads,
             trials=None if given.trials is None else given.trials.take(self.order),
         )
+        errors = -self.work.residuals[:n_rows] / weights
         if self.others.size:
-            return Observations(block)
+            return Observations(block, errors)
         totals = self.levels.totals(self.work.h, self.n_levels).repeat(np.diff(self.starts))
-        return Observations(block, effect_variances=1 / totals)
+        return Observations(block, errors, effect_variances=1 / totals)
 
     def of_observations(self, clusters: Codes) -> Codes:
         return clusters.take(self.order)

@@ -60,6 +60,7 @@ class Observations(NamedTuple):
     """The independent observations, for a sandwich."""
 
     block: Block
+    errors: Floats  # An observation's score is its error times its row.
     are_scores: bool = False  # whether its rows are the scores themselves, and not a logit's terms
     effect_variances: Floats | None = None  # of each row's effect, if there is only one
 

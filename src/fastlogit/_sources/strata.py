@@ -177,7 +177,7 @@ class Strata(GroupedSource):
         self._sweep(theta, scores=scores)
         design, target = Design(*scores.shape, matrix=scores), np.ones(len(weights), np.int32)
         block = Block(design, target, 1, weights, n_threads=self.block.n_threads)
-        return Observations(block, are_scores=True)
+        return Observations(block, np.ones(len(weights)), are_scores=True)
 
     def of_observations(self, clusters: Codes) -> Codes:
         check_same_within(clusters, self.codes, self.n_strata, "groups")
