@@ -180,8 +180,8 @@ class LinearClassifier(Persistent):
 
     def _predict(self, X: Any, output: Output, offset: Any) -> Array:
         """For "classes", the result holds the labels."""
-        self._check_fitted()
-        if type(X) is not np.ndarray or self._schema.features:
+        known = self.__dict__.get("_schema")  # A model that lacks it raises its error below.
+        if known is not None and (type(X) is not np.ndarray or known.features):
             unseen: Unseen = {}
             if few := self._predict_few(X, output, offset, unseen):
                 schema, classes, found = few

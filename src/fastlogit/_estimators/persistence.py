@@ -80,8 +80,10 @@ class Persistent(Estimator):
 
     def _common_attributes(self) -> tuple[Schema, Array, Floats, Floats, Floats]:
         """They come from one fit. A fit sets them in one call, and this reads them in one."""
-        self._check_fitted()
-        return _read_common(vars(self).copy())  # type: ignore[no-any-return]
+        attributes = self.__dict__.copy()
+        if "_schema" not in attributes:  # Asking first spares a one-row prediction a call.
+            self._check_fitted()
+        return _read_common(attributes)  # type: ignore[no-any-return]
 
     def _fitted_state(self) -> FittedState:
         """It shares the model's arrays, which a later fit replaces and does not change."""
