@@ -4,6 +4,8 @@ from fastlogit._serving.frozen_model import FrozenModel
 from fastlogit._serving.linear_model import LinearModel
 from fastlogit._serving.ranking import Catalog
 
+OFFSET_NEEDED: str
+
 @final
 class Scorer(FrozenModel):
     def __new__(cls, model: LinearModel) -> Scorer: ...
