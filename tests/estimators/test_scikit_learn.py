@@ -56,7 +56,7 @@ def test_meta_estimators_clone_and_pickle(estimator):
     assert CalibratedClassifierCV(estimator(), cv=2).fit(data.X, data.y).score(data.X, data.y) > 0.7
     model = estimator().fit(data.X, data.y)
     pickled = pickle.dumps(model)
-    assert b"avx" not in pickled and b"baseline" not in pickled and b"neon" not in pickled
+    assert not any(name in pickled for name in (b"_avx", b"_baseline", b"_neon"))
     assert_array_equal(pickle.loads(pickled).predict_proba(data.X), model.predict_proba(data.X))
     with pytest.raises(NotFittedError) as caught:
         clone(model).predict(data.X)

@@ -40,8 +40,9 @@ def test_a_cluster_gives_the_fit_in_memory(client, name):
     expected = copy.copy(model).fit(**arguments)
     lazy = {name: as_dask(values) for name, values in arguments.items()}
     assert_same_fit(model.fit(**lazy), expected, arguments["X"])
-    found = model.predict_proba(lazy["X"]).compute()
-    np.testing.assert_allclose(found, model.predict_proba(arguments["X"]), atol=1e-12)
+    found = model.predict_proba(lazy["X"], offset=lazy.get("offset")).compute()
+    in_memory = model.predict_proba(arguments["X"], offset=arguments.get("offset"))
+    np.testing.assert_allclose(found, in_memory, atol=1e-12)
 
 
 def test_the_bits_do_not_depend_on_where_partitions_are(client):

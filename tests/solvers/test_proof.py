@@ -194,7 +194,8 @@ def test_a_separation_that_needs_coefficients_of_1e10():
     ties = blank.groupby(X["country"]).sum()
     least_loss = sum(count * np.log(count) for count in ties if count)
     assert model.log_likelihood_ == pytest.approx(-least_loss, abs=1e-3)
-    assert model.score(X[~blank], y[~blank]) == 1
+    with pytest.warns(fl.SeparationWarning, match="do not determine"):
+        assert model.score(X[~blank], y[~blank]) == 1
 
 
 def test_a_level_of_one_row_among_many_is_soon_found_separated():
