@@ -16,6 +16,7 @@ TITLES = {
     "kernels": "Passes, prediction and import",
     "sgd": "Stochastic gradient descent",
     "serving": "Serving",
+    "live": "Live learning",
     "formulas": "Formulas",
     "checks": "Checks after a fit",
     "groups": "Groups",

@@ -2,7 +2,7 @@
 
 The ridge is smooth, so a `Point`'s value and gradient include it. The rest is the non-smooth part,
 whose kinks are the lasso's zeros and the bounds. R is infinite outside the bounds, and no solver
-goes there. Solvers and the certificate learn about the penalty through this class alone.
+goes there. docs/architecture.md lists what each solver asks of it.
 """
 
 from __future__ import annotations
