@@ -7,6 +7,7 @@ import pytest
 import real_problems
 import reference
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 import fastlogit as fl
 from fastlogit._data.design import Design
@@ -55,3 +56,20 @@ def test_the_overlap_saves_steps_on_one_hot_columns_and_words(monkeypatch, load)
     assert model.n_iter_ < plain.n_iter_ / 2
     values = [accuracy.objective(data, (each.coef_, each.intercept_)) for each in (model, plain)]
     assert values[0] == pytest.approx(values[1], rel=1e-8)
+
+
+def test_a_few_long_rows_count_in_the_price_of_a_hessian(monkeypatch):
+    """By the mean length it would cost a few passes, and by the true lengths hundreds."""
+    rng, lengths = np.random.default_rng(0), np.r_[np.full(200, 600), np.zeros(19_800, int)]
+    X = sparse.csr_array(
+        (rng.random(120_000), np.tile(np.arange(600), 200), np.r_[0, lengths.cumsum()])
+    )
+    kinds, sums = [], Block.sums
+
+    def counted(block, center, theta, curvature=None, terms=None, *others):
+        kinds.append(curvature if terms is None else None)
+        return sums(block, center, theta, curvature, terms, *others)
+
+    monkeypatch.setattr(Block, "sums", counted)
+    assert fl.LogisticRegression(alpha=100).fit(X, rng.integers(2, size=20_000)).converged_
+    assert kinds and "full" not in kinds

@@ -29,6 +29,7 @@ class Outline(NamedTuple):
     center: Floats  # see `Rows.center`
     n_dense: int
     entries_per_row: float
+    entries_rms: float  # their root mean square, as a row's part in a Gram matrix is a square
     complete_groups: tuple[tuple[int, int], ...]  # ranges of terms that add up to 1 in each row
     has_offset: bool
     has_trials: bool
@@ -79,9 +80,10 @@ class Source:
     def cost(self, curvature: CurvatureName | None = None, share: float = 1.0) -> float:
         """Of a pass whose curvature covers this share of the terms."""
         outline = self.outline
+        is_matrix = curvature is not None and curvature != "diagonal"
+        entries = outline.entries_rms if is_matrix else outline.entries_per_row
         each = row_cost(
-            *(outline.n_terms, outline.n_dense, outline.entries_per_row, outline.n_outputs),
-            *(curvature, share),
+            outline.n_terms, outline.n_dense, entries, outline.n_outputs, curvature, share
         )
         return outline.n_rows * each + self.pass_overhead
 
@@ -119,6 +121,7 @@ class Block(Source):
             rows.center(self.weights if self.subset is None else None),
             rows.n_dense,
             rows.entries_per_row,
+            rows.entries_per_row if design.sparse is None else _entries_rms(design, rows),
             tuple([(each.start, each.stop) for each in design.factors if each.complete]),
             self.offset is not None,
             self.trials is not None,
@@ -199,6 +202,14 @@ def _dual_step(
         block.rows, block.response, center, step, theta, earlier, block.inclusion, measure
     )
     return dual.run(block.n_threads)
+
+
+def _entries_rms(design: Design, rows: Rows) -> float:
+    """From about a thousand evenly spaced rows, which is enough to choose a method."""
+    assert design.sparse is not None
+    starts, stride = design.sparse.indptr, design.n_rows // 1000 | 1
+    lengths = (starts[1::stride] - starts[:-1:stride]).astype(float)
+    return max(float(np.sqrt(np.mean(lengths * lengths))), rows.entries_per_row)
 
 
 def pilot_rows(n_rows: int, size: int) -> int:
