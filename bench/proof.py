@@ -76,7 +76,8 @@ def judge(seed):
             verdict.findings["error"] = repr(error)
             return verdict
     verdict.seconds, verdict.n_iter = time.process_time() - start, int(np.max(model.n_iter_))
-    said = {each.category: str(each.message) for each in caught}
+    # The warning of a column that equals y has separation's category, but is no verdict on the fit.
+    said = {w.category: str(w.message) for w in caught if "equals y" not in str(w.message)}
     verdict.messages = [f"{each.category.__name__}: {each.message}" for each in caught]
     if RuntimeWarning in said:
         verdict.findings["error"] = f"RuntimeWarning: {said[RuntimeWarning]}"

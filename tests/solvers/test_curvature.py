@@ -60,7 +60,7 @@ def test_the_overlap_saves_steps_on_one_hot_columns_and_words(monkeypatch, load)
 
 def test_a_few_long_rows_count_in_the_price_of_a_hessian(monkeypatch):
     """By the mean length it would cost a few passes, and by the true lengths hundreds."""
-    rng, lengths = np.random.default_rng(0), np.r_[np.full(200, 600), np.zeros(19_800, int)]
+    rng, lengths = np.random.default_rng(0), np.r_[np.full(200, 600), np.zeros(59_800, int)]
     X = sparse.csr_array(
         (rng.random(120_000), np.tile(np.arange(600), 200), np.r_[0, lengths.cumsum()])
     )
@@ -71,5 +71,5 @@ def test_a_few_long_rows_count_in_the_price_of_a_hessian(monkeypatch):
         return sums(block, center, theta, curvature, terms, *others)
 
     monkeypatch.setattr(Block, "sums", counted)
-    assert fl.LogisticRegression(alpha=100).fit(X, rng.integers(2, size=20_000)).converged_
+    assert fl.LogisticRegression(alpha=30).fit(X, rng.integers(2, size=60_000)).converged_
     assert kinds and "full" not in kinds

@@ -205,3 +205,9 @@ def test_a_level_of_one_row_among_many_is_soon_found_separated():
     with pytest.warns(fl.SeparationWarning, match=r"1 row.*dest\[LEX\]"):
         model = fl.Logit().fit(X, flights.arr_delay > 15)
     assert model.n_iter_ < 50
+
+
+def test_sgd_names_a_column_that_its_proof_leaves_out():
+    verdict = proof.judge(9992)
+    assert any("Left out" in each and "'x6'" in each for each in verdict.messages)
+    assert not verdict.findings

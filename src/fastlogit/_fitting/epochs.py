@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from fastlogit._data.schema import Schema
+from fastlogit._fitting.controls import numeric_terms
 from fastlogit._fitting.learning import Learning
 from fastlogit._fitting.reporting import fit_record, progress, warn_of_solution
 from fastlogit._kernels.sgd import Learner
@@ -30,9 +31,12 @@ def fit_epochs(
     stream, history, gap, converged, batch_fit = outcome
     separated = False
     if batch_fit and not (rule.l1 or rule.l2 or plan.epochs) and history[-1] <= history[0]:
-        from fastlogit._inference.diagnosis import diagnose
+        from fastlogit._inference.diagnosis import diagnose, warn_aliased
 
         _, separated = diagnose(batch_fit, schema, keeps_all_levels=True)
+        # `gap_` is that of the model without the aliased terms, so numbers among them are named.
+        if batch_fit.aliased is not None:
+            warn_aliased(batch_fit.aliased & numeric_terms(schema), schema)
     if separated:
         gap, converged = 1.0, False
     else:

@@ -36,7 +36,7 @@ def diagnose(
         if separated or is_unproven:
             return checked, separated
     if not keeps_all_levels and (solution.aliased is not None or schema.features):
-        _warn_aliased(solution.aliased, schema, objective.source.is_grouped)
+        warn_aliased(solution.aliased, schema, objective.source.is_grouped)
     if separation is not None:
         parameters = diverging(separation.flat, objective.center).reshape(objective.shape)
         terms = np.asarray(parameters.any(axis=0))
@@ -85,7 +85,7 @@ def warn_of_negative(parameters: Mask, schema: Schema) -> None:
     )
 
 
-def _warn_aliased(terms: Mask | None, schema: Schema, is_grouped: bool = False) -> None:
+def warn_aliased(terms: Mask | None, schema: Schema, is_grouped: bool = False) -> None:
     if names := aliased_names(terms, schema):
         warn(
             f"Left out of the fit, as constant{' within the groups' * is_grouped} or a linear "
@@ -120,7 +120,7 @@ def _check_each_term(solution: Solution, schema: Schema, aliasing: bool) -> tupl
     )
     constant = spread == 0
     if aliasing:
-        _warn_aliased(constant, schema)
+        warn_aliased(constant, schema)
     if constant.any():
         theta = (solution.theta.reshape(objective.shape) * ~constant).ravel()
         solution = solution._replace(theta=theta)
