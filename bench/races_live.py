@@ -3,6 +3,7 @@
 import itertools
 import threading
 import time
+from functools import partial
 
 import numpy as np
 from race import Calls, Check, Entry, Race
@@ -60,20 +61,22 @@ def requests(data, n_rows):
     return [list(itertools.islice(rows, n_rows)) for _ in range(100)]
 
 
+def predict(n_rows, data):
+    return Calls(fitted(data).predict_proba, requests(data, n_rows))
+
+
+def scorer_loop(n_rows, data):
+    scorer = fitted(data).scorer()
+    return Calls(lambda rows: [scorer(row) for row in rows], requests(data, n_rows))
+
+
 def small_predictions(n_rows):
-    def predict(data):
-        return Calls(fitted(data).predict_proba, requests(data, n_rows))
-
-    def loop(data):
-        scorer = fitted(data).scorer()
-        return Calls(lambda rows: [scorer(row) for row in rows], requests(data, n_rows))
-
     return Race(
         f"predict-{n_rows}",
         f"predict_proba of {n_rows:,} dicts, 700,000 terms",
         purchases,
-        predict,
-        [Entry("scorer loop", loop, "numpy")],
+        partial(predict, n_rows),
+        [Entry("scorer loop", partial(scorer_loop, n_rows), "numpy")],
         {"scorer loop": 1},
     )
 
