@@ -18,6 +18,8 @@ def flights():
 
 
 def fit_flights(frame):
+    import formulaic  # noqa: F401 (as for the peers, importing is not timed)
+
     from fastlogit import Logit
 
     return lambda: Logit(formula=FLIGHTS).fit(frame).std_err_

@@ -14,6 +14,8 @@ def flights():
 
 
 def absorb(formula, frame):
+    import formulaic  # noqa: F401 (as for the peers, importing is not timed)
+
     from fastlogit import Logit
 
     model = Logit(formula=formula, cov_type="cluster")
