@@ -7,7 +7,7 @@ import statistics
 from pathlib import Path
 
 from race import GAP
-from run import LIMIT, RESULTS, SUMMARY_HEADER, describe_time, details, summary_rows
+from run import LIMIT, RESULTS, SUMMARY_HEADER, describe_time, details, select, summary_rows
 
 TITLES = {
     "real": "Fits on real data",
@@ -57,8 +57,11 @@ METHOD = f"""\
 def merged(runs):
     """Runs of different races on one machine, as one. A later result replaces an earlier one."""
     results = {result["name"]: result for run in runs for result in run["results"]}
-    skipped = {name for run in runs for name in run["skipped"]} - results.keys()
-    return runs[-1] | {"results": list(results.values()), "skipped": sorted(skipped)}
+    names = [race.name for _, race in select([])]
+    return runs[-1] | {
+        "results": [results[name] for name in names if name in results],
+        "skipped": [name for name in names if name not in results],
+    }
 
 
 def table(results):

@@ -235,7 +235,7 @@ def main():
     races, environments = select(arguments.names), Environments(arguments.python)
     CACHE.mkdir(exist_ok=True)
     arguments.json.parent.mkdir(parents=True, exist_ok=True)
-    run = describe_run() | {"results": [], "skipped": []}
+    run = describe_run() | {"results": []}
     with tempfile.TemporaryDirectory() as folder:
 
         @functools.lru_cache(maxsize=1)
@@ -246,7 +246,6 @@ def main():
         for group, race in races:
             if not environments.has_here(race.needs):
                 print(f"\n{race.name}: skipped, needs {', '.join(race.needs)}")
-                run["skipped"].append(race.name)
                 continue
             data, path = build(race.data)
             result = {"name": race.name, "group": group, "about": race.about}
