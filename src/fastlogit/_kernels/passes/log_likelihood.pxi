@@ -118,7 +118,7 @@ cdef inline vec shift_and_exponentiate(
     return v_add(rest, ties)
 
 
-cdef double softmax_loss(
+cdef inline double softmax_loss(
     const Link* link, Py_ssize_t n_classes, Py_ssize_t count, bint curved
 ) noexcept nogil:
     """As `binary_loss`, where the target is a class's number."""
@@ -147,7 +147,7 @@ cdef double softmax_loss(
     return v_sum(total)
 
 
-cdef double sum_reciprocals(
+cdef inline double sum_reciprocals(
     const Link* link, Py_ssize_t n_outputs, Py_ssize_t count
 ) noexcept nogil:
     """Σ 1 / curvature, over the rows with weight and the outputs. Each is capped at 1e100.
@@ -170,7 +170,7 @@ cdef inline vec damped(vec chance, vec margin, double damping) noexcept nogil:
     return v_add(chance, v_div(v_set(damping), v_mul(room, room)))
 
 
-cdef void damp_curvature(
+cdef inline void damp_curvature(
     const Link* link, Py_ssize_t n_outputs, Py_ssize_t count, double damping
 ) noexcept nogil:
     """Redo the curvature as if a class m logits behind had `damping` / (1 + m)² more chance.

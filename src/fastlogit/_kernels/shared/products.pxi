@@ -126,7 +126,7 @@ cdef void multiply_add(
         remaining -= product.depth
 
 
-cdef void transpose(
+cdef inline void transpose(
     const double* given, Py_ssize_t given_stride, double* out, Py_ssize_t out_stride,
     Py_ssize_t n_rows, Py_ssize_t n_columns,
 ) noexcept nogil:
