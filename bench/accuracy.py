@@ -43,8 +43,11 @@ def conjugate_gradients(multiply, target, diagonal):
     return solution
 
 
-def find_optimum(problem, start=None):
-    """The least value of the objective; `start`, a fit, only saves time."""
+def find_optimum(problem, start=None, nonnegative=False):
+    """The least value of the objective; `start`, a fit, only saves time.
+
+    `nonnegative` bounds every coefficient at 0.
+    """
     X = problem.matrix().astype(float)
     sparse, softmax = hasattr(X, "nnz"), problem.classes > 2
     # A column of ones carries the intercept, and dense columns are centred for their condition.
@@ -86,10 +89,12 @@ def find_optimum(problem, start=None):
         gradient = ridge * theta - residual.T @ X
         orthant = np.where(theta == 0, -np.sign(gradient), np.sign(theta))
         free = (theta != 0) | (np.abs(gradient) >= lasso)
+        bounded = nonnegative & (penalty > 0)
+        free &= ~bounded | (theta > 0) | (gradient < 0)
         step = conjugate_gradients(multiply, -(gradient + lasso * orthant) * free, diagonal)
         for halvings in range(40):
             candidate = theta + step / 2**halvings
-            candidate[(lasso > 0) & (candidate * orthant < 0)] = 0
+            candidate[(lasso > 0) & (candidate * orthant < 0) | bounded & (candidate < 0)] = 0
             trial = evaluate(candidate)
             if trial[0] <= value * (1 + 1e-15):
                 break

@@ -49,6 +49,43 @@ def numpy_newton(problem):
     return lambda tol: fit(problem.matrix(), problem.y, tol=tol)
 
 
+def smooth_objective(problem):
+    """(the function theta -> (value, gradient), the first theta, the function theta -> fit)."""
+    X, extras = problem.matrix(), fit_options(problem)
+    shape = (problem.classes, X.shape[1] + 1) if problem.classes > 2 else (X.shape[1] + 1,)
+
+    def split(theta):
+        return theta.reshape(shape)[..., :-1], theta.reshape(shape)[..., -1]
+
+    def function(theta):
+        coef, intercept = split(theta)
+        value, slope, shift = reference.log_likelihood_and_gradient(
+            X, problem.y, coef, intercept, **extras
+        )
+        gradient = np.concatenate([problem.alpha * coef - slope, -shift[..., None]], axis=-1)
+        return (problem.alpha * (coef**2).sum() / 2 - value) / len(
+            problem.y
+        ), gradient.ravel() / len(problem.y)
+
+    return function, np.zeros(np.prod(shape)), split
+
+
+def scipy_fit(problem, method, nonnegative=False):
+    from scipy.optimize import Bounds, minimize
+
+    def fit(tol):
+        function, theta, split = smooth_objective(problem)
+        options = {"gtol": tol, "maxiter": 10_000} | ({"ftol": 0} if method == "L-BFGS-B" else {})
+        bounds = None
+        if nonnegative:
+            split(lowest := np.zeros_like(theta))[1][...] = -np.inf
+            bounds = Bounds(lowest)
+        found = minimize(function, theta, jac=True, method=method, bounds=bounds, options=options)
+        return split(found.x)
+
+    return fit
+
+
 def like_scikit_learn(estimator, problem, **options):
     if "alpha" in inspect.signature(estimator).parameters:  # from scikit-learn 1.10
         options["alpha"] = problem.alpha
@@ -92,11 +129,11 @@ def cyanure(problem):
     return fit
 
 
-def glum(problem, standard_errors=False):
+def glum(problem, standard_errors=False, **options):
     from glum import GeneralizedLinearRegressor
 
     total = len(problem.y) if problem.sample_weight is None else problem.sample_weight.sum()
-    options = {"family": "binomial", "alpha": problem.alpha / total, "l1_ratio": problem.l1_ratio}
+    options |= {"family": "binomial", "alpha": problem.alpha / total, "l1_ratio": problem.l1_ratio}
     options["drop_first"] = problem.is_frame and not problem.alpha
 
     def fit(tol):

@@ -1,6 +1,7 @@
 """The process in which one contestant is timed. Jobs come pickled; records leave as JSON lines."""
 
 import copy
+import ctypes
 import faulthandler
 import functools
 import json
@@ -18,6 +19,9 @@ import numpy as np
 from race import GAP, Calls
 
 SETUP_LIMIT = 180  # seconds for all that is not timed: imports, compilation, checks
+SAMPLE_SIZE = 200  # the values of an answer that are compared with a peer's
+# On a busy machine, the CPU time of a process that has one core is steadier than the wall clock.
+now = time.process_time if os.environ.get("BENCH_CPU_TIME") else time.perf_counter
 
 
 class TimedOut(BaseException):
@@ -47,19 +51,19 @@ def resident_bytes(field="VmRSS"):
 def observe(call):
     """One call's (answer, seconds, peak extra resident bytes)."""
     Path("/proc/self/clear_refs").write_text("5")  # resets this process's high-water mark
-    before, start = resident_bytes(), time.perf_counter()
+    before, start = resident_bytes(), now()
     answer = call()
-    seconds = time.perf_counter() - start
+    seconds = now() - start
     return answer, seconds, max(resident_bytes("VmHWM") - before, 0)
 
 
 def median_time(call, first, budget):
     """The median over `budget` seconds of calls. The `first` warms up, unless it took seconds."""
     times = [first] if first > max(4 * budget, 1) else []
-    least, end = 3 if first < 2 * budget else 1, time.perf_counter() + budget - sum(times)
-    while (start := time.perf_counter()) < end or len(times) < least:
+    least, end = 3 if first < 2 * budget else 1, now() + budget - sum(times)
+    while (start := now()) < end or len(times) < least:
         call()
-        times.append(time.perf_counter() - start)
+        times.append(now() - start)
     return {"seconds": float(np.median(times)), "repeats": len(times)}
 
 
@@ -82,13 +86,28 @@ def latencies(calls, budget):
     return record | {"seconds": record["seconds"] / len(rows), "percentiles": list(percentiles)}
 
 
-def time_entry(data, emit, entry, limit, budget, judge=None, optimum=None, tolerance=None):
+def sample_of(answer):
+    """Evenly spaced values of an answer, which may be a function. A dict counts as its sum."""
+    answer = answer() if callable(answer) else answer
+    parts = answer if isinstance(answer, tuple | list) else [answer]
+    parts = [sum(part.values()) if isinstance(part, dict) else part for part in parts]
+    values = np.concatenate([np.ravel(part) for part in parts])
+    places = np.linspace(0, len(values) - 1, min(len(values), SAMPLE_SIZE)).astype(int)
+    return values[places].astype(float).tolist()
+
+
+def time_entry(
+    data, emit, entry, limit, budget, judge=None, optimum=None, tolerance=None, sample=False
+):
     """Time an entry. The search for a tolerance starts at the one that an earlier run left."""
     emit(limit=limit)
     with time_limit(SETUP_LIMIT):
         call = entry.prepare(data)
         if isinstance(call, Calls):
-            return latencies(call, budget)
+            record = latencies(call, budget)
+            if sample:
+                record["sample"] = sample_of(list(map(call.function, *call.columns)))
+            return record
     peaks = []
 
     def attempt(*arguments):
@@ -97,6 +116,8 @@ def time_entry(data, emit, entry, limit, budget, judge=None, optimum=None, toler
             answer, seconds, peak = observe(bound)
         peaks.append(peak)
         record = {"memory": max(peaks), "converged": getattr(answer, "converged", None)}
+        if sample:
+            record["sample"] = sample_of(answer)
         if judge:
             record["gap"] = float(judge(data, answer, optimum))
         return bound, seconds, record
@@ -126,10 +147,27 @@ def time_entry(data, emit, entry, limit, budget, judge=None, optimum=None, toler
         return record | median_time(bound, first, budget)
 
 
+def footprint(data, emit, entry, limit, budget):
+    """A call's time, and its memory once its code is loaded and glibc has given up spare pages."""
+    emit(limit=limit)
+    with time_limit(SETUP_LIMIT):
+        call = entry.prepare(data)
+    if isinstance(call, Calls):
+        return latencies(call, budget) | {"memory": 0}
+    with time_limit(5 * limit):
+        call()
+        ctypes.CDLL(None).malloc_trim(0)
+        _, seconds, memory = observe(call)
+        return median_time(call, seconds, budget) | {"memory": memory}
+
+
 def measure(data, emit, function, limit=SETUP_LIMIT):
     emit(limit=limit)
     with time_limit(limit):
         return {"value": float(function(data))}
+
+
+JOBS = {"time": time_entry, "footprint": footprint, "measure": measure}
 
 
 @functools.lru_cache(maxsize=1)
@@ -154,7 +192,7 @@ def serve():
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("default")
             try:
-                record = {"time": time_entry, "measure": measure}[job](load(path), emit, **options)
+                record = JOBS[job](load(path), emit, **options)
             except TimedOut:
                 record = {"status": "timed out"}
             except Exception as error:
