@@ -11,6 +11,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 import fastlogit as fl
 from fastlogit._data.inputs import TableOptions, learn_design, make_design
@@ -205,3 +206,42 @@ def test_only_a_column_that_matches_every_class_and_row_is_named(order):
     with pytest.warns(fl.SeparationWarning, match="column 2 equals y"):
         fl.LogisticRegression().fit(X, labels)
     assert fl.LogisticRegression().fit(X[:, :2], labels).converged_
+
+
+def fit_whole(X, labels):
+    return fl.LogisticRegression().fit(X, labels)
+
+
+def fit_sorted_batches(X, labels):
+    """Each batch holds one class, so every column of labels is constant within it."""
+    parts = [np.flatnonzero(labels == each) for each in np.unique(labels)]
+    take = X.iloc if isinstance(X, pd.DataFrame) else X
+    return fl.LogisticRegression().fit_batches([(take[rows], labels[rows]) for rows in parts])
+
+
+def fit_dask(X, labels):
+    array = pytest.importorskip("dask.array")
+    return fit_whole(array.from_array(X, chunks=(7000, -1)), labels)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize(
+    ("fit", "make"),
+    [
+        (fit_whole, sparse.csr_array),
+        (fit_sorted_batches, sparse.csr_array),
+        (fit_sorted_batches, np.asarray),
+        (fit_sorted_batches, lambda X: pd.DataFrame(X).astype({2: "category"})),
+        (fit_dask, np.asarray),
+    ],
+)
+def test_y_is_found_in_sparse_batched_and_dask_input(fit, make, n_classes):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(n_classes, size=20_000)
+    X = np.c_[rng.normal(size=20_000), np.ones(20_000), 1 - labels]
+    with pytest.warns(fl.SeparationWarning, match="column '?2'? equals y"):
+        fit(make(X), labels)
+    X[12_345, 2] = (
+        5  # One row clears the column, though a sample is unlikely to hold it.
+    )
+    assert fit(make(X), labels).converged_

@@ -8,7 +8,6 @@ from typing import Any, Protocol
 import numpy as np
 
 from fastlogit._data.columns import plain_levels, read_levels
-from fastlogit._data.design import Design
 from fastlogit._data.survey import check_one_type
 from fastlogit._data.tables import preview
 from fastlogit._data.text import (
@@ -20,13 +19,10 @@ from fastlogit._data.text import (
     tidy,
 )
 from fastlogit._data.vectors import as_vector, complete_levels
-from fastlogit._kernels.encode import columns_following, whole_labels
+from fastlogit._kernels.encode import whole_labels
 from fastlogit._typing import Array, Codes
-from fastlogit._warnings import SeparationWarning, warn
 
 MAX_CLASSES = 1000  # It is a chosen limit: a target with more values is most likely continuous.
-# With fewer rows than this outside the commonest class, a column may well match y by chance.
-FEWEST_MATCHED_ROWS = 10
 TOTAL_WORDS = frozenset(("total", "totals", "grand total", "subtotal", "sum"))
 
 
@@ -89,21 +85,6 @@ def declared_order(y: Any, n_rows: int) -> tuple[Any, ...]:
         return ()
     order = read_levels(y[:1], "y").order
     return () if order is None else tuple(plain_levels(order()))
-
-
-def warn_of_target_in_x(design: Design, codes: Array, n_classes: int) -> None:
-    """Name a column of X that is y, perhaps under other labels, as 0 and 1 for "no" and "yes"."""
-    for term, values in columns_following(design, codes, n_classes):
-        _, first_rows, counts = np.unique(codes, return_index=True, return_counts=True)
-        if len(codes) - counts.max() < FEWEST_MATCHED_ROWS:
-            return
-        if len(set(values[first_rows].tolist())) == n_classes:
-            warn(
-                f"X's {design.describe(term)} equals y, or is y under other labels, so the model "
-                "will only read the answer from it. Drop it from X.",
-                SeparationWarning,
-            )
-            return
 
 
 def as_target(y: Any, n_rows: int) -> Any:

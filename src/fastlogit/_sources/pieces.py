@@ -12,6 +12,7 @@ import numpy as np
 from fastlogit._data.design import LARGEST_VALUE
 from fastlogit._data.excerpts import arrays_of, join_rows, take_rows
 from fastlogit._sources.source import Block, Outline, Source, Totals, pilot_rows, sample_rates
+from fastlogit._sources.target_columns import suspect_terms
 from fastlogit._typing import Array, Floats
 
 SAMPLE_BYTES = 2**24  # it is held twice while it is joined
@@ -44,6 +45,7 @@ class Pieces(Source):
             n_rows=census.n_rows, class_weights=census.class_weights
         )
         self.kept = kept if census.sample_rows() >= 10 * census.size else None
+        (self.suspects,) = kept.total(suspect_terms)  # These terms equal y in the sample.
 
     def _total(self, task: Callable[[Block], Totals]) -> Totals:
         raise NotImplementedError

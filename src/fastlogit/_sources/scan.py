@@ -18,8 +18,9 @@ from fastlogit._data.label_tally import LabelTally, tally_labels, tally_shares
 from fastlogit._data.lowering import Visit
 from fastlogit._data.schema import Schema
 from fastlogit._sources.arguments import Arguments, check_classes, count_outputs, read_row_values
-from fastlogit._sources.pieces import Census
-from fastlogit._sources.source import Block, Source
+from fastlogit._sources.pieces import Census, Pieces
+from fastlogit._sources.source import Block
+from fastlogit._sources.target_columns import warn_of_target_in_x
 from fastlogit._sources.training import Training
 from fastlogit._typing import Array
 
@@ -76,7 +77,8 @@ class Reader(NamedTuple):
         values = read_row_values(batch, design.n_rows, self.classes, first_row)
         return values.block(design, self.n_threads)
 
-    def training(self, whole: Scan, source: Source, features: Any) -> Training:
+    def training(self, whole: Scan, source: Pieces, features: Any) -> Training:
+        warn_of_target_in_x(source, source.suspects, self.schema.describe)
         return Training(
             schema=self.schema,
             classes=self.classes,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from fastlogit._data.inputs import TableOptions, learn_design, resolve_formula
-from fastlogit._data.labels import declared_order, warn_of_target_in_x
+from fastlogit._data.labels import declared_order
 from fastlogit._data.schema import Schema
 from fastlogit._data.tables import open_frame
 from fastlogit._data.vectors import encode_clusters, encode_groups
@@ -13,6 +13,7 @@ from fastlogit._sources.arguments import Arguments, check_classes, read_row_valu
 from fastlogit._sources.features import narrow
 from fastlogit._sources.response import response_of, with_response
 from fastlogit._sources.source import Source
+from fastlogit._sources.target_columns import suspect_terms, warn_of_target_in_x
 from fastlogit._typing import Array, Codes, Indices
 
 
@@ -89,8 +90,7 @@ def read_in_memory(arguments: Arguments, options: ReadOptions) -> Training:
     values = read_row_values(arguments, design.n_rows)
     classes, source = values.classes, values.block(design, n_threads)
     check_classes(classes, source.outline.class_weights)
-    if values.trials is None:
-        warn_of_target_in_x(design, values.target, len(classes))
+    warn_of_target_in_x(source, *suspect_terms(source), design.describe)
     if values.offset is not None:
         schema = schema._replace(offset_sign=1)
     if groups is not None:
