@@ -185,3 +185,48 @@ def test_a_separated_softmax_does_not_crawl_on_to_max_iter():
         y = (X @ rng.normal(0, 20, (2, 7)) + rng.gumbel(size=(100, 7))).argmax(axis=1)
         with warnings.catch_warnings(action="ignore", category=fl.SeparationWarning):
             assert fl.Logit(max_iter=1000).fit(X, y).n_iter_ < 200
+
+
+def rounded_sum(mean, n_rows=2000):
+    """Three float32 columns, of which the last is the sum of the others, and a target."""
+    rng = np.random.default_rng(0)
+    first, second = rng.normal([[mean], [0]], 1, (2, n_rows)).astype(np.float32)
+    second[0] = 1e-7  # Such a span makes the search for aliasing weigh the rows in other ways too.
+    return np.c_[first, second, first + second], rng.logistic(size=n_rows) < second
+
+
+@pytest.mark.parametrize("mean", [2000, 1e5])
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda X, y: fl.Logit().fit(X, y),
+        lambda X, y: fl.Logit().fit(X, y + (np.arange(len(y)) % 3 == 0) * 1),
+        lambda X, y: fl.Logit(firth=True).fit(X, y),
+        lambda X, y: fl.Logit().fit_batches([(X[:900], y[:900]), (X[900:], y[900:])]),
+        lambda X, y: fl.Logit(absorb="g").fit(pd.DataFrame(X).assign(g=np.arange(len(y)) % 5), y),
+        lambda X, y: fl.ConditionalLogit().fit(X, y, strata=np.arange(len(y)) // 5),
+        lambda X, y: fl.LogisticRegression(alpha=0).fit(X, y),
+    ],
+)
+def test_a_float32_sum_far_from_zero_is_aliased(fit, mean):
+    X, y = rounded_sum(mean)
+    with pytest.warns(fl.CollinearityWarning, match="'x?2'"):
+        coef = fit(X, y).coef_
+    assert not coef[:, 2].any()
+    assert_allclose(coef[:, :2], fit(X[:, :2], y).coef_[:, :2], atol=1e-4)
+
+
+def test_a_float32_sum_adds_nothing_and_its_rows_are_determined():
+    X, y = rounded_sum(2000)
+    assert fl.add1(fl.Logit(features=[0, 1]).fit(X, y), X, y)["df"].tolist() == [0]
+    with pytest.warns(fl.CollinearityWarning):
+        model = fl.Logit().fit(X, y)
+    model.predict(X)
+    with pytest.warns(fl.CollinearityWarning, match="do not determine"):
+        model.predict([[2000, 0, 2001]])
+
+
+def test_the_exact_square_of_a_float32_year_stays():
+    year = np.arange(2018, 2023, dtype=np.float32)
+    model = fl.Logit().fit(np.c_[year, year**2], [30, 20, 15, 20, 30], trials=50)
+    assert model.aliased_ == []

@@ -67,6 +67,10 @@ def fit_penalized(
             solution = minimize(objective, goal._replace(report=report), solver, start)
     else:  # a context manager would cost a small fit a few percent
         solution = minimize(objective, goal, solver, start)
+    if not alpha and objective.penalty.bounds is None:
+        from fastlogit._inference.rounding import without_rounded_repeats
+
+        solution = without_rounded_repeats(solution, lambda each: minimize(each, goal, solver))
     return checked_attributes(training, solution, settings)
 
 

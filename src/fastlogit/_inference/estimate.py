@@ -20,6 +20,7 @@ from fastlogit._inference.maximum import (
     unpenalized,
 )
 from fastlogit._inference.report import printable
+from fastlogit._inference.rounding import without_rounded_repeats
 from fastlogit._inference.sandwich import COV_TYPES, Sampling
 from fastlogit._kernels.linalg import Cholesky
 from fastlogit._objective.covariance import Covariance, covariance_of, raw_squares
@@ -376,6 +377,11 @@ def estimate(
         solution = maximize_firth(objective, goal, order)
     else:
         solution = minimize(objective, goal, "auto", start, borrowed, order=order)
+    if not alpha:
+        again = maximize_firth if firth else minimize
+        solution = without_rounded_repeats(
+            solution, lambda each: again(each, goal, order=order), order
+        )
     objective, factor, separation = solution.objective, solution.factor, solution.separation
     if type(factor) is Cholesky and factor.smallest_share <= ACCURATE_PIVOT:
         from fastlogit._objective.information import factor_information
