@@ -10,6 +10,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import fastlogit as fl
+from fastlogit._sources.effect_rank import rank_of_effects
 
 
 def test_answers_from_r():
@@ -243,3 +244,35 @@ def test_sparse_effects_reach_the_supremum(seed):
     reached = model.predict_log_proba(frame)[np.arange(150), y].sum()
     assert_allclose([model.log_likelihood_, reached], plain.log_likelihood_, atol=1e-7)
     assert_allclose(model.std_err_, plain.std_err_[-1:], rtol=1e-5)
+
+
+def redundant_columns(kind, rng, n_rows=3000):
+    a, b, c = rng.integers([[7], [6], [5]], size=(3, n_rows))
+    if kind == "nested":  # The third column is a coarser form of the second.
+        return np.c_[rng.integers(60, size=n_rows), 6 * a + b, a]
+    if kind == "pairs":  # as exporter-year, importer-year and exporter-importer are
+        return np.c_[10 * a + b, 10 * b + c, 10 * a + c]
+    return np.c_[a, b, a + b, c]  # age, cohort and period, which no two columns show
+
+
+@pytest.mark.parametrize("kind", ["nested", "pairs", "sum"])
+def test_redundant_effects_are_not_counted(kind):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(redundant_columns(kind, rng)).rename(columns=str)
+    absorb, n = list(frame), len(frame)
+    frame["u"], y = rng.normal(size=n), rng.random(n) < 0.5
+    rank = 1 + np.linalg.matrix_rank(pd.get_dummies(frame[absorb].astype(str), dtype=float))
+    hc0, hc1 = (fl.Logit(absorb=absorb, cov_type=each).fit(frame, y) for each in ("hc0", "hc1"))
+    assert hc1.n_obs_ == n
+    assert_allclose(hc1.aic_, 2 * rank - 2 * hc1.log_likelihood_)
+    assert_allclose(hc1.cov_, hc0.cov_ * n / (n - rank))
+
+
+def test_the_rank_of_sparsely_connected_effects():
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        sizes = rng.integers(1, 40, rng.integers(3, 6))
+        levels = rng.integers(sizes, size=(rng.integers(1, 150), len(sizes)))
+        levels = (levels + np.cumsum(sizes) - sizes).astype(np.int32)
+        dummies = np.eye(sizes.sum())[levels].sum(axis=1)
+        assert rank_of_effects(levels, sizes.sum()) == np.linalg.matrix_rank(dummies)

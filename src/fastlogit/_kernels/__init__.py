@@ -11,6 +11,7 @@ rows        A design's buffers as C pointers, for the passes and for SGD.
 row_reader  One row of Python values as terms, for the scorer and for `learn_one`.
 encode      Labels and categories as integer codes.
 grouping    Rows sorted by group: counts, cluster sums, and the regression on absorbed effects.
+incidence   The steps that count the free parameters of three or more absorbed effects.
 cpu, cores  The instruction sets and the number of threads that this machine offers.
 
 Each of the first three folders is one extension module. Its .pyx file includes the .pxi files

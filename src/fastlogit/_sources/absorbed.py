@@ -357,16 +357,20 @@ class AbsorbedRows(GroupedSource):
     def grouping(self) -> Grouping:
         is_used = self.level_weights > 0
         counts = [int(np.count_nonzero(each)) for each in self._by_effect(is_used)]
-        n_effects = int(np.count_nonzero(is_used[: self.n_first]))
-        if self.others.size:
-            # A further effect adds its levels, less one for each set of rows that it and the first
-            # effect leave unconnected. Beyond two effects, that may count too many.
-            first = np.arange(self.n_first, dtype=np.int32).repeat(np.diff(self.starts))
-            n_effects += sum(
-                count_links(first, other, self.n_levels) - n_effects for other in self.others.T
-            )
         aside = [size - count for size, count in zip(self.sizes, counts, strict=True)]
-        return Grouping(counts, aside, len(self.kept) - len(self.order), n_effects)
+        return Grouping(counts, aside, len(self.kept) - len(self.order), self.n_effects)
+
+    @cached_property
+    def n_effects(self) -> int:
+        """The number of free parameters among the effects."""
+        if not self.others.size:
+            return int(np.count_nonzero(self.level_weights[: self.n_first]))
+        first = np.arange(self.n_first, dtype=np.int32).repeat(np.diff(self.starts))
+        if self.others.shape[1] == 1:  # Each connected set of levels has one too many.
+            return count_links(first, self.others[:, 0], self.n_levels)
+        from fastlogit._sources.effect_rank import rank_of_effects
+
+        return rank_of_effects(np.column_stack([first, self.others]), self.n_levels)
 
     def null_loss(self) -> float:
         """With one intercept in place of the effects."""

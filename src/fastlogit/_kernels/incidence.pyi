@@ -1,0 +1,9 @@
+from fastlogit._typing import Array, Codes, Indices
+
+PRIME: int
+
+def solving_order(levels: Codes, entries: Indices, starts: Indices) -> tuple[Indices, Indices]: ...
+def first_unmet_row(
+    levels: Codes, order: Indices, rows: Indices, values: Array, start: int
+) -> int: ...
+def equation_of(levels: Codes, order: Indices, rows: Indices, row: int, n_levels: int) -> Array: ...
