@@ -173,3 +173,22 @@ def test_scikit_learns_selectors_and_pipelines(offers, estimator):
     pipeline = make_pipeline(estimator(formula="bought ~ ns(age, 4) + log(gold) + owned"))
     for each in (frame, frame.drop(columns="bought")):
         assert cross_val_score(pipeline, each, y, cv=3).min() > 0.65
+
+
+@pytest.mark.parametrize("cross", ["", " * role"])
+def test_a_polynomial_is_nested_in_its_powers(offers, cross):
+    frame = offers(800)
+    small, same, large, other = (
+        fl.Logit(formula=f"bought ~ ({terms}){cross}").fit(frame)
+        for terms in (
+            "poly(price, 2)",
+            "price + I(price**2)",
+            "price + I(price**2) + I(price**3)",
+            "price + I(price**3) + I(price**4)",
+        )
+    )
+    test = fl.compare(small, large)
+    assert test.df == (3 if cross else 1)
+    assert_allclose(test.statistic, same.deviance_ - large.deviance_, atol=1e-8)
+    with pytest.raises(ValueError, match="not nested"):
+        fl.compare(small, other)

@@ -87,7 +87,18 @@ def _is_spanned(attribute: Operands, others: Collection[Operands]) -> bool:
         )
         if is_finer and all(margin in others for margin in margins):
             return True
-    return False
+    return any(
+        all(_is_spanned(each, others) for each in _powers_in(attribute, operand))
+        for operand in attribute
+        if operand[1].polynomials and not operand[1].breaks
+    )
+
+
+def _powers_in(attribute: Operands, operand: tuple[str, Transform]) -> list[Operands]:
+    """The attribute with each power of a polynomial operand in its place, from the zeroth on."""
+    (name, polynomial), rest = operand, attribute - {operand}
+    higher = [(Step("power", (degree,)),) for degree in range(2, polynomial.width + 1)]
+    return [rest] + [rest | {(name, Transform(polynomial.steps + last))} for last in [(), *higher]]
 
 
 def _difference_in_rows(small: Results, large: Results) -> str | None:
