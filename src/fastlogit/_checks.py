@@ -10,6 +10,7 @@ from fastlogit._data.arrays import is_dask
 from fastlogit._estimators.base import LinearClassifier
 from fastlogit._estimators.conditional_logit import ConditionalLogit
 from fastlogit._estimators.logit import Logit
+from fastlogit._inference.choice_evaluation import evaluate_choices
 from fastlogit._inference.evaluation import Evaluation, Scored, evaluate_scores
 from fastlogit._inference.sandwich import are_counts
 from fastlogit._public import public
@@ -57,6 +58,7 @@ def evaluate(
     *,
     offset: Any = None,
     trials: Any = None,
+    strata: Any = None,
     level: float = 0.95,
 ) -> Evaluation:
     """How well a model predicts some rows: its log loss, Brier score, AUC and calibration.
@@ -64,12 +66,14 @@ def evaluate(
     Parameters
     ----------
     model : estimator
-        Any fitted fastlogit model but a `ConditionalLogit`.
+        Any fitted fastlogit model.
     X, y, offset, trials
         As in `Logit.fit`, and in memory. Rows that the fit did not see give an honest answer.
     sample_weight : float or array of shape (rows,), optional
         Whole weights are counts and others are sampling weights, unless the model's `weight_type`
         says which. That matters only for the interval.
+    strata : array of shape (rows,), optional
+        Each row's stratum, for a `ConditionalLogit`. The figures are then within strata.
     level : float, default=0.95
         The confidence level of the AUC's interval.
 
@@ -85,4 +89,21 @@ def evaluate(
     0.9
     """
     data = Arguments(X, y, sample_weight, offset, trials)
+    if isinstance(model, ConditionalLogit):
+        return _evaluate_choices(model, data, strata, level)
+    if strata is not None:
+        raise TypeError(f"strata= is for a ConditionalLogit, not a {type(model).__name__}.")
     return evaluate_scores(score_rows(model, data, "evaluate"), level)
+
+
+def _evaluate_choices(
+    model: ConditionalLogit, data: Arguments, strata: Any, level: float
+) -> Evaluation:
+    if data.trials is not None:
+        raise TypeError("A ConditionalLogit takes no trials=.")
+    logits, codes, n_strata = model._utilities(data.X, strata, data.offset)
+    data = with_response(data, model._schema.response)._replace(offset=None)
+    data.check_alignment()
+    values = read_row_values(data, len(logits), model.classes_)
+    chosen = 1 - values.target if model._estimate.baseline else values.target
+    return evaluate_choices(logits, chosen, values.weights, codes, n_strata)._replace(level=level)

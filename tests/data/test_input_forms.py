@@ -241,7 +241,5 @@ def test_y_is_found_in_sparse_batched_and_dask_input(fit, make, n_classes):
     X = np.c_[rng.normal(size=20_000), np.ones(20_000), 1 - labels]
     with pytest.warns(fl.SeparationWarning, match="column '?2'? equals y"):
         fit(make(X), labels)
-    X[12_345, 2] = (
-        5  # One row clears the column, though a sample is unlikely to hold it.
-    )
+    X[12_345, 2] = 5  # One row clears the column, though a sample is unlikely to hold it.
     assert fit(make(X), labels).converged_

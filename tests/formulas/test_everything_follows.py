@@ -54,6 +54,7 @@ def assert_agree(found, logits):
 
 
 @pytest.mark.filterwarnings("ignore::fastlogit.UnseenLevelWarning")
+@pytest.mark.filterwarnings("ignore:The data do not determine")
 def test_scorer_file_and_pickle(case, tmp_path):
     model, new, logits = case
     model.save(tmp_path / "model.json")
@@ -62,6 +63,9 @@ def test_scorer_file_and_pickle(case, tmp_path):
         scorer = pickle.loads(pickle.dumps(each.scorer()))
         assert_agree([scorer.logit(row) for row in new.to_dict("records")], logits)
     assert_agree(model.design_matrix(new) @ model.coef_.T + model.intercept_, logits)
+    if isinstance(model, fl.Logit):
+        determined = list(map(scorer.is_determined, new.to_dict("records")))
+        assert determined == np.isfinite(model.decision_std_err(new)).tolist()
     assert len(set(model.terms_)) == 1 + model.coef_.shape[1]
 
 
@@ -122,11 +126,26 @@ def run_onnx(model, frame):
     onnx.checker.check_model(graph := model.to_onnx(), full_check=True)
     session, feed = runtime.InferenceSession(graph.SerializeToString()), {}
     for each in session.get_inputs():
-        column, is_text = frame[each.name], "string" in each.type
-        feed[each.name] = (
-            column.fillna("<missing>").to_numpy(object) if is_text else column.to_numpy(float)
-        )
+        if each.name.endswith("_weights"):
+            continue
+        column = frame[each.name]
+        if len(each.shape) == 2:
+            feed[each.name], feed[f"{each.name}_weights"] = padded(column)
+        elif "string" in each.type:
+            feed[each.name] = column.fillna("<missing>").to_numpy(object)
+        else:
+            feed[each.name] = column.to_numpy(float)
     return session.run(["logits"], feed)[0]
+
+
+def padded(column):
+    """A column of lists or dicts of text as two matrices: the levels, and their weights."""
+    levels, weights = np.full((len(column), 4), "", object), np.zeros((len(column), 4))
+    for row, cell in enumerate(column):
+        cell = cell if isinstance(cell, list | dict) else ["<missing>"]
+        levels[row, : len(cell)] = list(cell)
+        weights[row, : len(cell)] = list(cell.values()) if isinstance(cell, dict) else 1
+    return levels, weights
 
 
 def test_c(case, tmp_path):
@@ -137,12 +156,7 @@ def test_c(case, tmp_path):
 
 def test_onnx(case):
     model, new, logits = case
-    if model.formula == LISTS:
-        pytest.importorskip("onnx")
-        with pytest.raises(ValueError, match=r"cannot express the terms of 'owned', 'tags', 'own"):
-            model.to_onnx()
-    else:
-        assert_agree(run_onnx(model, new), logits)
+    assert_agree(run_onnx(model, new), logits)
 
 
 def test_exports_refuse_what_the_scorer_does(offers, tmp_path):

@@ -1,6 +1,8 @@
 """The conditional logit, against R's survival::clogit and against sums over every set of events."""
 
 import pickle
+import shutil
+import subprocess
 from itertools import combinations
 
 import numpy as np
@@ -256,3 +258,87 @@ def test_refusals():
     with pytest.raises(TypeError, match="in memory"):
         model.fit(pytest.importorskip("dask.array").from_array(X), y, strata=strata)
     assert not hasattr(model, "coef_")
+
+
+def visits(n_events):
+    """A model with an offset and a baseline that sorts last, new rows, and their utilities."""
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"price": rng.integers(5, size=400), "kind": rng.choice(list("ab"), 400)})
+    offset, strata = rng.integers(2, size=400) / 2, np.arange(400) // 4
+    appeal = (rng.gumbel(size=400) - X["price"].to_numpy() / 2 + offset).reshape(-1, 4)
+    chosen = (appeal.argsort().argsort() >= 4 - n_events).ravel()
+    y = np.where(chosen, "bought", "passed")
+    model = fl.ConditionalLogit(baseline="passed").fit(X, y, strata=strata, offset=offset)
+    utilities = np.c_[X["price"], X["kind"] == "b"] @ model.params_ + offset
+    return model, X, y, strata, offset, utilities.reshape(-1, 4)
+
+
+@pytest.mark.parametrize("n_events", [1, 2])
+def test_evaluate_agrees_with_sums_over_sets_and_pairs(n_events):
+    model, X, y, strata, offset, utilities = visits(n_events)
+    chosen, weights = (y == "bought").reshape(-1, 4), 1 + np.arange(100) % 3
+    sets = np.array([np.isin(range(4), each) for each in combinations(range(4), n_events)])
+
+    def loss(slope):
+        losses = logsumexp(slope * utilities @ sets.T, axis=1) - slope * (utilities * chosen).sum(1)
+        return np.average(losses, weights=weights)
+
+    found = fl.evaluate(model, X, y, weights.repeat(4), strata=strata, offset=offset)
+    events, others = (utilities[rows].reshape(100, -1) for rows in (chosen, ~chosen))
+    wins = (1 + np.sign((events[:, :, None] - others[:, None]).round(9))) / 2
+    brier = np.average(((softmax(utilities, axis=1) - chosen) ** 2).sum(axis=1), weights=weights)
+    assert_allclose(found.log_loss, loss(1))
+    assert_allclose(found.brier, brier if n_events == 1 else np.nan)
+    assert_allclose(found.auc, np.average(wins.mean(axis=(1, 2)), weights=weights))
+    assert_allclose(found.calibration_slope, minimize(lambda v: loss(v[0]), [1.0]).x, rtol=1e-4)
+    with pytest.raises(TypeError, match="strata must hold"):
+        fl.evaluate(model, X, y, offset=offset)
+
+
+def test_the_scorer_adds_the_offset_to_the_chosen_class():
+    model, X, _, _, offset, utilities = visits(1)
+    rows = zip(X.to_dict("records"), offset, strict=True)
+    logits = np.array([model.scorer().logit(row, offset=each) for row, each in rows])
+    assert_allclose(softmax(logits.reshape(-1, 4), axis=1), softmax(utilities, axis=1))
+
+
+def test_onnx_gives_the_chances_within_strata():
+    runtime = pytest.importorskip("onnxruntime")
+    model, X, _, strata, offset, utilities = visits(1)
+    order = np.random.default_rng(0).permutation(400)
+    feed = {"price": X["price"].to_numpy(float), "kind": X["kind"].to_numpy(object)}
+    feed |= {"offset": offset + 1000 * (strata % 2), "strata": 7 * strata - 20}
+    feed["kind"] = np.where(np.arange(400) == 1, "unseen", feed["kind"])
+    session = runtime.InferenceSession(model.to_onnx().SerializeToString())
+    chances, _ = session.run(None, {name: values[order] for name, values in feed.items()})
+    expected = np.where(strata == 0, np.nan, softmax(utilities, axis=1).ravel())
+    assert_allclose(chances, expected[order], rtol=1e-11)
+
+
+CHOICE = r"""
+#include "model.h"
+#include <stdio.h>
+
+int main(void) {
+    double first[] = {1, model_level(1, "a")}, second[] = {3, model_level(1, "b")};
+    double unseen[] = {3, model_level(1, "c")}, offsets[] = {0, 5, 0}, chances[3];
+    const double *rows[] = {first, second, unseen};
+    for (int count = 2; count <= 3; count++) {
+        int best = model_choice(rows, count, offsets, chances);
+        printf("%d %.17g %.17g\n", best, chances[0], chances[1]);
+    }
+    return 0;
+}
+"""
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs cc")
+def test_c_gives_the_chances_among_some_rows(tmp_path):
+    model = visits(1)[0]
+    model.to_c(tmp_path / "model.h")
+    (tmp_path / "main.c").write_text(CHOICE)
+    strict = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"]
+    subprocess.run(["cc", *strict, "main.c", "-lm", "-o", "main"], cwd=tmp_path, check=True)
+    found = np.array(subprocess.check_output([tmp_path / "main"], text=True).split(), float)
+    expected = softmax(np.array([[1, 0], [3, 1]]) @ model.params_ + [0, 5])
+    assert_allclose(found, [1, *expected, -1, np.nan, np.nan])

@@ -404,13 +404,15 @@ class LinearClassifier(Persistent):
 
         return to_c(self._linear_model(), path, prefix)
 
-    def to_onnx(self, path: Path | None = None) -> ModelProto:
+    def to_onnx(self, path: Path | None = None, *, with_determined: bool = False) -> ModelProto:
         """Export the model as an ONNX graph in float64. It needs fastlogit[onnx].
 
         Parameters
         ----------
         path : str or path-like, optional
             A file to write it to as well.
+        with_determined : bool, default=False
+            Add a last output, "determined", with each row's `Scorer.is_determined`.
 
         Returns
         -------
@@ -425,4 +427,4 @@ class LinearClassifier(Persistent):
         """
         from fastlogit._serving.onnx_export import to_onnx
 
-        return to_onnx(self._linear_model(), path)
+        return to_onnx(self._linear_model(), path, check_flag("with_determined", with_determined))

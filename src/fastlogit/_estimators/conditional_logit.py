@@ -84,7 +84,6 @@ class ConditionalLogit(Logit):
 
     firth, fit_intercept, absorb = False, True, None  # Of `Logit`'s parameters, these are fixed.
     fit_batches = _lacking("fit_batches", IN_MEMORY)
-    to_c, to_onnx = _lacking("to_c", NEEDS_RIVALS), _lacking("to_onnx", NEEDS_RIVALS)
     decision_std_err = _lacking("decision_std_err", NEEDS_RIVALS)
     predict_interval = _lacking("predict_interval", NEEDS_RIVALS)
     marginal_effects = _lacking("marginal_effects", NEEDS_RIVALS)
@@ -320,8 +319,9 @@ class ConditionalLogit(Logit):
 
     def _linear_model(self) -> LinearModel:
         model, sign = super()._linear_model(), -1 if self._estimate.baseline else 1
+        schema = model.schema._replace(offset_sign=abs(model.schema.offset_sign))
         return model._replace(
-            intercept=sign * model.intercept, coef=sign * model.coef, is_choice=True
+            schema=schema, intercept=sign * model.intercept, coef=sign * model.coef, is_choice=True
         )
 
     def __sklearn_tags__(self) -> Any:

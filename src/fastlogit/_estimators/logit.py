@@ -41,6 +41,7 @@ from fastlogit._typing import Array, Floats
 if TYPE_CHECKING:
     from fastlogit._inference.contrasts import Contrast
     from fastlogit._inference.report import Report
+    from fastlogit._serving.linear_model import LinearModel
 
 
 @public
@@ -663,15 +664,24 @@ class Logit(LinearClassifier):
 
     def _predictor(self, coefficients: Coefficients) -> Predictor:
         predictor, found = super()._predictor(coefficients), self._estimate
-        if (found.relations is None and found.flat is None) or found.grouping:
+        if found.determines_every_row:
             return predictor
         from fastlogit._inference.determined import warn_of_undetermined
 
+        # Dask sends this to its workers, which have no use for the largest arrays.
+        found = found._replace(covariance=np.empty((0, 0)), covariance_root=None, missed=None)
         return predictor._replace(inspect=partial(warn_of_undetermined, found))
 
+    def _linear_model(self) -> LinearModel:
+        model, found = super()._linear_model(), self._estimate
+        if found.determines_every_row:
+            return model
+        from fastlogit._inference.determined import row_checks
+
+        return model._replace(checks=row_checks(found, model.center, np.asarray(self._curvature)))
+
     def _predict(self, X: Any, output: Output, offset: Any) -> Array:
-        found = self._fitted()
-        if (found.relations is None and found.flat is None) or is_dask(X):
+        if self._fitted().determines_every_row or is_dask(X):
             return super()._predict(X, output, offset)
         predictor = self._predictor(self._coefficients())  # The shortcut would not inspect.
         if output == "classes":

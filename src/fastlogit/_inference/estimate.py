@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from math import inf, lgamma, log, nan, sqrt
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -179,6 +180,11 @@ class Estimate(NamedTuple):
     def has_errors(self) -> bool:
         """A conditional logit with a ridge has none."""
         return self.covariance.size > 0
+
+    @property
+    def determines_every_row(self) -> bool:
+        """Whether no prediction needs a check. Those of a model with groups cannot have one."""
+        return (self.relations is None and self.flat is None) or self.grouping is not None
 
     def check_errors(self) -> None:
         if not self.has_errors:
@@ -378,10 +384,8 @@ def estimate(
     else:
         solution = minimize(objective, goal, "auto", start, borrowed, order=order)
     if not alpha:
-        again = maximize_firth if firth else minimize
-        solution = without_rounded_repeats(
-            solution, lambda each: again(each, goal, order=order), order
-        )
+        refit = partial(maximize_firth if firth else minimize, goal=goal, order=order)
+        solution = without_rounded_repeats(solution, refit, order)
     objective, factor, separation = solution.objective, solution.factor, solution.separation
     if type(factor) is Cholesky and factor.smallest_share <= ACCURATE_PIVOT:
         from fastlogit._objective.information import factor_information

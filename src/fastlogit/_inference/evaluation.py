@@ -29,7 +29,9 @@ class Evaluation(NamedTuple):
     """How well a model predicts some rows. It prints as a table.
 
     A figure is NaN where it has no meaning: all but the first two with more than two classes, or if
-    the rows have only one.
+    the rows have only one. A `ConditionalLogit`'s are by stratum, and its AUC counts the pairs
+    within strata. It has no interval, `ks` or intercept, nor a Brier score if strata have
+    several events.
 
     Attributes
     ----------

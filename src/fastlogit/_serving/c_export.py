@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable
 from string import Template
 
+import numpy as np
+
 from fastlogit._serving.c_terms import table_terms
 from fastlogit._serving.c_text import braces, literal, number, utf8
 from fastlogit._serving.files import Path, write_atomically
@@ -26,7 +28,8 @@ enum {
     ${P}_N_COLUMNS = $n_columns,
     ${P}_N_CLASSES = $n_classes,
     ${P}_N_LOGITS = $n_outputs,
-    ${P}_N_TERMS = $n_terms$column_constants
+    ${P}_N_TERMS = $n_terms$column_constants,
+    ${p}_n_sums_ = $n_sums
 };
 
 static const double ${p}_intercept_[] = $intercept;
@@ -71,19 +74,65 @@ static inline int ${p}_is_finite_(double value) {
 
 static inline void ${p}_add_(double *logits, int term, double value) {
     const double *coef = ${p}_coef_ + (size_t)term * ${P}_N_LOGITS;
-    for (int k = 0; k < ${P}_N_LOGITS; k++) logits[k] += (value - ${p}_center_[term]) * coef[k];
+    for (int k = 0; k < ${P}_N_LOGITS; k++)
+        logits[k] += (value - ${p}_center_[term]) * coef[k];$add_to_checks
 }
 $terms
-/* Fills ${P}_N_LOGITS logits: one for two classes, else one a class. Returns 1, or 0. */
-static inline int ${p}_logits(const double *row$offset_parameter, double *out) {
-    double sums[${P}_N_LOGITS] = {$offset};
+/* After the logits, `sums` has a pair for each check: a sum, and the size that it may have. */
+static inline int ${p}_sums_(const double *row, double *sums) {
     int valid = ${p}_add_terms_(row, sums);
     for (int k = 0; k < ${P}_N_LOGITS; k++) valid &= ${p}_is_finite_(sums[k]);
+    return valid;
+}
+
+/* Whether the fit's data determine the row's logits: 0 if they rest on an aliased or a diverging
+ * term, or if the row is refused. */
+static inline int ${p}_is_determined(const double *row) {
+    double sums[${p}_n_sums_] = $first_sums;
+    int valid = ${p}_sums_(row, sums);
+    for (int k = ${P}_N_LOGITS; k < ${p}_n_sums_; k += 2) valid &= fabs(sums[k]) <= sums[k + 1];
+    return valid;
+}
+
+/* Fills ${P}_N_LOGITS logits: one for two classes, else one a class. Returns 1, or 0. */
+static inline int ${p}_logits(const double *row$offset_parameter, double *out) {
+    double sums[${p}_n_sums_] = {$offset};
+    int valid = ${p}_sums_(row, sums);
     for (int k = 0; k < ${P}_N_LOGITS; k++)
         out[k] = valid ? ${p}_intercept_[k] + sums[k] : ${p}_nan_();
     return valid;
 }
+$predictions
+#endif
+"""
 
+_ADD_TO_CHECKS = """
+    static const double checks[] = $checks;
+    for (int k = ${P}_N_LOGITS; k < ${p}_n_sums_; k += 2) {
+        const double *check = checks + term * $n_checks + (k - ${P}_N_LOGITS);
+        logits[k] += (value - ${p}_center_[term]) * check[0];
+        logits[k + 1] += fabs(value - ${p}_center_[term]) * check[1];
+    }"""
+
+_CHOICE = """
+/* Fills the chance that each of `count` rows is the one chosen among them. Returns the position of
+ * the likeliest, or -1 if any is refused. */
+static inline int ${p}_choice(const double *const *rows, int count$offsets_parameter, double *out) {
+    int best = 0, valid = count > 0;
+    for (int at = 0; at < count; at++) valid &= ${p}_logits(rows[at]$offsets_argument, out + at);
+    if (!valid) {
+        for (int at = 0; at < count; at++) out[at] = ${p}_nan_();
+        return -1;
+    }
+    for (int at = 1; at < count; at++) best = out[at] > out[best] ? at : best;
+    double highest = out[best], total = 0;
+    for (int at = 0; at < count; at++) total += out[at] = exp(out[at] - highest);
+    for (int at = 0; at < count; at++) out[at] /= total;
+    return best;
+}
+"""
+
+_CLASSES = """
 /* Fills a logit for every class, and returns the position of the likeliest, or -1. */
 static inline int ${p}_likeliest_(const double *row$offset_parameter, double *logits) {
     int best = 0;
@@ -110,8 +159,6 @@ static inline int ${p}_probabilities(const double *row$offset_parameter, double 
     for (int k = 0; k < ${P}_N_CLASSES; k++) out[k] /= total;
     return best >= 0;
 }
-$binary
-#endif
 """
 
 _BINARY = """
@@ -145,7 +192,17 @@ def to_c(model: LinearModel, path: Path | None, prefix: str) -> str:
         "offset_parameter": ", double offset" if schema.offset_sign else "",
         "offset_argument": ", offset" if schema.offset_sign else "",
         "offset": {-1: "-offset", 0: "0", 1: "offset"}[schema.offset_sign],
+        "offsets_parameter": ", const double *offsets" if schema.offset_sign else "",
+        "offsets_argument": ", offsets[at]" if schema.offset_sign else "",
     }
+    checks, add_to_checks = np.empty((0, 1 + schema.n_terms)), ""
+    if model.checks is not None:
+        checks = model.checks[model.checks.any(axis=(1, 2))].reshape(-1, 1 + schema.n_terms)
+        table = braces(map(number, checks[:, 1:].T.ravel().tolist()))
+        add_to_checks = Template(_ADD_TO_CHECKS).substitute(
+            names, checks=table, n_checks=len(checks)
+        )
+    predictions = _CHOICE if model.is_choice else _CLASSES + _BINARY * (len(model.classes) == 2)
     if schema.is_plain:
         terms = Template(_PLAIN_TERMS).substitute(names)
     else:
@@ -165,7 +222,10 @@ def to_c(model: LinearModel, path: Path | None, prefix: str) -> str:
         coef=braces(map(number, model.coef.T.ravel().tolist())),
         classes=braces(literal(utf8(label)) for label in model.classes),
         terms=terms,
-        binary=Template(_BINARY).substitute(names) if len(model.classes) == 2 else "",
+        n_sums=len(model.coef) + len(checks),
+        first_sums=braces(map(number, [0.0] * len(model.coef) + checks[:, 0].tolist())),
+        add_to_checks=add_to_checks,
+        predictions=Template(predictions).substitute(names),
     )
     if path is not None:
         write_atomically(path, header.encode())

@@ -93,7 +93,7 @@ def take_side(model: LinearModel, columns: Sequence[int]) -> Side:
     center[: len(kept)], coef[:, : len(kept)] = model.center[kept], model.coef[:, kept]
     parts = zip(smaller.interactions[len(own) :], places.values(), strict=True)
     return Side(
-        model._replace(schema=smaller, center=center, coef=coef),
+        model._replace(schema=smaller, center=center, coef=coef, checks=None),
         dict(zip(places, parts, strict=True)),
     )
 

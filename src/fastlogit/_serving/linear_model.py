@@ -10,6 +10,13 @@ from fastlogit._data.encoding import NO_TERM, Variable, float32_twins
 from fastlogit._data.schema import Schema
 from fastlogit._serving.json_values import LARGEST_EXACT_INTEGER
 from fastlogit._typing import Floats
+from fastlogit._warnings import CollinearityWarning, SeparationWarning
+
+# Why the data may not determine a row's logit, and what a prediction then rests on.
+UNDETERMINED = (
+    (CollinearityWarning, "an aliased term, as in an empty cell, is taken as 0"),
+    (SeparationWarning, "a diverging term is taken where the solver left it"),
+)
 
 
 class LinearModel(NamedTuple):
@@ -26,6 +33,10 @@ class LinearModel(NamedTuple):
     coef: Floats  # (outputs, terms)
     is_choice: bool = False  # Whether a row's chance is its share of e^logit among those offered.
     typical: Floats | None = None  # (terms,): what `explain` compares with; None means `center`.
+    # (causes, 2, 1 + terms), for each of `UNDETERMINED`. With x = (1, terms - center), the data do
+    # not determine a row's logit if |x · checks[cause, 0]| > |x| · checks[cause, 1]. None if they
+    # determine every row's.
+    checks: Floats | None = None
 
 
 def linear_model(schema: Schema, classes: list[Any], center: Floats, theta: Floats) -> LinearModel:

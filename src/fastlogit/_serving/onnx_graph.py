@@ -13,6 +13,7 @@ except ImportError as error:
     raise ImportError("to_onnx needs the onnx package: pip install 'fastlogit[onnx]'") from error
 
 __all__ = [
+    "BOOL",
     "DOUBLE",
     "INT64",
     "MACHINE_LEARNING",
@@ -27,7 +28,8 @@ MACHINE_LEARNING = "ai.onnx.ml"  # This is the domain of the LabelEncoder operat
 # Version 4 of that domain is the first whose LabelEncoder takes float64 keys. It came out together
 # with version 20 of the default domain.
 OPSETS = {"": 20, MACHINE_LEARNING: 4}
-DOUBLE, INT64, STRING = TensorProto.DOUBLE, TensorProto.INT64, TensorProto.STRING
+BOOL, DOUBLE = TensorProto.BOOL, TensorProto.DOUBLE
+INT64, STRING = TensorProto.INT64, TensorProto.STRING
 
 
 class Graph:
@@ -51,14 +53,15 @@ class Graph:
         self.constants.append(numpy_helper.from_array(np.asarray(value), name))
         return name
 
-    def node(self, operator: str, *inputs: Any, **attributes: Any) -> str:
-        """An input that is not a name becomes a constant."""
+    def node(self, operator: str, *inputs: Any, output: int = 0, **attributes: Any) -> str:
+        """The name of one `output` of a new node. An input that is no name becomes a constant."""
         names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
         name = self.fresh(f"{operator}{len(self.nodes)}")
-        self.nodes.append(helper.make_node(operator, names, [name], **attributes))
+        outputs = [*(self.fresh(f"{name}_unused") for _ in range(output)), name]
+        self.nodes.append(helper.make_node(operator, names, outputs, **attributes))
         return name
 
-    def input(self, name: str, kind: int, *shape: int) -> str:
+    def input(self, name: str, kind: int, *shape: int | str) -> str:
         self.inputs.append(helper.make_tensor_value_info(name, kind, ["rows", *shape]))
         return name
 

@@ -2,14 +2,16 @@
 
 A numeric variable's node holds its values, shaped (rows, 1). Any other holds a code for each row:
 the slot or, past the last slot, one for NO_TERM, for UNSEEN or for a row that is refused. A graph
-cannot raise, so a refused row gets NaN.
+cannot raise, so a refused row gets NaN. A list has a code and a weight for each entry, shaped
+(rows, entries), and shorter rows are padded with a weight of 0.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial, reduce
 from math import isfinite, prod
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -24,32 +26,42 @@ from fastlogit._serving.onnx_graph import (
     Graph,
     numpy_helper,
 )
+from fastlogit._typing import Floats
 
 MISSING_TEXT = "<missing>"  # ONNX has no null, so this text stands for one.
 _NO_TERM, _UNSEEN, _REFUSED = range(3)  # These are added to a variable's width to give its codes.
 
 
-def table_logits(graph: Graph, model: LinearModel) -> str:
-    """What all the terms add to the logits, shaped (rows, outputs)."""
+# From coefficients shaped (outputs, terms) to the node of their sums over the centred terms, shaped
+# (rows, outputs). With the flag, the sums are over the terms' absolute values.
+TermSums: TypeAlias = Callable[[Floats, bool], str]
+
+
+def term_sums(graph: Graph, model: LinearModel) -> TermSums:
+    """Adds the graph's inputs for the columns, which any number of sums can then share."""
+    if model.schema.is_plain:
+        X = graph.input("X", DOUBLE, model.schema.n_terms)
+        return partial(_linear, graph, X, model.center)
     encoding = model.schema.encoding
-    lists = {at for at, each in enumerate(model.schema.features) if each.is_list}
-    if names := [
-        each.name for each in model.schema.attributes() if lists.intersection(each.operands)
-    ]:
-        raise ValueError(
-            f"ONNX cannot express the terms of {', '.join(map(repr, names))}, because its inputs "
-            "cannot hold a list in each row. Use to_c or the scorer."
-        )
     if not encoding.products:
         raise ValueError("The model has no terms, so an ONNX graph would have no inputs.")
-    nodes = _variable_nodes(graph, encoding)
-    parts = (_product(graph, model, each, nodes) for each in encoding.products)
-    return reduce(partial(graph.node, "Add"), parts)
+    nodes, weights = _variable_nodes(graph, encoding)
+
+    def sums(coef: Floats, is_absolute: bool) -> str:
+        weighted = model._replace(coef=coef)
+        parts = (
+            _product(graph, weighted, each, nodes, weights, is_absolute)
+            for each in encoding.products
+        )
+        return reduce(partial(graph.node, "Add"), parts)
+
+    return sums
 
 
-def _variable_nodes(graph: Graph, encoding: Encoding) -> list[str]:
-    """Step 1: a node for each variable."""
+def _variable_nodes(graph: Graph, encoding: Encoding) -> tuple[list[str], dict[int, str]]:
+    """Step 1: a node for each variable and, by the position of each list, one for its weights."""
     nodes: list[str] = []
+    weights: dict[int, str] = {}
     for at, variable in enumerate(encoding.variables):
         if not variable.name:
             raise ValueError("A column's name is empty, which an ONNX input's cannot be.")
@@ -57,13 +69,19 @@ def _variable_nodes(graph: Graph, encoding: Encoding) -> list[str]:
             nodes.append(_number(graph, variable, encoding))
         elif variable.kind == "level":
             nodes.append(_level_code(graph, variable, encoding))
+        elif variable.kind == "list":
+            entries = f"entries{at}"
+            codes = _level_code(graph, variable, encoding, entries)
+            weights[at] = graph.input(graph.fresh(f"{variable.name}_weights"), DOUBLE, entries)
+            is_padding = graph.node("Equal", weights[at], 0.0)
+            nodes.append(graph.node("Where", is_padding, variable.width + _NO_TERM, codes))
         elif variable.kind == "is_missing":
             nodes.append(graph.node("Where", graph.node("IsNaN", variable.name), 0, variable.width))
         elif variable.kind == "unused":
             nodes.append("")
         elif at == len(nodes):  # The first part of a curve makes the nodes of all.
             nodes += _transform(graph, variable, nodes[variable.column])
-    return nodes
+    return nodes, weights
 
 
 def _transform(graph: Graph, variable: Variable, x: str) -> list[str]:
@@ -116,19 +134,37 @@ def _step(graph: Graph, step: Step, x: str) -> str:
     return graph.node("Where", graph.node("Equal", u, 1.0), x, found)
 
 
-def _product(graph: Graph, model: LinearModel, product: Product, nodes: list[str]) -> str:
+def _product(
+    graph: Graph,
+    model: LinearModel,
+    product: Product,
+    nodes: list[str],
+    weights: dict[int, str],
+    is_absolute: bool,
+) -> str:
     """Step 2: what a product adds to the logits, shaped (rows, outputs)."""
     variables, coef = model.schema.encoding.variables, model.coef.T[product.start : product.stop]
     numbers = [nodes[at] for at in product.variables if variables[at].is_numeric]
     value = reduce(partial(graph.node, "Mul"), numbers) if numbers else None
     if len(numbers) == len(product.variables):
-        return linear(graph, value, model, slice(product.start, product.stop))
+        return _linear(
+            graph, value, model.center[product.start : product.stop], coef.T, is_absolute
+        )
+    # Each list has an axis for its entries, between the rows and the outputs.
+    lists = [at for at in product.variables if at in weights]
+    axes = dict(zip(lists, range(1, 1 + len(lists)), strict=True))
+
+    def spread(node: str, at: int | None = None) -> str:
+        lacking = [axis for other, axis in axes.items() if other != at]
+        return graph.node("Unsqueeze", node, lacking) if lacking else node
+
     # For each variable, the slot of each code, or -1 for no term, or `width` for UNSEEN.
     slots, widths = {}, []
     for at in product.variables:
         if not variables[at].is_numeric:
             shift, width = at in product.with_reference, variables[at].width
-            slots[nodes[at]] = np.r_[np.arange(width) + shift, shift - 1, width + shift, -1]
+            code = spread(nodes[at], at)
+            slots[code] = np.r_[np.arange(width) + shift, shift - 1, width + shift, -1]
             widths.append(width + shift)
     if product.combinations is None:
         # Each axis gains a zero, which stands at both `width` and -1.
@@ -142,7 +178,10 @@ def _product(graph: Graph, model: LinearModel, product: Product, nodes: list[str
         chosen = graph.node("Gather", table.reshape(-1, len(model.coef)), code)
     else:
         chosen = _sparse_coefficients(graph, model, product, slots)
-    return chosen if value is None else graph.node("Mul", chosen, value)
+    factors = [graph.node("Unsqueeze", spread(weights[at], at), [-1]) for at in lists]
+    for factor in factors + ([] if value is None else [spread(value)]):
+        chosen = graph.node("Mul", chosen, graph.node("Abs", factor) if is_absolute else factor)
+    return graph.node("ReduceSum", chosen, list(axes.values()), keepdims=0) if lists else chosen
 
 
 def _mixed_radix(graph: Graph, digits: list[str], sizes: list[int]) -> str:
@@ -182,14 +221,14 @@ def _sparse_coefficients(
     return chosen
 
 
-def linear(graph: Graph, values: Any, model: LinearModel, terms: slice) -> str:
+def _linear(graph: Graph, values: Any, center: Floats, coef: Floats, is_absolute: bool) -> str:
     """What numeric terms add to the logits, from their values, shaped (rows, terms).
 
     ONNX Runtime deletes a Sub of one number that is 0 as a float32, such as 1e-50, and a Mul by
     one that is 1 as a float32. It leaves Sum and MatMul alone.
     """
-    centred = graph.node("Sum", values, -model.center[terms])
-    return graph.node("MatMul", centred, model.coef.T[terms])
+    centred = graph.node("Sum", values, -center)
+    return graph.node("MatMul", graph.node("Abs", centred) if is_absolute else centred, coef.T)
 
 
 def _number(graph: Graph, variable: Variable, encoding: Encoding) -> str:
@@ -200,7 +239,7 @@ def _number(graph: Graph, variable: Variable, encoding: Encoding) -> str:
     return number
 
 
-def _level_code(graph: Graph, variable: Variable, encoding: Encoding) -> str:
+def _level_code(graph: Graph, variable: Variable, encoding: Encoding, *shape: str) -> str:
     no_term, refused = variable.width + _NO_TERM, variable.width + _REFUSED
     unseen = variable.width + _UNSEEN if encoding.allows_unseen else refused
     other = unseen if variable.other_slot == UNSEEN else variable.other_slot
@@ -220,7 +259,7 @@ def _level_code(graph: Graph, variable: Variable, encoding: Encoding) -> str:
         )
 
     if any(isinstance(key, float) for key in codes):
-        source = graph.input(variable.name, DOUBLE)
+        source = graph.input(variable.name, DOUBLE, *shape)
         known = encode(source, keys_tensor=numpy_helper.from_array(np.array(list(codes))))
         return graph.node("Where", graph.node("IsNaN", source), missing, known)
     if MISSING_TEXT in codes and has_missing:
@@ -229,4 +268,4 @@ def _level_code(graph: Graph, variable: Variable, encoding: Encoding) -> str:
             "which stands for them in ONNX. Rename the level."
         )
     codes.setdefault(MISSING_TEXT, missing)
-    return encode(graph.input(variable.name, STRING), keys_strings=list(codes))
+    return encode(graph.input(variable.name, STRING, *shape), keys_strings=list(codes))

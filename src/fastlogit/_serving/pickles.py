@@ -76,6 +76,7 @@ def decode_linear_model(state: dict[str, Any]) -> LinearModel:
         coef=state["coef"],
         is_choice=state.get("is_choice", False),  # Version 1 lacks it.
         typical=state.get("typical"),
+        checks=state.get("checks"),
     )
 
 

@@ -43,8 +43,9 @@ def count_hits(predictor: Predictor, strict: bool, **arguments: Any) -> list[Hit
 
 
 def _for_tasks(predictor: Predictor) -> Predictor:
-    """Dask already runs a task on each core, and a warning on a worker would reach nobody."""
-    return predictor._replace(n_threads=predictor.n_threads or 1, inspect=None)
+    """Dask already runs a task on each core, and a task does not know where its rows begin."""
+    inspect = predictor.inspect and partial(predictor.inspect, counting="from 0 in its partition")
+    return predictor._replace(n_threads=predictor.n_threads or 1, inspect=inspect)
 
 
 def _map(function: Callable[..., Any], data: Split, if_empty: Any) -> list[Any]:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlogit._data.alignment import check_alignment
-from fastlogit._data.design import Design
 from fastlogit._data.inputs import make_design
 from fastlogit._data.labels import encode_known, encode_labels
 from fastlogit._data.schema import Schema
@@ -36,7 +35,7 @@ class Predictor(NamedTuple):
     theta: Floats  # with the intercept at `center`
     n_threads: int | None
     owner: str  # the estimator's name, for errors
-    inspect: Callable[[Design], None] | None = None  # may warn of the rows that were predicted
+    inspect: Callable[..., None] | None = None  # takes the design, and may warn of its rows
 
     def predict(self, X: Any, output: Output, offset: Any = None) -> Array:
         """For "classes", the result holds positions in `classes`."""
