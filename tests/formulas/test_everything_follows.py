@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.linalg import null_space
 
 import fastlogit as fl
 from fastlogit._data import quantiles
@@ -277,3 +278,17 @@ def test_a_damaged_schema_is_refused(offers, path, value):
     part[path[-1]] = value
     with pytest.raises(ValueError, match=r"must|unknown"):
         decode_schema(schema)
+
+
+def test_rounding_in_a_flat_direction_makes_no_term_diverge(offers):
+    frame = offers(1200, 1200)
+    frame = frame[(frame["land"] != "east") | (frame["item"] != 11)]
+    with warnings.catch_warnings(action="ignore"):
+        model = fl.Logit(formula=CURVES).fit(frame)
+        is_overlap = np.abs(model.decision_function(frame)) < 20
+    # A term diverges if the rows that are not separated leave its coefficient open.
+    kept = ~np.isnan(model.params_)
+    design = np.c_[np.ones(len(frame)), model.design_matrix(frame).toarray()][:, kept]
+    design /= np.linalg.norm(design, axis=0)
+    is_open = np.linalg.norm(null_space(design[is_overlap], 1e-12), axis=1) > 1e-8
+    assert model.diverging_ == np.array(model.terms_)[kept][is_open].tolist()

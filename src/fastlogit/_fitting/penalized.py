@@ -81,8 +81,9 @@ def checked_attributes(
     separated = False
     if not solution.objective.penalty.covers_all_terms:
         from fastlogit._inference.diagnosis import diagnose
+        from fastlogit._inference.maximum import with_clean_directions
 
-        solution, separated = diagnose(solution, training.schema)
+        solution, separated = diagnose(with_clean_directions(solution), training.schema)
     if not (solution.converged or separated):
         warn_of_solution(solution, training.schema, settings.goal, settings.solver, training.places)
     attributes = fitted_attributes(training, solution)

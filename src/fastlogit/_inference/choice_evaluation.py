@@ -22,7 +22,7 @@ def evaluate_choices(
     block = Block(Design(len(logits), 1, columns=(Column(0, logits),)), chosen, 1, weights)
     strata = stratify(block, codes, n_strata)
     loss, brier = strata.sums(np.zeros(1), np.array([0.0, 1.0]))[0], nan
-    row_weights = strata.kept * (1.0 if weights is None else weights)
+    row_weights = np.where(strata.kept, 1.0 if weights is None else weights, 0.0)
     if (np.bincount(codes, chosen * strata.kept) <= 1).all():
         errors = np.exp(log_chances(logits, codes, n_strata)) - chosen
         brier = float((row_weights * errors**2).sum()) / strata.count()

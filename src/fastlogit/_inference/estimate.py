@@ -19,6 +19,7 @@ from fastlogit._inference.maximum import (
     left_out_of,
     maximize_firth,
     unpenalized,
+    with_clean_directions,
 )
 from fastlogit._inference.report import printable
 from fastlogit._inference.rounding import without_rounded_repeats
@@ -385,7 +386,7 @@ def estimate(
         solution = minimize(objective, goal, "auto", start, borrowed, order=order)
     if not alpha:
         refit = partial(maximize_firth if firth else minimize, goal=goal, order=order)
-        solution = without_rounded_repeats(solution, refit, order)
+        solution = with_clean_directions(without_rounded_repeats(solution, refit, order))
     objective, factor, separation = solution.objective, solution.factor, solution.separation
     if type(factor) is Cholesky and factor.smallest_share <= ACCURATE_PIVOT:
         from fastlogit._objective.information import factor_information

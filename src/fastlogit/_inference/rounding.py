@@ -6,27 +6,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastlogit._data.excerpts import arrays_of
+from fastlogit._inference.stored_aliasing import LARGEST_SHARE, StoredAliasing, may_hold_float32
 from fastlogit._objective.curvature import TRUSTED_PIVOT
 from fastlogit._objective.objective import Objective
 from fastlogit._solvers.goal import Solution
 from fastlogit._solvers.stopping import has_proof
 from fastlogit._sources.grouped import GroupedSource
-from fastlogit._sources.source import Block, Source
 from fastlogit._typing import Indices
 
-# A term that keeps more than this share of its sum of squares is never taken for rounding. Only
-# float32 values that vary by less than four millionths of their size would lose so much.
-LARGEST_SHARE = 1e-3
 FLOAT32_EPSILON = float(np.finfo(np.float32).eps)
-
-
-def may_hold_float32(source: Source) -> bool:
-    """Batches and partitions would need a pass to tell."""
-    rows = source.block if isinstance(source, GroupedSource) else source
-    if not isinstance(rows, Block):
-        return True
-    return any(array.dtype == np.float32 for array in arrays_of(rows.design))
 
 
 def without_rounded_repeats(
@@ -41,8 +29,6 @@ def without_rounded_repeats(
         return solution
     if factor is None and not has_proof(objective):  # A Gram matrix would cost too much.
         return solution
-    from fastlogit._inference.stored_aliasing import StoredAliasing
-
     aliasing = StoredAliasing(objective.source, objective.center, order)
     if not aliasing.has_float32:
         return solution

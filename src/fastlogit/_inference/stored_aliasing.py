@@ -9,19 +9,30 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastlogit._inference.rounding import LARGEST_SHARE, may_hold_float32
+from fastlogit._data.excerpts import arrays_of
 from fastlogit._kernels.linalg import Cholesky
 from fastlogit._objective.aliasing import Aliasing
 from fastlogit._objective.curvature import LEAST_PIVOT
 from fastlogit._objective.grouped_aliasing import GroupedAliasing
 from fastlogit._objective.null_space import STORED_ROUNDINGS, NullSpace
 from fastlogit._sources.grouped import GroupedSource, with_intercept
-from fastlogit._sources.source import Source
+from fastlogit._sources.source import Block, Source
 from fastlogit._typing import Floats, Indices, Mask
 
 # The root mean square of a rounding error is at most 0.29 of a type's epsilon, times the value.
 # Twice that finds sums of a few columns, and spares the square of a year that takes five values.
 ROUNDING = 0.6
+# A term that keeps more than this share of its sum of squares is never taken for rounding. Only
+# float32 values that vary by less than four millionths of their size would lose so much.
+LARGEST_SHARE = 1e-3
+
+
+def may_hold_float32(source: Source) -> bool:
+    """Batches and partitions would need a pass to tell."""
+    rows = source.block if isinstance(source, GroupedSource) else source
+    if not isinstance(rows, Block):
+        return True
+    return any(array.dtype == np.float32 for array in arrays_of(rows.design))
 
 
 class StoredAliasing:
