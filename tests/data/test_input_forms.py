@@ -144,6 +144,33 @@ def test_a_sparse_frame_stays_sparse(dtype):
         assert_array_equal(design.dense(0, N), pd.get_dummies(table, dtype=dtype).astype(float))
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"interactions": [("k_7", "role")], "categorical": ["k_8"]},
+        {"formula": "~ . - age + poly(k_9, 1) + k_7:role"},
+    ],
+)
+def test_a_sparse_frame_with_text_stays_sparse(options):
+    rng, n_rows = np.random.default_rng(0), 10 * N
+    table = pd.DataFrame({"age": rng.normal(40, 9, n_rows), "k": rng.integers(200, size=n_rows)})
+    table["role"], labels = rng.choice(["mage", "rogue"], n_rows), rng.random(n_rows) < 0.5
+    frame = pd.get_dummies(table, columns=["k"], sparse=True, dtype=float)
+    full = pd.get_dummies(table, columns=["k"], dtype=float)
+    expected, model = (fl.LogisticRegression(tol=1e-12, **options) for _ in range(2))
+    chances = expected.fit(full, labels).predict_proba(full)
+    assert peak_bytes(lambda: model.fit(frame, labels)) < full.size * 8 / 4
+    assert peak_bytes(lambda: model.predict(frame)) < full.size * 8 / 4
+    assert model.terms_ == expected.terms_
+    assert_allclose(model.predict_proba(frame.iloc[:, ::-1]), chances, atol=1e-5)
+    assert_allclose(expected.predict_proba(frame), chances, atol=1e-12)
+    model.save(file := io.StringIO())
+    assert_allclose(fl.load(io.StringIO(file.getvalue())).predict_proba(full), chances, atol=1e-5)
+    model.fit_batches([(frame[:N], labels[:N]), (frame[N:], labels[N:])])
+    assert_allclose(model.predict_proba(full), chances, atol=1e-5)
+
+
 def test_sparse_columns_that_omit_another_value_than_zero():
     assert dense(pd.DataFrame({"a": pd.arrays.SparseArray([7, 0], fill_value=7)})).tolist() == [
         [7],

@@ -16,6 +16,12 @@ from fastlogit._data.design import Design
 from fastlogit._data.formulas import Formula, parse_formula
 from fastlogit._data.lowering import schema_from_survey
 from fastlogit._data.schema import Schema, describe_column, numbered_names
+from fastlogit._data.sparse_columns import (
+    plain_terms,
+    sparse_positions,
+    stored_entries,
+    with_stand_ins,
+)
 from fastlogit._data.survey import ColumnSurvey, Survey, TableOptions, merge_surveys, survey_column
 from fastlogit._data.tables import Table, open_input, position_of, preview
 from fastlogit._data.terms import encode_table
@@ -54,6 +60,10 @@ def learn_design(X: Any, options: TableOptions, weigh: Weigh = None) -> tuple[Sc
     found, read = _survey(source, options, 0, weigh)
     if read is None or not isinstance(source, Table):
         schema = schema_from_survey(found, options, lambda each, task: [task(read_table(X, each))])
+        if isinstance(source, Table) and not schema.is_plain and _stays_sparse(source, options):
+            schema = schema._replace(is_sparse=True)
+        if found.formula is not None:  # The schema may have only some of the columns.
+            return schema, make_design(X, schema)
         return schema, _encode(source, schema, 0)
     if len(kept := found.kept_columns()) < found.n_features:
         read = read.select(kept)
@@ -137,6 +147,9 @@ def _survey(
     found = Survey(source.n_rows, source.n_columns, source.labels)
     if as_given and (source.block is not None or _as_sparse(source)):
         return found, None
+    stays_sparse = source.sparse and _stays_sparse(source, options)
+    if stays_sparse:  # A survey needs no value of a column of numbers that has no gaps to fill.
+        source = with_stand_ins(source, stays_sparse)
     listed = {position_of(key, source.labels, source.n_columns, "categorical") for key in keys}
     wanted: Any = range(source.n_columns)
     ready = source.numbers() if options.missing == "error" else {}
@@ -168,13 +181,18 @@ def _survey(
             refuse_missing(column, place, first_row)
         read.others[position] = column
     if as_given and all(isinstance(column, Numbers) for column in read.others.values()):
-        return found, read
+        return found, None if stays_sparse else read
     columns = [ColumnSurvey(source.n_rows)] * source.n_columns
     needs_weights = options.missing == "indicator" or options.drop_reference
     weights = weigh(source.n_rows) if weigh and needs_weights else None
     for position, column in read.others.items():
         columns[position] = survey_column(column, position in listed, options, weights)
-    return found._replace(columns=tuple(columns)), read
+    return found._replace(columns=tuple(columns)), None if stays_sparse else read
+
+
+def _stays_sparse(table: Table, options: TableOptions) -> list[int]:
+    """The positions of the sparse columns that a fit need not make dense."""
+    return sparse_positions(table) if table.sparse and options.missing == "error" else []
 
 
 def resolve_formula(formula: str | Formula, table: Table) -> tuple[Formula, dict[str, int]]:
@@ -276,6 +294,12 @@ def _encode(source: Table | Design, schema: Schema, first_row: int) -> Design:
         )
     if schema.is_plain and source.block is not None:
         return make_design(as_matrix(source.block), schema, first_row=first_row)
+    may_stay_sparse = schema.is_sparse and source.sparse and schema.missing == "error"
+    if may_stay_sparse and (terms := plain_terms(schema, sparse_positions(source))):
+        read = _read_columns(with_stand_ins(source, list(terms)), schema, first_row)
+        return encode_table(
+            read, schema, stored=(set(terms.values()), stored_entries(source, terms))
+        )
     return encode_table(_read_columns(source, schema, first_row), schema, source.block)
 
 

@@ -141,21 +141,14 @@ class PandasFrame:
 
     def sparse(self, positions: Sequence[int]) -> Sparse | None:
         """Some columns as CSR, if all are numbers and at least half are stored without zeros."""
-        sparse_type = sys.modules["pandas"].SparseDtype
         dtypes = [self.dtypes[at] for at in positions]
-        omits_zeros = [
-            isinstance(each, sparse_type)
-            and _is_numeric(each.subtype)
-            and isinstance(each.fill_value, Number | np.bool)  # It may be pd.NA.
-            and each.fill_value == 0
-            for each in dtypes
-        ]
-        if 2 * sum(omits_zeros) < len(dtypes) or not all(
-            omits or _is_numeric(each) for omits, each in zip(omits_zeros, dtypes, strict=True)
+        are_sparse = list(map(omits_zeros, dtypes))
+        if 2 * sum(are_sparse) < len(dtypes) or not all(
+            omits or _is_numeric(each) for omits, each in zip(are_sparse, dtypes, strict=True)
         ):
             return None
         rows, values = [], []
-        for at, omits in zip(positions, omits_zeros, strict=True):
+        for at, omits in zip(positions, are_sparse, strict=True):
             column = self.column(at)
             rows.append(column.sp_index.indices if omits else np.flatnonzero(column))
             values.append(column.sp_values if omits else column[rows[-1]])
@@ -189,6 +182,16 @@ class PandasFrame:
             return None
         matrix: Array = (self.frame if is_whole else self.frame.iloc[:, start:stop]).to_numpy()
         return matrix
+
+
+def omits_zeros(dtype: Any) -> bool:
+    """Whether a column of this type is numbers, and stores only those that are not zero."""
+    return (
+        isinstance(dtype, sys.modules["pandas"].SparseDtype)
+        and _is_numeric(dtype.subtype)
+        and isinstance(dtype.fill_value, Number | np.bool)  # It may be pd.NA.
+        and bool(dtype.fill_value == 0)
+    )
 
 
 def _is_numeric(dtype: Any) -> bool:

@@ -170,6 +170,9 @@ class _SchemaFields(NamedTuple):
     # 0 if the fit had no offset. Otherwise each row needs one, and its logit gains this times it.
     # It is -1 where a `Logit`'s baseline is the second class, as the offset goes with the event.
     offset_sign: int = 0
+    # Whether the fit's table had sparse columns beside levels, and so became CSR. All later designs
+    # then must, since only CSR can subtract the centre that such a fit may give a common level.
+    is_sparse: bool = False
 
 
 class Schema(_SchemaFields):

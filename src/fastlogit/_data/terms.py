@@ -25,10 +25,16 @@ _FAR_BELOW = -(2**26)
 Part: TypeAlias = Column | Factor | Entries  # The terms of one product in every row.
 
 
-def encode_table(read: ReadColumns, schema: Schema, block: Array | None = None) -> Design:
+def encode_table(
+    read: ReadColumns,
+    schema: Schema,
+    block: Array | None = None,
+    stored: tuple[set[int], Entries] | None = None,
+) -> Design:
     """The design of a table, whose columns may also be at hand as one `block` of numbers.
 
-    An unseen level warns, or raises if the schema refuses it.
+    An unseen level warns, or raises if the schema refuses it. `stored` has the terms of any sparse
+    columns for which `read` holds only stand-ins, and their entries.
     """
     design = partial(
         Design, read.n_rows, schema.n_terms, describe=schema.describe, first_row=read.first_row
@@ -42,7 +48,11 @@ def encode_table(read: ReadColumns, schema: Schema, block: Array | None = None) 
     if not report_unseen(read, schema) and block is not None and _is_identity(schema):
         return design(matrix=as_matrix(block))
     parts = multiply_all(schema.encoding, evaluate_variables(read, schema))
-    return assemble(design(), parts)
+    if stored is not None:
+        terms, entries = stored
+        parts = [each for each in parts if not (type(each) is Column and each.term in terms)]
+        parts.append(entries)
+    return assemble(design(), parts, schema.is_sparse)
 
 
 def _is_identity(schema: Schema) -> bool:
@@ -55,9 +65,9 @@ def _is_identity(schema: Schema) -> bool:
     )
 
 
-def assemble(empty: Design, parts: Sequence[Part]) -> Design:
+def assemble(empty: Design, parts: Sequence[Part], is_sparse: bool = False) -> Design:
     """A design of columns and factors or, if a row may hold several terms of one part, CSR."""
-    if Entries in map(type, parts):
+    if is_sparse or Entries in map(type, parts):
         return empty._replace(sparse=gather(list(map(entries_of, parts)), empty.n_rows))
     return empty._replace(
         columns=tuple([part for part in parts if type(part) is Column]),

@@ -17,8 +17,9 @@ import numpy as np
 from fastlogit._data.alignment import check_alignment
 from fastlogit._data.columns import read_levels, read_numbers
 from fastlogit._data.design import Design
-from fastlogit._data.inputs import make_design
+from fastlogit._data.inputs import read_table
 from fastlogit._data.tables import Table, open_input, preview
+from fastlogit._data.terms import encode_table
 from fastlogit._serving.cross_terms import CrossTerms, pair_sides, take_side
 from fastlogit._serving.frozen_model import FrozenModel
 from fastlogit._serving.linear_model import LinearModel
@@ -53,7 +54,8 @@ def make_catalog(
     ranked, names = _label_position(model.classes, label), _ids(ids, table)
     added = signed_offset(read_offset(offset, table.n_rows, len(model.classes)), model.schema)
     player, item = take_side(model, of_player), take_side(model, of_items)
-    design = make_design(items, item.model.schema)
+    # Unlike `make_design`, this gives every row each numeric term, which centring relies on.
+    design = encode_table(read_table(items, item.model.schema), item.model.schema)
     design.check_finite()
     crosses = tuple(pair_sides(model, player, item, design))
     # Among more classes, the player's own columns can reorder the items too.

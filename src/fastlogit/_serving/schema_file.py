@@ -31,6 +31,7 @@ _SCHEMA_DEFAULTS = {
     "response": None,
     "allows_intercept": True,
     "offset_sign": 0,
+    "sparse": False,
 }
 _LEVELS_DEFAULTS = {"other_term": False, "list": False}
 _CROSS_DEFAULTS: dict[str, Any] = {"with_reference": [], "combinations": None, "other_term": False}
@@ -63,6 +64,7 @@ def encode_schema(schema: Schema) -> dict[str, Any]:
         schema.response,
         schema.allows_intercept,
         schema.offset_sign,
+        schema.is_sparse,
     )
 
 
@@ -110,7 +112,7 @@ def decode_schema(value: Any, trusted: bool = False) -> Schema:
     count, names, columns, crosses, missing, unseen, *optional = _members(
         value, "schema", _SCHEMA_DEFAULTS, *keys
     )
-    is_text, functions, main_effects, response, allows_intercept, offset_sign = optional
+    is_text, functions, main_effects, response, allows_intercept, offset_sign, is_sparse = optional
     if expect(offset_sign, "offset_sign", int) not in (-1, 0, 1):
         raise ValueError("offset_sign must be -1, 0 or 1")
     if expect(count, "n_columns", int) < 0:
@@ -131,6 +133,7 @@ def decode_schema(value: Any, trusted: bool = False) -> Schema:
         response=expect(response, "response", str, type(None)),
         allows_intercept=expect(allows_intercept, "allows_intercept", bool),
         offset_sign=offset_sign,
+        is_sparse=expect(is_sparse, "sparse", bool),
     )
     has_more = expect(crosses, "interactions", list) + expect(functions, "functions", list)
     if columns is main_effects is None and not has_more and (missing == "error" or not count):

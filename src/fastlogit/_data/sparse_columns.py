@@ -1,0 +1,47 @@
+"""Keeps the sparse columns of a pandas frame sparse, where other columns hold levels.
+
+One vector of zeros stands in for them all while the other columns are read. Their stored values
+then take the place of its terms in the design.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastlogit._data.entries import Entries
+from fastlogit._data.pandas_frames import omits_zeros
+from fastlogit._data.schema import Schema
+from fastlogit._data.tables import Table
+
+
+def sparse_positions(table: Table) -> list[int]:
+    """Those of the columns that are stored without zeros, if they are at least half of all."""
+    found = [at for at in range(table.n_columns) if omits_zeros(table.column(at).dtype)]
+    return found if 2 * len(found) >= table.n_columns else []
+
+
+def with_stand_ins(table: Table, positions: list[int]) -> Table:
+    zeros = dict.fromkeys(positions, np.zeros(table.n_rows))
+    return table._replace(numbers=lambda: table.numbers() | zeros)
+
+
+def plain_terms(schema: Schema, positions: list[int]) -> dict[int, int]:
+    """By position, the term of each of these columns that the schema uses only as it stands."""
+    encoding = schema.encoding
+    needed = {each.column for each in encoding.variables[schema.n_features :]}
+    needed |= {at for cross in encoding.crosses for each in cross for at in each.variables}
+    return {
+        at: encoding.main_effects[at].start
+        for at in positions
+        if at in encoding.main_effects
+        and at not in needed
+        and encoding.variables[at].kind == "number"
+    }
+
+
+def stored_entries(table: Table, terms: dict[int, int]) -> Entries:
+    """Those of some sparse columns, given each one's term by its position."""
+    sparse = table.sparse and table.sparse(tuple(terms))
+    assert sparse is not None
+    rows = np.repeat(np.arange(table.n_rows), np.diff(sparse.indptr))
+    return Entries(rows, np.array(list(terms.values()))[sparse.indices], sparse.values)
