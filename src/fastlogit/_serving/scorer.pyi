@@ -5,6 +5,7 @@ from fastlogit._serving.linear_model import LinearModel
 from fastlogit._serving.ranking import Catalog
 
 OFFSET_NEEDED: str
+UNDETERMINED: tuple[tuple[type[Warning], str], ...]
 
 @final
 class Scorer(FrozenModel):
