@@ -82,10 +82,10 @@ cdef Py_ssize_t find_nonzeros(
             bits |= word
         if bits:
             for at in range(first, first + step):
-                places[found] = at
+                places[found] = <int32_t>at
                 found += read_real(values, single, at) != 0
     for at in range(whole, count):
-        places[found] = at
+        places[found] = <int32_t>at
         found += read_real(values, single, at) != 0
     return found
 
@@ -102,7 +102,7 @@ cdef bint copy_rows(
             return False
         for at in range(indptr[row], stored):
             values[at] = read_real(given, layout.single, indices[at])
-        indptr[row + 1] = stored
+        indptr[row + 1] = <int32_t>stored
     return True
 
 
@@ -122,11 +122,11 @@ cdef bint copy_columns(
             for at in range(find_nonzeros(given, column.single, count, places)):
                 indptr[first + places[at] + 1] += 1
         for row in range(count):
-            free_places[row] = stored
+            free_places[row] = <int32_t>stored
             stored += indptr[first + row + 1]
             if stored > most:
                 return False
-            indptr[first + row + 1] = stored
+            indptr[first + row + 1] = <int32_t>stored
         for slot in range(layout.n_columns):
             column = &layout.columns[slot]
             given = column.values + first * (4 if column.single else 8)
@@ -135,7 +135,8 @@ cdef bint copy_columns(
                 place = free_places[row]
                 if place == indptr[first + row + 1]:  # another thread has written to X
                     return False
-                indices[place], values[place] = column.term, read_real(given, column.single, row)
+                indices[place] = <int32_t>column.term
+                values[place] = read_real(given, column.single, row)
                 free_places[row] += 1
         for row in range(count):
             if free_places[row] != indptr[first + row + 1]:
