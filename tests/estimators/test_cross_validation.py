@@ -189,8 +189,7 @@ def test_the_scores_choose_whether_to_standardise():
     assert not fit(drowned, alphas=[10, 1]).standardize_
     again = fl.LogisticRegression(alpha=model.alpha_, standardize=True).fit(drowned, y)
     assert_allclose(model.predict_proba(drowned), again.predict_proba(drowned), atol=1e-3)
-    with pytest.warns(UserWarning, match="standardize=False"):
-        fl.SGDLogisticRegression.from_model(model)
+    assert fl.SGDLogisticRegression.from_model(model).standardize is True
 
 
 def test_a_lasso_adds_few_terms_a_step_and_stops_past_its_best():
@@ -209,18 +208,6 @@ def test_many_folds_and_terms_that_separate_a_fold():
     X = np.c_[rng.normal(size=42), np.arange(42) < 3]
     y = np.r_[1, 1, 0, X[3:, 0] + rng.logistic(size=39) > 0]
     assert fl.LogisticRegressionCV(cv=21, penalty_factor=[1, 0]).fit(X, y).converged_
-
-
-@pytest.mark.parametrize(
-    ("name", "value", "off"),
-    [("standardize", True, False), ("penalty_factor", {0: 0}, None), ("bounds", (0, 1), None)],
-)
-def test_a_stream_drops_no_control_silently(name, value, off):
-    data = problems.small()
-    model = fl.LogisticRegression(**{name: value}).fit(data.X, data.y)
-    with pytest.raises(ValueError, match=f"cannot honour {name}"):
-        fl.SGDLogisticRegression.from_model(model)
-    assert_allclose(fl.SGDLogisticRegression.from_model(model, **{name: off}).coef_, model.coef_)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from fastlogit._data.arrays import is_dask
 from fastlogit._data.schema import Schema
 from fastlogit._estimators.base import Coefficients, LinearClassifier
 from fastlogit._estimators.persistence import FIT_RECORD
+from fastlogit._fitting.controls import NO_CONTROLS, check_controls
 from fastlogit._fitting.epochs import fit_epochs
 from fastlogit._fitting.learning import LEARNING_FIELDS, Learning, can_take_fields
 from fastlogit._fitting.reporting import fit_record
@@ -43,10 +44,8 @@ T = TypeVar("T")
 MAX_LEARNING_RATE = 1e30  # far above any useful rate, and far below overflow
 # `from_model` keeps the first of these parameters, and takes the others unless they are given.
 TERM_OPTIONS = ("fit_intercept", "formula", "categorical", "interactions", "missing", "min_count")
-INHERITED = (*TERM_OPTIONS, "alpha", "l1_ratio", "class_weight", "n_threads")
-
-# The controls of a batch fit that no update rule has, with the values that turn them off.
-CONTROLS_OFF = {"standardize": False, "penalty_factor": None, "bounds": None}
+PENALTY = ("alpha", "l1_ratio", "standardize", "penalty_factor", "bounds")
+INHERITED = (*TERM_OPTIONS, *PENALTY, "class_weight", "n_threads")
 
 
 @public
@@ -73,6 +72,13 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
         The penalty's strength. It counts once, against the summed loss of all rows seen.
     l1_ratio : float, default=0.0
         0 for ridge and 1 for lasso. "plain" needs 0.
+    standardize : bool, default=False
+        Penalise each numeric term's coefficient times the term's standard deviation in `fit` or
+        in a stream's first batch. Like the next two, it is not for "plain".
+    penalty_factor : dict or array of shape (columns,), optional
+        A factor on alpha, by column or interaction. It holds for their new levels too.
+    bounds : dict, list of pairs or one pair, optional
+        (low, high) for the coefficients, by column or interaction, or for all. None is no limit.
     fit_intercept : bool, default=True
         Whether to fit an intercept. It is never penalised.
     class_weight : "balanced" or dict, optional
@@ -150,6 +156,9 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
         random_state: Any = 0,
         alpha: float = 1.0,
         l1_ratio: float = 0.0,
+        standardize: bool = False,
+        penalty_factor: Any = None,
+        bounds: Any = None,
         fit_intercept: bool = True,
         class_weight: Any = None,
         formula: str | None = None,
@@ -169,6 +178,9 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
         self.random_state = random_state
         self.alpha = alpha
         self.l1_ratio = l1_ratio
+        self.standardize = standardize
+        self.penalty_factor = penalty_factor
+        self.bounds = bounds
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight
         self.formula = formula
@@ -212,7 +224,9 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
         plan = Plan(epochs, check_number("tol", self.tol), self._seed())
         _refuse_dask(X)
         training = read_in_memory(Arguments(X, y, sample_weight, offset), options)
-        learning, record = fit_epochs(training, rule, plan, self.class_weight, self.verbose)
+        learning, record = fit_epochs(
+            training, rule, plan, self.class_weight, self.standardize, self.verbose
+        )
         self._exclusively(self._adopt, learning, record)
         return self
 
@@ -274,9 +288,7 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
         fitted : any fitted fastlogit estimator
             It gives the terms, the penalty and the class weights, and is not changed.
         **params
-            Parameters of the new model. Those that decide the terms cannot change. A stream has
-            one penalty for all terms and no bounds, so to go on from a model with those controls,
-            give them up by name: `standardize=False`, `penalty_factor=None`, `bounds=None`.
+            Parameters of the new model. Those that decide the terms cannot change.
 
         Returns
         -------
@@ -295,12 +307,13 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
         if fitted._own_class().__name__ == "ConditionalLogit":
             raise TypeError("A stream learns from single rows, so it cannot go on from strata.")
         state = fitted._fitted_state()
-        params = _without_controls(fitted, params)
         for name in TERM_OPTIONS:
             if name in params and repr(params[name]) != repr(getattr(fitted, name)):
                 raise ValueError(f"from_model keeps the model's terms. Set {name} in its fit.")
         if isinstance(fitted, SGDLogisticRegression):
             model = cls(**fitted.get_params() | params)
+            if model.standardize != fitted.standardize:
+                raise ValueError("A stream keeps its columns' scales. Set standardize in its fit.")
             learning = Learning.decode(state).with_rule(model._rule(fitted._has_intercept()))
             model._adopt(learning, model._saved_attributes_of(state))
             return model
@@ -312,7 +325,9 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
             if hasattr(fitted, attribute)
         }
         model = cls(**known | params)
-        learning = Learning.after_batch_fit(state, model._rule(fitted._has_intercept()))
+        learning = Learning.after_batch_fit(
+            state, model._rule(fitted._has_intercept()), model.standardize
+        )
         # A class_weight that does not suit the classes is refused now, and not at the first event.
         class_factors(model.class_weight, learning.classes, learning.class_totals)
         model._adopt(learning, fit_record([], False))
@@ -328,8 +343,8 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
         Parameters
         ----------
         **params
-            The new values, by name. The penalty, learning rate and class weights apply from the
-            next row, and the options for tables from the next `fit`.
+            The new values, by name. The penalty, bounds, learning rate and class weights apply
+            from the next row; `standardize` and the options for tables from the next `fit`.
 
         Returns
         -------
@@ -361,10 +376,24 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
             )
         if plain and alpha and l1_ratio:
             raise ValueError("update='plain' cannot fit an L1 penalty; use update='ftrl'.")
+        standardize = check_flag("standardize", self.standardize)
+        controls = check_controls(self.penalty_factor, self.bounds)
+        if plain and (standardize or controls is not NO_CONTROLS):
+            raise ValueError(
+                "update='plain' has one penalty for all terms, and no bounds. For standardize, "
+                "penalty_factor or bounds, use update='ftrl'."
+            )
         rate = check_number("learning_rate", self.learning_rate, positive=True) if plain else 0.0
         name, l1, l2 = "plain" if plain else "ftrl", alpha * l1_ratio, alpha * (1 - l1_ratio)
         learning_rate = check_number("learning_rate", rate, 0, MAX_LEARNING_RATE)
-        return Rule(name, l1, l2, learning_rate, fit_intercept)
+        return Rule(
+            name,
+            l1,
+            l2,
+            learning_rate,
+            fit_intercept,
+            None if controls is NO_CONTROLS else controls,
+        )
 
     def _seed(self) -> int | None:
         return as_seed(self.random_state) if check_flag("shuffle", self.shuffle) else None
@@ -391,7 +420,9 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
                 self._adopt(learning, {})
         else:
             table = self._read_options(is_penalized=True).table
-            learning, has_risen = learn_first_batch(batch, classes, table, settings)
+            learning, has_risen = learn_first_batch(
+                batch, classes, table, settings, self.standardize
+            )
             self._adopt(learning, fit_record([], False))
         return has_risen
 
@@ -465,25 +496,6 @@ class SGDLogisticRegression(LinearClassifier, OnlineBase):
 
     def _check_loaded(self, fitted: FittedState) -> None:
         check_loaded(fitted.state, fitted.coef)
-
-
-def _without_controls(fitted: LinearClassifier, params: dict[str, Any]) -> dict[str, Any]:
-    """The parameters of `from_model`, less those that give up a control of the fitted model."""
-    for name, off in CONTROLS_OFF.items():
-        value = params.get(name, getattr(fitted, name, off))
-        if isinstance(value, str) and name not in params:  # "auto", which the user did not ask for
-            if getattr(fitted, f"{name}_"):
-                warn(
-                    "This model's alpha is for standardised columns, but the stream will penalise "
-                    f"them as given. Pass {name}=False to accept that.",
-                    UserWarning,
-                )
-        elif value is not None and (off is None or value):
-            raise ValueError(
-                f"SGDLogisticRegression cannot honour {name}: its rules have one penalty for all "
-                f"terms, and no bounds. To go on without it, pass {name}={off} to from_model."
-            )
-    return {name: value for name, value in params.items() if name not in CONTROLS_OFF}
 
 
 def _refuse_dask(X: Any) -> None:

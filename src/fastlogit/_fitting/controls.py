@@ -196,9 +196,12 @@ def _sums_and_squares(center: Floats, block: Block) -> tuple[Floats]:
 
 
 def standardized(controls: TermControls, numeric: Mask, source: Source) -> TermControls:
+    return controls._replace(scales=scales_of(numeric, deviations(source)))
+
+
+def scales_of(numeric: Mask, spreads: Floats) -> Floats:
     """A constant term stays as given, since it would otherwise lose its penalty."""
-    spreads = deviations(source)
-    return controls._replace(scales=np.where(numeric & (spreads > 0), spreads, 1.0))
+    return np.where(numeric & (spreads > 0), spreads, 1.0)
 
 
 def controlled_objective(

@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from fastlogit._data.schema import Schema
-from fastlogit._fitting.controls import numeric_terms
+from fastlogit._fitting.controls import deviations, numeric_terms
 from fastlogit._fitting.learning import Learning
 from fastlogit._fitting.reporting import fit_record, progress, warn_of_solution
+from fastlogit._fitting.stream_controls import stream_controls, term_scales
 from fastlogit._kernels.sgd import Learner
 from fastlogit._solvers.goal import Goal
 from fastlogit._solvers.sgd.epochs import Outcome, Plan, minimize_stochastically
@@ -19,18 +20,21 @@ from fastlogit._warnings import ConvergenceWarning, warn
 
 
 def fit_epochs(
-    training: Training, rule: Rule, plan: Plan, class_weight: Any, verbose: bool
+    training: Training, rule: Rule, plan: Plan, class_weight: Any, standardize: bool, verbose: bool
 ) -> tuple[Learning, dict[str, Any]]:
     """Returns the state that learning goes on from, and the `fit_record`."""
     schema, block = training.schema, with_class_weight(training, class_weight)
     assert isinstance(block, Block)
     dense = dense_terms(rule, schema, block.outline.center, block.design.sparse is not None)
+    scales = term_scales(schema, deviations(block)[1:]) if standardize else None
+    controls = stream_controls(rule, schema, block.n_outputs, scales)
     with progress(verbose, "epochs", plan.epochs) as report:
         plan = plan._replace(report=report)
-        outcome = minimize_stochastically(block, rule, dense, plan)
+        outcome = minimize_stochastically(block, rule, dense, plan, controls)
     stream, history, gap, converged, batch_fit = outcome
     separated = False
-    if batch_fit and not (rule.l1 or rule.l2 or plan.epochs) and history[-1] <= history[0]:
+    is_judged = batch_fit and not (batch_fit.objective.penalty.covers_all_terms or plan.epochs)
+    if batch_fit and is_judged and history[-1] <= history[0]:
         from fastlogit._inference.diagnosis import diagnose, warn_aliased
 
         _, separated = diagnose(batch_fit, schema, keeps_all_levels=True)

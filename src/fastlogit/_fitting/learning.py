@@ -11,6 +11,8 @@ import numpy as np
 from fastlogit._data.columns import as_level
 from fastlogit._data.growth import Growth, grow_for_additions
 from fastlogit._data.schema import MAX_TERMS, Schema
+from fastlogit._fitting.importances import term_spreads
+from fastlogit._fitting.stream_controls import NewTermControls, stream_controls, term_scales
 from fastlogit._kernels.linalg import to_theta
 from fastlogit._kernels.row_reader import Additions, RowReader
 from fastlogit._kernels.sgd import Learner
@@ -18,7 +20,8 @@ from fastlogit._parameters import check_count
 from fastlogit._serving.coarsening import fills_many_rows, with_coarse_curvature
 from fastlogit._serving.fields import Field, FittedState
 from fastlogit._solvers.sgd import stream as streams
-from fastlogit._solvers.sgd.stream import Rule, Stream
+from fastlogit._solvers.sgd.stream import SCALE, Rule, Stream
+from fastlogit._sources.arguments import count_outputs
 from fastlogit._typing import Array, Floats
 
 # What a model file holds of a `Learning`, beside its schema and classes.
@@ -59,6 +62,11 @@ class Learning:
     @cached_property
     def additions(self) -> Additions:
         return Additions(self.schema, MAX_TERMS)
+
+    @cached_property
+    def new_controls(self) -> NewTermControls:
+        n_outputs = count_outputs(self.classes)
+        return NewTermControls(self.learner.rule, self.schema, n_outputs, self.additions)
 
     @cached_property
     def reader(self) -> RowReader:
@@ -143,8 +151,11 @@ class Learning:
             raise ValueError("update and fit_intercept cannot change in a stream. Call fit again.")
         settled = self.settled()
         stream = settled.stream()
-        if (rule.l1, rule.l2) != (old.l1, old.l2):
-            stream = streams.repenalize(stream, rule)
+        scales = None if stream.controls is None else stream.controls[SCALE]
+        controls = stream_controls(rule, settled.schema, count_outputs(self.classes), scales)
+        is_same = np.array_equal(np.asarray(controls), np.asarray(stream.controls))
+        if (rule.l1, rule.l2) != (old.l1, old.l2) or not is_same:
+            stream = streams.repenalize(stream._replace(controls=controls), rule)
         return replace(settled, learner=Learner(rule, stream))
 
     def widened(
@@ -153,7 +164,12 @@ class Learning:
         """With a larger schema, which has `n_levels` more. `numbers` is as in `streams.widen`."""
         (schema, moved), rule = growth, self.learner.rule
         assert moved is not None
-        stream = streams.widen(self.stream(), rule, moved, schema.n_terms, numbers or {})
+        stream, controls = self.stream(), None
+        if stream.controls is not None:
+            scales = np.ones(schema.n_terms)
+            scales[moved] = stream.controls[SCALE]
+            controls = stream_controls(rule, schema, count_outputs(self.classes), scales)
+        stream = streams.widen(stream, rule, moved, schema.n_terms, numbers or {}, controls)
         n_new_levels = self.n_new_levels + n_levels
         return replace(
             self, schema=schema, learner=Learner(rule, stream), n_new_levels=n_new_levels
@@ -183,7 +199,7 @@ class Learning:
         )
 
     @classmethod
-    def after_batch_fit(cls, fitted: FittedState, rule: Rule) -> Learning:
+    def after_batch_fit(cls, fitted: FittedState, rule: Rule, standardize: bool) -> Learning:
         """A state that predicts as the fit of another estimator does."""
         center, moments = fitted.center, with_coarse_curvature(fitted).state["curvature"]
         totals = fitted.state["class_weights"]
@@ -194,10 +210,16 @@ class Learning:
         # The plain rule shares out the penalty by all the weight seen. The other compares weights
         # only with those of its own rows.
         seen = 0, float(totals.sum()) * (rule.name == "plain")
-        theta = to_theta(fitted.coef, fitted.intercept, center)
+        theta, scales = to_theta(fitted.coef, fitted.intercept, center), None
+        if standardize:  # A fit keeps only the spreads in which each row counts by its curvature.
+            variances = term_spreads(moments, center)[1].mean(axis=0)
+            scales = term_scales(schema, np.sqrt(variances))
+        controls = stream_controls(rule, schema, len(fitted.coef), scales)
         return cls(
             schema=schema,
             classes=fitted.classes.copy(),
-            learner=Learner(rule, streams.resume(rule, theta, center, moments, dense, seen)),
+            learner=Learner(
+                rule, streams.resume(rule, theta, center, moments, dense, seen, controls)
+            ),
             class_totals=totals.copy(),
         )

@@ -16,13 +16,16 @@ from fastlogit._data.design import Design, Sparse
 from fastlogit._data.growth import Growth, grow_for_table
 from fastlogit._data.inputs import TableOptions, learn_design, make_design, read_table
 from fastlogit._data.labels import encode_known, encode_labels
+from fastlogit._data.schema import Schema
 from fastlogit._data.table_rows import rows_of
 from fastlogit._data.tables import as_record, preview
 from fastlogit._data.terms import encode_table
 from fastlogit._data.unseen import unseen_levels
 from fastlogit._data.variables import ReadColumns
+from fastlogit._fitting.controls import deviations
 from fastlogit._fitting.learning import Learning
 from fastlogit._fitting.new_fields import with_fields_of
+from fastlogit._fitting.stream_controls import stream_controls, term_scales
 from fastlogit._kernels.rows import Rows
 from fastlogit._kernels.sgd import EventLearner, Learner
 from fastlogit._solvers.sgd import stream as streams
@@ -40,7 +43,8 @@ from fastlogit._sources.arguments import (
 from fastlogit._sources.class_weights import class_factors, weigh_rows
 from fastlogit._sources.few_rows import Few, Unseen, is_few, predict_entries, read_entries
 from fastlogit._sources.predict import Output
-from fastlogit._typing import Array
+from fastlogit._sources.source import Block
+from fastlogit._typing import Array, Floats
 
 # Giving a model's terms their places takes about as long, for each term, as reading this many cells
 # one by one. So a batch with fewer cells than that is read by rows.
@@ -59,7 +63,11 @@ class StreamSettings(NamedTuple):
 
 
 def learn_first_batch(
-    batch: Arguments, classes: Any, options: TableOptions, settings: StreamSettings
+    batch: Arguments,
+    classes: Any,
+    options: TableOptions,
+    settings: StreamSettings,
+    standardize: bool,
 ) -> tuple[Learning, bool]:
     """Start a stream. Also returns whether its loss is above that of guessing."""
     schema, design = learn_design(batch.X, options, batch.read_weights)
@@ -76,9 +84,24 @@ def learn_first_batch(
     known = _guess_classes(batch.y, design.n_rows) if classes is None else _read_classes(classes)
     rule, rows = settings.rule, Rows(design)
     dense = streams.dense_terms(rule, schema, rows.center(), design.sparse is not None)
-    learner = Learner(rule, streams.begin(rule, count_outputs(known), dense))
+    n_outputs = count_outputs(known)
+    scales = _first_scales(batch, design, schema) if standardize else None
+    controls = stream_controls(rule, schema, n_outputs, scales)
+    learner = Learner(rule, streams.begin(rule, n_outputs, dense, controls))
     learning = Learning(schema=schema, classes=known, learner=learner)
     return learning, _step_through(learning, batch, design, rows, settings)
+
+
+def _first_scales(batch: Arguments, design: Design, schema: Schema) -> Floats:
+    weights = batch.read_weights(design.n_rows)
+    if (design.n_rows if weights is None else np.count_nonzero(weights)) < 2:
+        raise ValueError(
+            "standardize=True needs the columns' spreads, which a stream takes from its first "
+            "batch. Begin with fit, or with a larger batch."
+        )
+    design.check_finite()
+    block = Block(design, np.zeros(design.n_rows, np.int32), 1, weights)
+    return term_scales(schema, deviations(block)[1:])
 
 
 def learn_batch(
@@ -148,7 +171,7 @@ def _learn_by_rows(
         values, terms, indptrs = zip(*parts, strict=True)
         indptr = np.concatenate([[0], *map(np.diff, indptrs)]).cumsum()
         sparse = Sparse(np.concatenate(values), np.concatenate(terms), indptr)
-        learner.resize(schema.n_terms + additions.n_terms)
+        learner.resize(schema.n_terms + additions.n_terms, learning.new_controls)
         design = Design(read.n_rows, learner.n_terms, sparse=sparse, describe=reader.describe)
         has_risen = _step_through(learning, batch, design, Rows(design), settings)
     except BaseException:
@@ -194,7 +217,12 @@ def learn_event(
     for _ in range(2):  # The second time, it has the terms for the row's missing numbers.
         reader = learning.adding_reader(settings.max_new_levels)
         event_learner = EventLearner(
-            learning.learner, reader, labels, learning.unseen, learning.takes_new_fields
+            learning.learner,
+            reader,
+            labels,
+            learning.unseen,
+            learning.takes_new_fields,
+            learning.new_controls,
         )
         if event_learner.learn(x, label, weight, 0.0 if shift is None else shift[0]):
             return learning, event_learner

@@ -21,7 +21,12 @@ _ADDED_IN_2: dict[str, dict[str, Any]] = {
         "n_crossed": None,
         "grouping": None,
     },
-    "SGDLogisticRegression": {"reach": None, "mark": None, "takes_new_fields": False},
+    "SGDLogisticRegression": {
+        "reach": None,
+        "mark": None,
+        "takes_new_fields": False,
+        "controls": None,
+    },
     "LogisticRegression": {"has_trials": False},
     "LogisticRegressionCV": {"has_trials": False, "standardize": False, "scoring": "log_loss"},
 }

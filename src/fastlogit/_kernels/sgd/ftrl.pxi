@@ -11,7 +11,7 @@
 # predicted better, which is decided by a CUSUM test (Page, 1954).
 #
 # Needs rules.pxi: State, its fields, field_of, scratch_of, link, safe_curvature, logit_factor,
-# v_shrink, scatter_sparse, TINY; influence.pxi: bound_influence, review_terms.
+# v_shrink, v_within_bounds, scatter_sparse, TINY; influence.pxi: bound_influence, review_terms.
 
 # These are empirical settings, and none is derived. The memories are in units of a row's mean
 # weight.
@@ -97,6 +97,8 @@ cdef inline void update_output(
     cdef vec centered, shift, square, added, change, precision, coef, pull, trend, renewed
     cdef vec coef_shift = v_zero(), trend_shift = v_zero(), leverage = v_zero()
     cdef vec l1 = v_set(state.l1), l2 = v_set(state.l2 + TINY)
+    cdef const double* controls = state.slot_controls
+    cdef bint has_controls = state.controls != NULL
     intercept[PRECISION] = (1 - update.forgotten) * intercept[PRECISION] + update.curvature
     if in_epoch:
         intercept[PEAK] = max(intercept[PEAK], update.curvature)
@@ -128,6 +130,8 @@ cdef inline void update_output(
         v_store(place + PULL * stride, v_fma(change, coef, v_load(place + PULL * stride)))
         precision = v_fma(square, v_set(prior if at < sparse_at else 0), v_add(precision, change))
         v_store(place + PRECISION * stride, precision)
+        if has_controls:
+            l2 = v_add(v_load(controls + SLOT_L2 * stride + at), v_set(TINY))
         v_store(inverses + at, v_div(v_set(1), v_add(precision, l2)))
         renewed = v_mul(added, v_load(inverses + at))
         leverage = v_add(leverage, renewed)
@@ -139,7 +143,11 @@ cdef inline void update_output(
         place = fields + at
         centered = v_sub(v_load(x + at), v_load(place + MEAN * stride))
         pull = v_fma(centered, v_set(move), v_load(place + PULL * stride))
+        if has_controls:
+            l1 = v_load(controls + SLOT_L1 * stride + at)
         coef = v_mul(v_shrink(pull, l1), v_load(inverses + at))
+        if has_controls:
+            coef = v_within_bounds(coef, controls + at, stride)
         v_store(place + PULL * stride, pull)
         v_store(place + COEF * stride, coef)
         v_store(place + TREND * stride, v_add(v_load(place + TREND * stride), coef))

@@ -11,7 +11,7 @@
 # An epoch of `fit` does neither, because it must minimise the objective as given. The reach is kept
 # in the first output's PEAK, which only epochs need otherwise.
 #
-# Needs rules.pxi: State, its fields, field_of.
+# Needs rules.pxi: State, its fields, field_of, clipped.
 
 # These are empirical settings. The first three are ratios of squares.
 cdef double FULL_WEIGHT_REACH = 400  # a value up to 20 times the reach has its full weight
@@ -80,6 +80,7 @@ cdef void restart_term(State* state, Py_ssize_t slot) noexcept nogil:
     """Forget all about a term. The intercept takes over its share of this row's logit."""
     cdef Py_ssize_t k, field
     cdef double* mean
+    cdef const double* bounds = state.slot_controls + slot
     for k in range(state.n_outputs):
         mean = field_of(state, k, MEAN) + slot
         if slot < state.n_dense and state.fit_intercept:
@@ -89,3 +90,7 @@ cdef void restart_term(State* state, Py_ssize_t slot) noexcept nogil:
             mean[0] = state.x[slot]
         for field in range(MEAN):
             field_of(state, k, field)[slot] = 0
+        if state.controls != NULL:
+            field_of(state, k, COEF)[slot] = clipped(
+                0, bounds[LOW * state.stride], bounds[HIGH * state.stride]
+            )

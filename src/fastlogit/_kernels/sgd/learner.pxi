@@ -29,8 +29,7 @@ cdef class Learner:
 
     cdef State core
     cdef Arena arena
-    cdef cnp.ndarray intercepts, records, slots  # the last two have room for more terms
-    cdef double new_precision
+    cdef cnp.ndarray intercepts, records, slots, controls  # the last three have room for more terms
     cdef object cached
     cdef tuple before_batch  # what `run` has changed, as it was, while that call lasts
     cdef readonly object rule
@@ -51,7 +50,11 @@ cdef class Learner:
         cdef cnp.ndarray flags = np.array(stream.dense, np.bool)
         if flags.ndim != 1 or len(flags) != state.n_terms:
             raise ValueError("The state needs one flag a term.")
-        self.new_precision = rule.new_precision
+        if stream.controls is not None:
+            self.controls = np.array(stream.controls.T, np.float64, order="C")
+            if state.rule == PLAIN or np.shape(self.controls) != (state.n_terms, N_CONTROLS):
+                raise ValueError("The controls do not suit the terms or the update rule.")
+            state.controls = data_of(self.controls)
         cdef Py_ssize_t n_kept = min(state.n_fields, <Py_ssize_t>MEAN), term
         self.intercepts = np.empty((state.n_outputs, n_kept))
         self.records = np.zeros((state.n_terms, state.n_outputs, n_kept))
@@ -66,14 +69,26 @@ cdef class Learner:
         state.sparse_at = padded(state.n_dense)
         self.reserve_slots(0)
         self.copy_fields(<double*>&fields[0, 0, 0], False)
+        for term in range(state.n_terms if state.controls != NULL else 0):
+            if state.slots[term] >= 0:
+                load_controls(state, term, state.slots[term])
 
     def __dealloc__(self):
         free(self.arena.memory)
 
-    cpdef int resize(self, Py_ssize_t n_terms) except -1:
-        """Append sparse terms that have seen nothing, or drop some of those again."""
+    cpdef int resize(self, Py_ssize_t n_terms, new_controls=None) except -1:
+        """Append sparse terms that have seen nothing, or drop some of those again.
+
+        A learner with controls needs a `NewTermControls` to grow.
+        """
+        cdef Additions additions
         cdef State* state = &self.core
-        cdef Py_ssize_t at, n_kept = min(state.n_fields, <Py_ssize_t>MEAN)
+        cdef Py_ssize_t at, k, n_kept = min(state.n_fields, <Py_ssize_t>MEAN)
+        cdef double factor = 1, scale = 1, low = 0, high = 0
+        cdef double* record
+        if state.controls != NULL and n_terms > self.controls.shape[0]:
+            self.controls = np.resize(self.controls, (2 * n_terms, N_CONTROLS))
+            state.controls = data_of(self.controls)
         if n_terms > self.slots.shape[0]:
             # NumPy copies without the GIL, so the doubling stalls no other thread.
             records = np.empty((2 * n_terms, state.n_outputs, n_kept))
@@ -83,11 +98,17 @@ cdef class Learner:
             self.records, self.slots = records, slots
             state.records = data_of(self.records)
             state.slots = <int32_t*>cnp.PyArray_DATA(self.slots)
-        for at in range(state.n_terms * state.n_outputs, n_terms * state.n_outputs):
-            memset(state.records + at * n_kept, 0, n_kept * sizeof(double))
-            if n_kept > PRECISION:
-                state.records[at * n_kept + PRECISION] = self.new_precision
         for at in range(state.n_terms, n_terms):
+            if state.controls != NULL:
+                additions = <Additions?>new_controls.additions
+                product = additions.term_products[at - additions.first_term]
+                factor, scale, low, high = self.controls[at] = new_controls(at, product)
+            for k in range(state.n_outputs):  # `widen` in stream.py starts a new term alike.
+                record = state.records + (at * state.n_outputs + k) * n_kept
+                memset(record, 0, n_kept * sizeof(double))
+                record[COEF] = clipped(0, low, high)
+                if n_kept > PRECISION:
+                    record[PRECISION] = max(0.0, 1 - state.l2 * factor * scale * scale)
             state.slots[at] = -1
         state.n_terms, self.cached = n_terms, None
         return 0
@@ -97,10 +118,11 @@ cdef class Learner:
         cdef State* state = &self.core
         if state.sparse_at + n_entries + LANES <= state.stride:
             return 0
-        cdef Py_ssize_t at, n_arrays = state.n_outputs * state.n_fields
+        cdef Py_ssize_t at, n_arrays = state.n_outputs * state.n_fields + N_CONTROLS
         cdef Py_ssize_t stride = row_length(state.sparse_at + n_entries + n_entries // 4 + LANES)
         cdef Arena arena = Arena(NULL, NULL, 0)
-        # After the working set come three arrays of values, three of terms, and the scratch.
+        # After the working set and its controls come three arrays of values, three of terms, and
+        # the scratch.
         cdef double* working = reserve_zeros(
             &arena, (n_arrays + 6) * stride + N_SCRATCH * state.n_outputs
         )
@@ -112,6 +134,7 @@ cdef class Learner:
         free(self.arena.memory)
         self.arena, state.stride, state.working = arena, stride, working
         state.x = working + n_arrays * stride
+        state.slot_controls = state.x - N_CONTROLS * stride
         state.next_x, state.spare = state.x + stride, state.x + 2 * stride
         state.terms = <Py_ssize_t*>(state.x + 3 * stride)
         state.next_terms, state.spare_terms = state.terms + stride, state.terms + 2 * stride
@@ -165,7 +188,8 @@ cdef class Learner:
         )
         self.copy_fields(data_of(fields), True)
         tally = counters.n_rows, counters.weight, counters.cusum, counters.scale
-        return fields, self.slots[:self.core.n_terms] >= 0, tally
+        controls = None if self.controls is None else self.controls[:self.core.n_terms].T.copy()
+        return fields, self.slots[:self.core.n_terms] >= 0, tally, controls
 
     def coefficients(self):
         """(coef, intercept, center), read-only, on the columns as given."""
@@ -360,11 +384,12 @@ cdef class EventLearner:
     cdef RowReader reader
     cdef int offset_sign  # see `Schema`
     cdef dict labels, unseen
+    cdef object new_controls  # for `Learner.resize`
     cdef bint takes_new_fields
 
     def __cinit__(
         self, Learner learner not None, RowReader reader not None, dict labels not None,
-        dict unseen not None, bint takes_new_fields,
+        dict unseen not None, bint takes_new_fields, new_controls,
     ):
         if reader.additions is None or not all(
             [0 <= code < max(2, learner.core.n_outputs) for code, _ in labels.values()]
@@ -372,7 +397,7 @@ cdef class EventLearner:
             raise ValueError("The reader or the labels do not suit this learner.")
         self.offset_sign = reader.schema.offset_sign
         self.learner, self.reader, self.labels, self.unseen = learner, reader, labels, unseen
-        self.takes_new_fields = takes_new_fields
+        self.takes_new_fields, self.new_controls = takes_new_fields, new_controls
 
     def learn(self, x, y, double weight, double offset):
         """Learn an event, whatever its fields are. Returns False where `try_learn` does."""
@@ -413,7 +438,7 @@ cdef class EventLearner:
             if row.slots[at] == UNSEEN and reader.fields[at].positions == NULL:
                 return 0
         if reader.n_terms + reader.additions.extent.n_terms != self.learner.core.n_terms:
-            self.learner.resize(reader.n_terms + reader.additions.extent.n_terms)
+            self.learner.resize(reader.n_terms + reader.additions.extent.n_terms, self.new_controls)
         if not self.learner.learn(&row, known[0], weight * <double>known[1], offset):
             reader.check(&row)
             raise ValueError("The row is too large for this model: its sums would overflow.")

@@ -6,6 +6,8 @@
 #     FTRL       follow the regularised leader, in ftrl.pxi
 #     anchored   FTRL on variance-reduced gradients, for the later epochs of a fit
 #
+# Except under the plain rule, l1 and l2 may differ by term, and a term's w may have bounds.
+#
 # A rule keeps `n_fields` numbers for each term and output. A step works on the working set, shaped
 # (n_outputs, n_fields, stride), where a term's position is called its slot. The dense terms have
 # the first slots for good. The row's sparse terms are gathered into the slots after them for one
@@ -29,6 +31,19 @@ cdef enum:
     MEAN  # the term's mean, weighted by curvature
     MARK  # the fingerprint of the term's value at the last review; see influence.pxi
     N_FIELDS
+
+# The controls of each term, as `Stream.controls` has them.
+cdef enum:
+    FACTOR
+    SCALE
+    LOW
+    HIGH
+    N_CONTROLS
+
+# In a slot, the first two have become the term's own l1 and l2.
+cdef enum:
+    SLOT_L1 = FACTOR
+    SLOT_L2 = SCALE
 
 # What a step computes for each output.
 cdef enum:
@@ -92,6 +107,8 @@ cdef struct State:
     Py_ssize_t next_n_entries
     double* intercepts  # [output][field]
     double* records  # [term][output][field], for sparse terms
+    double* controls  # [term][control], or NULL if all terms have the same penalty and no bounds
+    double* slot_controls  # [control][slot]
     double* scratch  # [item][output]
     int32_t* slots  # [term]: its slot, or -1 if it has none
 
@@ -112,6 +129,24 @@ cdef inline vec v_shrink(vec value, vec amount) noexcept nogil:
         v_max(v_sub(value, amount), v_zero()),
         v_max(v_sub(v_sub(v_zero(), value), amount), v_zero()),
     )
+
+
+cdef inline double clipped(double value, double low, double high) noexcept nogil:
+    return min(max(value, low), high)
+
+
+cdef inline void load_controls(State* state, Py_ssize_t term, Py_ssize_t slot) noexcept nogil:
+    cdef const double* given = state.controls + term * N_CONTROLS
+    cdef double* out = state.slot_controls + slot
+    out[SLOT_L1 * state.stride] = state.l1 * given[FACTOR] * given[SCALE]
+    out[SLOT_L2 * state.stride] = state.l2 * given[FACTOR] * given[SCALE] * given[SCALE]
+    out[LOW * state.stride], out[HIGH * state.stride] = given[LOW], given[HIGH]
+
+
+cdef inline vec v_within_bounds(vec coef, const double* controls, Py_ssize_t stride) noexcept nogil:
+    """`controls` points to these slots in `slot_controls`."""
+    cdef vec high = v_load(controls + HIGH * stride)
+    return v_max(v_if_less(coef, high, coef, high), v_load(controls + LOW * stride))
 
 
 cdef inline double link(
@@ -191,6 +226,8 @@ cdef inline void gather_sparse(State* state) noexcept nogil:
             record = state.records + (state.terms[at] * n_outputs + k) * MEAN
             for field in range(MEAN):
                 fields[field * stride + at] = record[field]
+    for at in range(state.n_entries if state.controls != NULL else 0):
+        load_controls(state, state.terms[at], state.sparse_at + at)
 
 
 cdef inline void scatter_sparse(State* state) noexcept nogil:
@@ -302,14 +339,24 @@ cdef inline bint step_anchored(
     cdef double miss, move, curvature, inverse, check = 0
     cdef vec centered, scaled, pull, logit, anchor, spread, peak, back = v_set(-state.progress)
     cdef vec l1 = v_set(state.progress * state.l1), l2 = v_set(state.progress * state.l2 + TINY)
+    cdef vec inverses, coef, progress = v_set(state.progress)
+    cdef const double* controls = state.slot_controls
+    cdef bint has_controls = state.controls != NULL
     for k in range(state.n_outputs):
         logit = anchor = spread = v_zero()
         for at from 0 <= at < size by LANES:
             place = field_of(state, k, 0) + at
             centered = v_sub(v_load(state.x + at), v_load(place + MEAN * stride))
-            scaled = v_div(centered, v_add(v_load(place + PRECISION * stride), l2))
             pull = v_fma(back, v_load(place + TREND * stride), v_load(place + PULL * stride))
-            logit = v_fma(scaled, v_shrink(pull, l1), logit)
+            if has_controls:
+                l1 = v_mul(progress, v_load(controls + SLOT_L1 * stride + at))
+                l2 = v_fma(progress, v_load(controls + SLOT_L2 * stride + at), v_set(TINY))
+                inverses = v_div(v_set(1), v_add(v_load(place + PRECISION * stride), l2))
+                coef = v_within_bounds(v_mul(v_shrink(pull, l1), inverses), controls + at, stride)
+                scaled, logit = v_mul(centered, inverses), v_fma(centered, coef, logit)
+            else:
+                scaled = v_div(centered, v_add(v_load(place + PRECISION * stride), l2))
+                logit = v_fma(scaled, v_shrink(pull, l1), logit)
             anchor = v_fma(centered, v_load(place + COEF * stride), anchor)
             spread = v_fma(scaled, centered, spread)
         intercept = state.intercepts + k * MEAN

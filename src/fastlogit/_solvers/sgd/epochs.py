@@ -22,15 +22,19 @@ from fastlogit._kernels.sgd import Learner
 from fastlogit._objective.certificate import LEAST_GAP
 from fastlogit._objective.curvature import Diagonal, DiagonalInverse
 from fastlogit._objective.objective import Objective, Point
-from fastlogit._objective.penalty import elastic_net
+from fastlogit._objective.penalty import Penalty, TermControls, elastic_net
 from fastlogit._solvers.goal import Goal, Solution
 from fastlogit._solvers.minimize import minimize
 from fastlogit._solvers.sgd.stream import (
     COEF,
+    FACTOR,
+    HIGH,
+    LOW,
     MEAN,
     PEAK,
     PRECISION,
     PULL,
+    SCALE,
     TREND,
     Rule,
     Stream,
@@ -76,8 +80,23 @@ def refuse_row(design: Design, row: int, rule: Rule) -> NoReturn:
     )
 
 
-def minimize_stochastically(block: Block, rule: Rule, dense: Mask, plan: Plan) -> Outcome:
-    return (Plain if rule.name == "plain" else Anchored)(block, rule, dense, plan).run()
+def minimize_stochastically(
+    block: Block, rule: Rule, dense: Mask, plan: Plan, controls: Floats | None
+) -> Outcome:
+    """`controls` are those of a `Stream`."""
+    return (Plain if rule.name == "plain" else Anchored)(block, rule, dense, plan, controls).run()
+
+
+def _penalty(shape: tuple[int, int], rule: Rule, controls: Floats | None) -> Penalty:
+    alpha = rule.l1 + rule.l2
+    l1_ratio = rule.l1 / (alpha or 1)
+    if controls is None:
+        return elastic_net(shape, alpha, l1_ratio)
+    controls = np.column_stack([[0, 1, -inf, inf], controls])  # The intercept's come first.
+    bounds = controls[[LOW, HIGH]] if np.isfinite(controls[[LOW, HIGH]]).any() else None
+    return TermControls(controls[FACTOR], controls[SCALE], bounds).penalty(
+        shape[0], alpha, l1_ratio
+    )
 
 
 class Epochs:
@@ -86,18 +105,20 @@ class Epochs:
     most_epochs: int
     may_finish: bool  # with batch steps
 
-    def __init__(self, block: Block, rule: Rule, dense: Mask, plan: Plan) -> None:
+    def __init__(
+        self, block: Block, rule: Rule, dense: Mask, plan: Plan, controls: Floats | None
+    ) -> None:
         self.block, self.rule, self.dense, self.plan = block, rule, dense, plan
-        alpha = rule.l1 + rule.l2
-        self.penalty = elastic_net(block.outline.shape, alpha, rule.l1 / (alpha or 1))
+        self.controls, self.penalty = controls, _penalty(block.outline.shape, rule, controls)
         self.objective = Objective(block, self.penalty, rule.fit_intercept)
         self.goal = Goal(tol=plan.tol, relative=plan.tol, absolute=inf)
         self.weight = float(block.outline.class_weights.sum())
-        self.learner = Learner(rule, begin(rule, block.n_outputs, dense))
+        self.learner = Learner(rule, begin(rule, block.n_outputs, dense, controls))
         self.history = [self.weight * float(np.log(max(2, block.n_outputs)))]
-        if block.offset is not None:
-            self.history = [self.objective.evaluate(np.zeros(self.objective.size)).value]
-        self.least_value = 0.0 if alpha else LEAST_VALUE * self.objective.null_value()
+        if block.offset is not None or self.penalty.bounds is not None:
+            first = self.objective.evaluate(self.penalty.clip(np.zeros(self.objective.size)))
+            self.history = [self.value(first)]
+        self.least_value = 0.0 if rule.l1 or rule.l2 else LEAST_VALUE * self.objective.null_value()
 
     def epoch(self) -> Point:
         raise NotImplementedError
@@ -182,7 +203,7 @@ class Epochs:
         solution = minimize(self.objective, self.goal, "auto", point.theta)
         center, moments = solution.objective.center, solution.curvature.moments()
         seen = self.learner.n_rows, self.weight
-        stream = resume(self.rule, solution.theta, center, moments, self.dense, seen)
+        stream = resume(self.rule, solution.theta, center, moments, self.dense, seen, self.controls)
         value = solution.history[-1]
         if solution.theta is not solution.point.theta:
             value = self.value(solution.objective.evaluate(solution.theta))
@@ -220,7 +241,7 @@ class Anchored(Epochs):
             return guess_reach(super().stream())
         moments, center = _moments(self.point), self.objective.center
         seen = self.learner.n_rows, self.weight
-        return resume(self.rule, self.point.theta, center, moments, self.dense, seen)
+        return resume(self.rule, self.point.theta, center, moments, self.dense, seen, self.controls)
 
     def evaluate(self, theta: Floats) -> Point:
         return self.objective.evaluate(theta, Diagonal)
@@ -253,7 +274,7 @@ class Anchored(Epochs):
         return self.point
 
     def accepts(self, theta: Floats) -> bool:
-        point = self.evaluate(theta)
+        point = self.evaluate(self.penalty.clip(theta))
         lower = self.value(point) <= self.value(self.point)
         if lower:
             self.point = point
@@ -277,7 +298,9 @@ class Anchored(Epochs):
             precision * fields[COEF],
             gradient,
         )
-        learner = Learner(rule._replace(name="anchored"), Stream(fields, self.dense))
+        learner = Learner(
+            rule._replace(name="anchored"), Stream(fields, self.dense, controls=self.controls)
+        )
         if self.visit(learner) is not None:
             return anchor.theta * np.nan
         fields = learner.state()[0]
@@ -290,7 +313,7 @@ class Anchored(Epochs):
     def settled(self, theta: Floats) -> Floats:
         """Solve the directions that change no probability, along which steps crawl."""
         lines = theta.reshape(self.objective.shape)
-        if self.rule.l1 and self.rule.l2:
+        if (self.rule.l1 and self.rule.l2) or self.controls is not None:
             return theta
 
         def cheapest_shift(values: Floats, axis: int) -> Floats:

@@ -13,6 +13,7 @@ from fastlogit._typing import Floats, Indices, Mask
 
 N_FIELDS = 7
 COEF, PULL, PRECISION, TREND, PEAK, MEAN, MARK = range(N_FIELDS)
+FACTOR, SCALE, LOW, HIGH = range(4)
 
 MOST_ALWAYS_DENSE = 64  # so few terms cost less as a dense row than as a sparse one
 
@@ -23,17 +24,31 @@ class Rule(NamedTuple):
     l2: float
     learning_rate: float  # of the plain rule
     fit_intercept: bool
-
-    @property
-    def new_precision(self) -> float:
-        """That of a new level. Without it or a penalty, one event would move its logit by 2."""
-        return max(0.0, 1 - self.l2)
+    controls: Any = None  # `penalty_factor` and `bounds`, as `_fitting/controls.py` checks them
 
 
 class Stream(NamedTuple):
     fields: Floats  # (fields, outputs, 1 + terms), the intercept first; the plain rule has 1 field
     dense: Mask  # the terms that every step visits, which lets it centre them
     tally: tuple[float, ...] = (0.0, 0.0, 0.0, 1.0)  # rows, their weight, the alarm and the scale
+    # (4, terms), if the terms differ in their penalties or have bounds; see `TermControls`
+    controls: Floats | None = None
+
+    def strengths(self, rule: Rule) -> tuple[Any, Any]:
+        """l1 and l2: a number each, or an array over the intercept and the terms."""
+        if self.controls is None:
+            return rule.l1, rule.l2
+        factors, scales = np.pad(
+            self.controls[[FACTOR, SCALE]], [(0, 0), (1, 0)], constant_values=1
+        )
+        return rule.l1 * factors * scales, rule.l2 * factors * scales**2
+
+    def within_bounds(self) -> Stream:
+        """Move each coefficient to the nearest value that it may have, in place."""
+        if self.controls is not None:
+            coef = self.fields[COEF, :, 1:]
+            coef.clip(self.controls[LOW], self.controls[HIGH], out=coef)
+        return self
 
     def theta(self, center: Floats) -> Floats:
         """The coefficients, with the intercept at `center`, as an `Objective` takes them."""
@@ -44,10 +59,12 @@ class Stream(NamedTuple):
         return lines.ravel()
 
 
-def begin(rule: Rule, n_outputs: int, dense: Mask) -> Stream:
+def begin(rule: Rule, n_outputs: int, dense: Mask, controls: Floats | None = None) -> Stream:
     """A stream that has seen nothing."""
     n_fields = 1 if rule.name == "plain" else N_FIELDS
-    return Stream(np.zeros((n_fields, n_outputs, 1 + len(dense))), dense)
+    return Stream(
+        np.zeros((n_fields, n_outputs, 1 + len(dense))), dense, controls=controls
+    ).within_bounds()
 
 
 def dense_terms(rule: Rule, schema: Schema, center: Floats, is_sparse: bool) -> Mask:
@@ -87,6 +104,7 @@ def resume(
     moments: Floats,
     dense: Mask,
     seen: tuple[float, float],
+    controls: Floats | None,
 ) -> Stream:
     """A stream that goes on from a fit to `seen` = (rows, weight)."""
     tally = (*map(float, seen), 0.0, 1.0)
@@ -95,7 +113,7 @@ def resume(
         lines[:, 0] -= (lines[:, 1:] * center).sum(axis=1)
         return Stream(lines[None], dense, tally)
     fields = recenter(theta, center, moments, dense, rule.fit_intercept)
-    return repenalize(guess_reach(Stream(fields, dense, tally)), rule)
+    return repenalize(guess_reach(Stream(fields, dense, tally, controls)), rule)
 
 
 def guess_reach(stream: Stream) -> Stream:
@@ -122,28 +140,36 @@ def spreads(stream: Stream) -> tuple[Floats, Floats]:
 def repenalize(stream: Stream, rule: Rule) -> Stream:
     """Set the pulls at which this rule's penalty leaves the coefficients as they are, in place."""
     if rule.name != "plain":
-        coef, precision = stream.fields[COEF], stream.fields[PRECISION]
-        stream.fields[PULL] = (precision + (rule.l2 + 1e-300)) * coef + rule.l1 * np.sign(coef)
+        (l1, l2), fields = stream.strengths(rule), stream.within_bounds().fields
+        fields[PULL] = (fields[PRECISION] + (l2 + 1e-300)) * fields[COEF] + l1 * np.sign(
+            fields[COEF]
+        )
     return stream
 
 
 def widen(
-    stream: Stream, rule: Rule, moved: Indices, n_terms: int, numbers: Mapping[int, float]
+    stream: Stream,
+    rule: Rule,
+    moved: Indices,
+    n_terms: int,
+    numbers: Mapping[int, float],
+    controls: Floats | None,
 ) -> Stream:
-    """Make room for new terms. `moved` is where the old ones go.
+    """Make room for new terms. `moved` is where the old ones go, and `controls` covers all.
 
     `numbers` has the first value of each new term that is a numeric column, and so is dense.
     """
     fields = np.zeros((*stream.fields.shape[:2], 1 + n_terms))
     numeric = np.fromiter(numbers, np.intp)
+    wider = Stream(fields, np.zeros(n_terms, bool), stream.tally, controls).within_bounds()
     if rule.name != "plain":
-        fields[PRECISION] = rule.new_precision
+        # Without this or a penalty, one event would move a new level's logit by 2.
+        fields[PRECISION] = np.maximum(0.0, 1 - wider.strengths(rule)[1])
         fields[PRECISION][:, 1 + numeric] = 0  # Its scale is not known yet.
         fields[MEAN][:, 1 + numeric] = [value * rule.fit_intercept for value in numbers.values()]
     fields[:, :, 0], fields[:, :, 1 + moved] = stream.fields[:, :, 0], stream.fields[:, :, 1:]
-    dense = np.zeros(n_terms, bool)
-    dense[moved], dense[numeric] = stream.dense, True
-    return Stream(fields, dense, stream.tally)
+    wider.dense[moved], wider.dense[numeric] = stream.dense, True
+    return wider
 
 
 # The arrays of `Stream.fields`, by their names in a model file.
@@ -160,6 +186,7 @@ STREAM_FIELDS = {
     **{name: Field(float, low=0) for name in ("l1", "l2", "learning_rate")},
     "fit_intercept": Field(bool),
     "dense": Field(bool, ("terms",)),
+    "controls": Field(float, (4, "terms"), finite=False, optional=True),
 }
 
 
@@ -172,6 +199,7 @@ def encode(stream: Stream, rule: Rule) -> dict[str, Any]:
         **dict(zip(_TALLY, stream.tally, strict=True)),
         **{name: getattr(rule, name) for name in _RULE},
         "dense": stream.dense,
+        "controls": stream.controls,
     }
 
 
@@ -182,13 +210,18 @@ def decode(state: dict[str, Any]) -> tuple[Stream, Rule]:
         if at < len(fields):
             fields[at] = state[name]
     stream = Stream(
-        fields=fields, dense=state["dense"], tally=tuple(state[name] for name in _TALLY)
+        fields=fields,
+        dense=state["dense"],
+        tally=tuple(state[name] for name in _TALLY),
+        controls=state["controls"],
     )
     if not plain and (state["reach"] is None or state["mark"] is None):  # as in version 1
         guess_reach(stream)
     elif not plain:
         fields[PEAK, 0, 1:], fields[MARK, 0, 1:] = state["reach"], state["mark"]
-    return stream, Rule(name="plain" if plain else "ftrl", **{name: state[name] for name in _RULE})
+    rule = Rule(name="plain" if plain else "ftrl", **{name: state[name] for name in _RULE})
+    # The parameters behind the controls are not saved. No others equal this, so they are compared.
+    return stream, rule if stream.controls is None else rule._replace(controls="unknown")
 
 
 def check_loaded(state: dict[str, Any], coef: Floats) -> None:
@@ -201,3 +234,8 @@ def check_loaded(state: dict[str, Any], coef: Floats) -> None:
         raise ValueError("coef differs from the state that learning goes on from")
     if not plain and (scale != 1 or (state["precision"] < 0).any()):
         raise ValueError("the state that learning goes on from is impossible")
+    if (controls := state["controls"]) is not None:
+        factors, scales, low, high = controls
+        is_valid = (factors >= 0) & (scales > 0) & np.isfinite(factors * scales)
+        if plain or not (is_valid & (low <= coef) & (coef <= high)).all():
+            raise ValueError("the controls are impossible, or do not suit the rule or coef")
