@@ -174,6 +174,17 @@ def test_the_effect_of_a_boolean_is_a_difference(form):
     assert row["std_err"] == pytest.approx(np.sqrt(0.6 * 0.4 / 50 + 0.02 * 0.98 / 950))
 
 
+@pytest.mark.parametrize("form", [dict, pd.DataFrame, pl.DataFrame])
+def test_a_boolean_beside_floats_is_still_one(form):
+    rng = np.random.default_rng(0)
+    columns = {"treated": rng.random(300) < 0.2, "age": rng.normal(size=300)}
+    y = rng.logistic(size=300) < 4 * columns["treated"] + columns["age"] - 3
+    model = fl.Logit().fit(form(columns), y)
+    off, on = (model.predict_proba(columns | {"treated": np.full(300, v)})[:, 1] for v in (0, 1))
+    effect = model.marginal_effects(form(columns)).row("treated")["effect"]
+    assert effect == pytest.approx((on - off).mean())
+
+
 def test_a_pair_names_its_interaction():
     rows = data("MASS", "birthwt")
     options = {"features": ["smoke", "race", "age"], "categorical": ["race"]}

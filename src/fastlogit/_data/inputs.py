@@ -107,7 +107,7 @@ def boolean_columns(X: Any, schema: Schema) -> set[int]:
     table = _align(open_input(X), schema, "model")
     if isinstance(table, Design):
         return set()
-    if table.block is not None:
+    if table.block is not None and table.labels is None:  # A frame's block may have mixed types.
         return set(range(table.n_columns)) if table.block.dtype == bool else set()
     numeric = (at for at, each in enumerate(schema.all_features()) if each.levels is None)
     return {at for at in numeric if is_boolean(table.column(at))}
