@@ -140,3 +140,11 @@ def test_a_row_of_totals_is_no_class(y):
         encode_labels(y, len(y))
     assert len(encode_labels(pd.Categorical(y), len(y))[0]) == 3
     assert len(encode_labels([*y, y[-1]], len(y) + 1)[0]) == 3
+
+
+@pytest.mark.parametrize("error", ["#REF!", "#DIV/0!"])
+def test_a_spreadsheet_error_is_no_class_beside_words(error):
+    y = ["no", "yes", error, "yes"]
+    with pytest.raises(ValueError, match=r"row 2 .* missing value"):
+        encode_labels(y, 4)
+    assert len(encode_labels(pd.Categorical(y), 4)[0]) == 3

@@ -15,6 +15,7 @@ from fastlogit._data.text import (
     MISSING_WORDS,
     NUMBER,
     RESPELLING_ADVICE,
+    SPREADSHEET_ERRORS,
     find_respelling,
     tidy,
 )
@@ -119,7 +120,7 @@ def _check_spelling(column: Labels, labels: list[str], first_row: int) -> None:
     # Beside numbers, or beside just two classes, "NA" is a missing value rather than a class.
     for label in words:
         word = label.strip().lower()
-        if word in MISSING_WORDS or (
+        if word in MISSING_WORDS | SPREADSHEET_ERRORS or (
             word in DOUBTFUL_WORDS and (len(words) == 1 or (len(labels) == 3 and word == "na"))
         ):
             raise ValueError(

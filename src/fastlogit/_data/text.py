@@ -10,10 +10,12 @@ from fastlogit._data.columns import Categories
 from fastlogit._data.tables import preview
 
 MISSING_WORDS = frozenset(("", "n/a", "#n/a", "nan", "null", "<na>"))
+SPREADSHEET_ERRORS = frozenset(("#value!", "#div/0!", "#ref!", "#num!", "#name?"))
 # These may be real levels, unless they stand among numbers.
 DOUBTFUL_WORDS = MISSING_WORDS.union(
     ("na", "n.a.", "none", "nil", "missing", "unknown", "-", "--", "–", "—", "?", ".", "..", "\\n"),
-    ("inf", "-inf", "infinity", "-infinity", "#value!", "#div/0!", "#ref!", "#num!", "#name?"),
+    ("inf", "-inf", "infinity", "-infinity"),
+    SPREADSHEET_ERRORS,
 )
 
 _SIGN = r"[-+−–('$€£¥\s]*"
