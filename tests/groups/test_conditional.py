@@ -342,3 +342,11 @@ def test_c_gives_the_chances_among_some_rows(tmp_path):
     found = np.array(subprocess.check_output([tmp_path / "main"], text=True).split(), float)
     expected = softmax(np.array([[1, 0], [3, 1]]) @ model.params_ + [0, 5])
     assert_allclose(found, [1, *expected, -1, np.nan, np.nan])
+
+
+def test_score_and_evaluate_take_y_from_the_formula():
+    frame = pd.DataFrame({"price": [1, 2, 1, 2, 1, 2], "chosen": [1, 0, 1, 0, 0, 1]})
+    visit = [0, 0, 1, 1, 2, 2]
+    model = fl.ConditionalLogit(formula="chosen ~ price").fit(frame, strata=visit)
+    assert_allclose(model.score(frame, strata=visit), 2 / 3)
+    assert_allclose(fl.evaluate(model, frame, strata=visit).log_loss, -np.log(4 / 27) / 3)

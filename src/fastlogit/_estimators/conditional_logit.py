@@ -18,6 +18,7 @@ from fastlogit._public import public
 from fastlogit._solvers.goal import Goal
 from fastlogit._sources.arguments import Arguments
 from fastlogit._sources.reading import read_training
+from fastlogit._sources.response import with_response
 from fastlogit._sources.strata import check_same_within, likeliest_rows, log_chances
 from fastlogit._typing import Array, Codes, Floats
 
@@ -278,14 +279,15 @@ class ConditionalLogit(Logit):
         return self._results().classes.take(chosen)
 
     def score(  # type: ignore[override]
-        self, X: Any, y: Any, sample_weight: Any = None, *, strata: Any, offset: Any = None
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, strata: Any, offset: Any = None
     ) -> float:
         """How often the likeliest row of a stratum is one that was chosen.
 
         Parameters
         ----------
         X : array, sparse matrix or table of shape (rows, columns)
-        y : array of shape (rows,)
+        y : array of shape (rows,), optional
+            By default, the formula's left side.
         sample_weight : float or array of shape (rows,), optional
             The weight of each row's stratum.
         strata : array of shape (rows,)
@@ -305,6 +307,7 @@ class ConditionalLogit(Logit):
         >>> round(fl.ConditionalLogit().fit(X, y, strata=strata).score(X, y, strata=strata), 2)
         0.67
         """
+        y = with_response(Arguments(X, y), self._current_schema().response).y
         check_alignment(X=X, y=y, sample_weight=sample_weight)
         logits, codes, n_strata = self._utilities(X, strata, offset)
         is_event = encode_known(y, self.classes_, len(codes)) != self._estimate.baseline
