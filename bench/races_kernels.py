@@ -62,6 +62,22 @@ def predict_rows(problem, fit):
     return Calls(fit(problem).predict_proba, list(problem.X[:200, None]))
 
 
+def probe(problem):
+    """A rough fit on one row of each class, since the weights do not affect the time."""
+    from fastlogit import LogisticRegression
+
+    rows = np.unique(problem.y, return_index=True)[1]
+    model = LogisticRegression(alpha=100, tol=0.1).fit(problem.X[rows], problem.y[rows])
+    return partial(model.predict_proba, problem.X)
+
+
+def scikit_learn_probe(problem):
+    from sklearn.linear_model import LogisticRegression
+
+    model = LogisticRegression(max_iter=1).fit(problem.X, problem.y)
+    return partial(model.predict_proba, problem.X)
+
+
 def numpy_predict(problem):
     return partial(reference.predict_proba, problem.X, some_coef(problem), 0.1)
 
@@ -139,6 +155,17 @@ RACES = [
             Entry("NumPy", numpy_predict, "numpy"),
         ],
         {"scikit-learn": 3, "NumPy": 1},
+    ),
+    *(
+        Race(
+            f"predict-embeddings-{classes}",
+            f"predict_proba, float32 20k × 384, {classes:,} classes; the peer computes in float32",
+            partial(problems.embeddings, classes=classes),
+            probe,
+            [Entry("scikit-learn", scikit_learn_probe, "scikit-learn")],
+            {"scikit-learn": 4},
+        )
+        for classes in (10, 100, 1000)
     ),
     Race(
         "gradient-cached",

@@ -1,12 +1,16 @@
 # The pass of a prediction: logits, probabilities or classes for each row.
 #
-# Needs threads.pxi: Pass, Scratch; tiles.pxi: choose_rows; linear_predictor.pxi: Workspace;
+# Needs threads.pxi: Pass, Scratch; tiles.pxi: GROUP, choose_rows; linear_predictor.pxi: Workspace;
 # log_likelihood.pxi: Link, Sigmoid, sigmoid_from, decay_of, shift_and_exponentiate;
-# response.pxi: check_range; sweep.pxi: all_finite; shared/products.pxi: transpose.
+# many_logits.pxi: forward_many; response.pxi: check_range; sweep.pxi: all_finite;
+# shared/products.pxi: transpose.
 
 from fastlogit._kernels.rows cimport Rows
 from fastlogit._kernels.shared.runtime cimport CACHE_LINE, Arena, doubles, new_array
 
+
+cdef enum:
+    MANY_CLASSES = 200  # from here, only a short tile's logits stay in the second-level cache
 
 cdef enum Output:
     LOGITS
@@ -115,6 +119,8 @@ cdef class Prediction(Pass):
             rows, doubles(center, rows.n_terms), doubles(theta, n_outputs * (rows.n_terms + 1)),
             n_outputs, offset,
         )
+        if n_outputs >= MANY_CLASSES:
+            self.model.tile_rows = min(self.model.tile_rows, <Py_ssize_t>(3 * GROUP))
         self.row_cost *= 0.6  # a prediction skips the backward half of a pass
         self.output, self.n_rows, self.size = OUTPUTS[output], n_rows, CACHE_LINE
         if self.output == CLASSES:
@@ -141,7 +147,10 @@ cdef class Prediction(Pass):
             choose_rows(
                 self.model.layout, &work.tile, self.visited, start, self.model.tile_rows, stop
             )
-            self.logits(work, True)
+            if self.model.n_outputs > 1 and self.model.layout.matrix != NULL:
+                forward_many(&self.model, work)
+            else:
+                self.logits(work, True)
             for k in range(self.model.n_outputs):
                 faults[0] += not all_finite(work.link.logits + k * work.link.stride, work.tile.size)
             if faults[0] == 0:
