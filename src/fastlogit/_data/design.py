@@ -11,7 +11,7 @@ from fastlogit._typing import Floats, Indices, Reals, Terms
 
 # Its square is 1e280, so a weighted sum of squares has 28 digits of room below float64's 1.8e308.
 LARGEST_VALUE = 1e140
-VALUES_PER_SCAN = 2**20  # This keeps the temporary arrays of `check_finite` to about 8 MB.
+VALUES_PER_SCAN = 2**20  # So many stay in the last cache, for the second of two readings.
 MISSING_ADVICE = "Fill it, drop the row, or fit with missing='indicator'."
 
 
@@ -116,10 +116,11 @@ class Design(NamedTuple):
 
 
 def _first_bad(values: Reals) -> tuple[int, ...] | None:
-    step = max(1, VALUES_PER_SCAN // max(1, values[:1].size))
+    step, limit = max(1, VALUES_PER_SCAN // max(1, values[:1].size)), np.float64(LARGEST_VALUE)
     for start in range(0, len(values), step):
-        bad = ~(np.abs(values[start : start + step]) <= np.float64(LARGEST_VALUE))
-        if bad.any():
+        part = values[start : start + step]
+        if part.size and not -limit <= part.min() <= part.max() <= limit:
+            bad = ~(np.abs(part) <= limit)
             first = np.unravel_index(bad.argmax(), bad.shape)
             return (start + int(first[0]), *map(int, first[1:]))
     return None

@@ -289,6 +289,9 @@ class Schema(_SchemaFields):
 
     def attributes(self) -> list[Attribute]:
         """One for each main effect, in order, and then one for each cross."""
+        if self.is_plain:  # This is `Attribute(...)`, without Python calls for each column.
+            names = enumerate(self.term_names())
+            return [tuple.__new__(Attribute, (name, at, at + 1, (), (at,))) for at, name in names]
         operands = self.operands()
         found = [
             Attribute(operands[at].name, operands[at].start, operands[at].stop, (), (at,))

@@ -96,7 +96,9 @@ def wald_test(results: Results, feature: Any, value: Any) -> ChiSquare:
     units = raw / np.maximum(np.abs(raw).max(axis=0), 1e-300)
     gram = units @ units.T
     factor = Cholesky(gram, TRUSTED_PIVOT, True)
-    if not np.allclose(gram @ factor.solve(values.copy()), values, atol=1e-9 * abs(values).max()):
+    if values.any() and not np.allclose(
+        gram @ factor.solve(values.copy()), values, atol=1e-9 * abs(values).max()
+    ):
         raise ValueError("The contrasts repeat each other with values that contradict.")
     kept = factor.pivots() > 0
     raw, values = raw[kept], values[kept]
@@ -120,10 +122,12 @@ class _Reader:
         self.found, self.schema, self.classes = found, schema, results.classes.tolist()
         self.has_classes = found.likelihood.has_gauge
         self.names = names = ["intercept", *schema.term_names()]
-        self.columns = {at: each.name for at, each in enumerate(schema.all_features())}
         self.terms = names if found.excluded is None else list(compress(names, ~found.excluded))
-        self.spans: dict[Any, range] = {name: range(at, at + 1) for at, name in enumerate(names)}
-        for each in schema.attributes():
+        singles = list(map(range, range(len(names)), range(1, len(names) + 1)))
+        self.spans: dict[Any, range] = dict(zip(names, singles, strict=True))
+        if schema.is_plain:  # Each column is one term, which also goes by its position.
+            self.spans.update(enumerate(singles[1:]))
+        for each in () if schema.is_plain else schema.attributes():
             self.spans[each.name] = span = range(1 + each.start, 1 + each.stop)
             if len(each.operands) == 1 and each.operands[0] < schema.n_features:
                 self.spans[each.operands[0]] = span
@@ -142,15 +146,13 @@ class _Reader:
     def written(self, row: Floats) -> str:
         """A contrast as a sum, such as "a - 2 b"."""
         text = ""
-        for at in np.flatnonzero(row).tolist():
+        (places,) = row.nonzero()
+        for at, weight in zip(places.tolist(), row[places].tolist(), strict=True):
             output, term = divmod(at, self.found.width)
             name = self.names[term]
             name = f"({self.classes[output]}, {name})" if self.has_classes else name
-            text += (
-                f" {'-' if row[at] < 0 else '+'} "
-                + f"{abs(row[at]):g} " * int(abs(row[at]) != 1)
-                + name
-            )
+            size = "" if abs(weight) == 1 else f"{abs(weight):g} "
+            text += f" {'-' if weight < 0 else '+'} {size}{name}"
         return text.removeprefix(" +").lstrip()
 
     def read(self, feature: Any) -> Floats:
@@ -191,8 +193,9 @@ class _Reader:
             key = tuple(key.split(":"))
         elif isinstance(key, tuple) and str(key) not in self.spans:
             by_position = (type(part) is int and str(part) not in self.spans for part in key)
+            columns = {at: each.name for at, each in enumerate(self.schema.all_features())}
             key = tuple(
-                self.columns.get(part, part) if is_position else part
+                columns.get(part, part) if is_position else part
                 for part, is_position in zip(key, by_position, strict=True)
             )
         return name_of(key, self.spans)

@@ -18,7 +18,7 @@ from fastlogit._public import public
 from fastlogit._solvers.minimize import minimize
 from fastlogit._sources.arguments import RowValues
 from fastlogit._sources.source import Block
-from fastlogit._typing import Floats
+from fastlogit._typing import Array, Floats
 
 # A slope is then right to about seven digits, and needs no Hessian at the end.
 CALIBRATION = PRECISE._replace(relative=1e-14, with_hessian=False)
@@ -113,9 +113,7 @@ def evaluate_scores(scored: Scored, level: float) -> Evaluation:
     z = normal_limit(level)
     logits, (classes, target, weights, *_), _ = scored
     if len(classes) > 2:
-        logs, observed = scored.log_probabilities(), scored.observed()
-        losses = -(observed * logs).sum(axis=1), ((np.exp(logs) - observed) ** 2).sum(axis=1)
-        log_loss, brier = np.average(losses, axis=1, weights=weights).tolist()
+        log_loss, brier = np.average(_row_losses(logits, target), axis=1, weights=weights).tolist()
         return Evaluation(log_loss, brier, level=level)
     block = Block(Design(len(logits), 1, columns=(Column(0, logits),)), target, 1, weights)
     as_given = np.array([0.0, 1.0])
@@ -141,6 +139,17 @@ def evaluate_scores(scored: Scored, level: float) -> Evaluation:
         else nan,
         calibration_intercept=_calibration_intercept(block, logits),
     )
+
+
+def _row_losses(logits: Floats, target: Array) -> tuple[Floats, Floats]:
+    """Each row's log loss and Brier score, for three classes or more."""
+    rows = np.arange(len(logits))
+    own = rows, target.astype(np.intp)
+    values = logits - logits[rows, logits.argmax(axis=1), None]
+    behind = values[own]
+    totals = np.einsum("ik->i", np.exp(values, out=values))
+    values[own] -= totals
+    return np.log(totals) - behind, np.einsum("ik,ik->i", values, values) / totals**2
 
 
 class Distribution(NamedTuple):

@@ -22,9 +22,10 @@ def variance_inflation(results: Results) -> Report:
         if found.excluded is None or not found.excluded[1 + each.start : 1 + each.stop].any()
     ]
     equations = np.array(found.likelihood.equations)[:, None]
-    terms = np.tile(np.flatnonzero(known), len(equations))
+    (estimated,) = known.nonzero()
+    terms = np.concatenate([estimated] * len(equations))
     root = found.centered_covariance().any_root()
-    root = root[:, (found.width * equations + np.flatnonzero(known)).ravel()]
+    root = root[:, (found.width * equations + estimated).ravel()]
     is_singular = found.missed is not None or (
         found.cov_type != "model" and Cholesky(root.T @ root, LEAST_PIVOT).dependent
     )
@@ -35,12 +36,14 @@ def variance_inflation(results: Results) -> Report:
         )
     root = _triangle(root / np.linalg.norm(root, axis=0))
     inverse_root = np.linalg.inv(root).T.astype(np.float64)
-    df, gvif = np.zeros(len(attributes), np.int64), np.full(len(attributes), np.nan)
-    for at, each in enumerate(attributes):
-        own = (each.start < terms) & (terms <= each.stop)
-        if own.any():
-            df[at] = own.sum()
-            gvif[at] = np.exp(_log_volume(root[:, own]) + _log_volume(inverse_root[:, own]))
+    owners = np.searchsorted([each.stop for each in attributes], terms)
+    df = np.bincount(owners, minlength=len(attributes))
+    # For one term it is an entry of the diagonal of the inverse correlation matrix.
+    diagonal = np.einsum("ij,ij->j", inverse_root, inverse_root)
+    gvif = np.where(df, np.bincount(owners, diagonal, len(attributes)), np.nan)
+    for at in np.flatnonzero(df > 1):
+        own = owners == at
+        gvif[at] = np.exp(_log_volume(root[:, own]) + _log_volume(inverse_root[:, own]))
     notes = ["adjusted: gvif to the power 1 / (2 df), the factor on each term's standard error."]
     if not df.all():
         notes.append("df 0: aliased or diverging, and so without a variance.")

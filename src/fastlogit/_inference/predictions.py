@@ -55,7 +55,7 @@ def probability_interval(
     results: Results, X: Any, offset: Any, level: float, n_threads: int | None
 ) -> Floats:
     """From Wald's interval for the log odds of a class against the others."""
-    reach = normal_limit(level) * np.array([-1.0, 1.0])
+    reach = normal_limit(level)
     check_alignment(X=X, offset=offset)
     results.estimate.check_ungrouped("predict_interval")
     found, design = results.estimate, make_design(X, results.schema, "Logit")
@@ -69,9 +69,11 @@ def probability_interval(
         )
     else:
         log_odds, errors = logits, np.sqrt(np.abs(covariances[:, 0, 0]))
-    limits: Floats = elementwise(
-        "sigmoid", np.ascontiguousarray(log_odds[..., None] + errors[..., None] * reach)
-    )
+    errors *= reach
+    ends = np.empty((*errors.shape, 2))
+    np.subtract(log_odds, errors, out=ends[..., 0])
+    np.add(log_odds, errors, out=ends[..., 1])
+    limits: Floats = elementwise("sigmoid", ends)
     return limits
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from math import isclose, sqrt
 from typing import Any
 
@@ -245,10 +245,10 @@ class Refit:
         # One changed label among a billion moves the loss by more than this. Rounded logits move
         # it to first order, which is about the root of what `rounding_loss` gives.
         rounding = rounding_loss(point.theta, family.center, point.curvature.moments())
-        slack = 1e-10 * found.null_loss + 10 * sqrt(rounding)
+        slack, class_weights = 1e-10 * found.null_loss + 10 * sqrt(rounding), results.class_weights
         if not (
             isclose(point.value, found.loss, rel_tol=1e-10, abs_tol=slack)
-            and np.allclose(outline.class_weights, results.class_weights, rtol=1e-10, atol=0)
+            and all(map(partial(isclose, rel_tol=1e-10), outline.class_weights, class_weights))
         ):
             raise ValueError(
                 f"{_OTHER_DATA}. Pass the same X and y, with any sample_weight, offset and trials."

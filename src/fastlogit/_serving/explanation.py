@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,42 +16,53 @@ class Explainer:
     def __init__(self, model: LinearModel) -> None:
         self.model, schema = model, model.schema
         if schema.is_plain:
-            self.names, self.stops = schema.term_names(), np.arange(1, schema.n_terms + 1)
+            names, stops = schema.term_names(), np.arange(1, schema.n_terms + 1)
         else:
             attributes = schema.attributes()
-            self.names = [each.name for each in attributes]
-            self.stops = np.array([each.stop for each in attributes])
+            names = [each.name for each in attributes]
+            stops = np.array([each.stop for each in attributes])
         # Both rows are measured from the centre, which keeps the digits of columns with offsets.
         typical = model.center if model.typical is None else model.typical
-        self.baselines = np.zeros((len(self.names), len(model.coef)))
-        owners = np.searchsorted(self.stops, np.arange(schema.n_terms), side="right")
-        np.add.at(self.baselines, owners, (model.coef * (typical - model.center)).T)
-        self.typical_logit = model.intercept + self.baselines.sum(axis=0)
+        self.names = ["intercept", *names]
+        self.owners = 1 + np.searchsorted(stops, np.arange(schema.n_terms), side="right")
+        # The shares of a row at the centre, shaped (outputs, names).
+        parts = model.coef * (model.center - typical)
+        sums = [np.bincount(self.owners, part, len(self.names)) for part in parts]
+        self.starts = np.array(sums, np.float64)
+        self.starts[:, 0] = model.intercept - self.starts.sum(axis=1)
         self.logit_at_zero = model.intercept - np.einsum("kt,t->k", model.coef, model.center)
         self.typical = typical
 
     def shares(self, terms: list[int], values: list[float], offset: float | None) -> dict[str, Any]:
         """For a row's entries, as `RowReader.entries` gives them."""
-        model, held = self.model, np.array(terms, np.intp)
-        coef = model.coef[:, held].T
-        if model.schema.is_plain and terms != list(range(min(len(terms) + 1, len(self.names)))):
-            # The columns that a sparse row lacks may be millions, so they stay in the intercept.
-            listed, owners = np.unique(held, return_inverse=True)
-            names = [self.names[term] for term in listed.tolist()]
-            shares = -(model.coef[:, listed] * self.typical[listed]).T
-            intercept, centred = self.logit_at_zero - shares.sum(axis=0), np.array(values)
+        model, count = self.model, len(terms)
+        if not model.schema.is_plain:
+            held = np.array(terms, np.intp)
+            names, shares, owners = self.names, self.starts.copy(), self.owners.take(held)
+            parts = model.coef.take(held, axis=1) * (values - model.center.take(held))
+            for of_output, part in zip(shares, parts, strict=True):
+                of_output += np.bincount(owners, part, len(names))
+        elif count == len(self.owners) and terms == self.all_terms:
+            names, shares = self.names, self.starts.copy()
+            shares[:, 1:] += model.coef * (values - model.center)
         else:
-            names, owners = self.names, np.searchsorted(self.stops, held, side="right")
-            shares, intercept = -self.baselines, self.typical_logit.copy()
-            centred = values - model.center[held]
-        np.add.at(shares, owners, coef * centred[:, None])
-        table = np.vstack([intercept, shares])
-        named = zip(
-            ["intercept", *names],
-            table[:, 0].tolist() if len(intercept) == 1 else table,
-            strict=True,
-        )
-        found: dict[str, Any] = {}
-        for name, share in (*named, *([] if offset is None else [("offset", float(offset))])):
-            found[name] = found.get(name, 0) + share  # A column may itself be named "intercept".
+            # The columns that a sparse row lacks may be millions, so they stay in the intercept.
+            listed, owners = np.unique(np.array(terms, np.intp), return_inverse=True)
+            names = ["intercept", *(self.names[1 + term] for term in listed.tolist())]
+            coef, typical = model.coef[:, listed], self.typical[listed]
+            intercept = self.logit_at_zero + np.einsum("kt,t->k", coef, typical)
+            summed = np.bincount(owners, values, len(listed))
+            shares = np.column_stack([intercept, coef * (summed - typical)])
+        by_name = shares[0].tolist() if len(shares) == 1 else list(shares.T)
+        if offset is not None:
+            names, by_name = [*names, "offset"], [*by_name, float(offset)]
+        found = dict(zip(names, by_name, strict=True))
+        if len(found) < len(names):  # A column may itself be named "intercept" or "offset".
+            found = dict.fromkeys(names, 0)
+            for name, share in zip(names, by_name, strict=True):
+                found[name] += share
         return found
+
+    @cached_property
+    def all_terms(self) -> list[int]:
+        return list(range(len(self.owners)))

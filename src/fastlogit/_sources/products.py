@@ -88,7 +88,9 @@ def chunks(design: Design, center: Floats, copies: int = 1) -> Iterator[tuple[sl
     width = design.n_terms + 1
     length = max(64, CHUNK_VALUES // (width * copies))
     for start in range(0, design.n_rows, length):
-        terms = design.dense(start, start + length)
-        x = np.ones((len(terms), width))
+        rows = slice(start, start + length)
+        terms = design.dense(start, rows.stop) if design.matrix is None else design.matrix[rows]
+        x = np.empty((len(terms), width))
+        x[:, 0] = 1
         np.subtract(terms, center, out=x[:, 1:])
         yield slice(start, start + len(x)), x
