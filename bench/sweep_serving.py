@@ -90,8 +90,12 @@ def design_matrix(problem):
 def scipy_design_matrix(problem):
     from scipy.sparse import csr_array
 
-    whole = first_rows(problem, None)
-    return lambda: partial(projected, csr_array(whole.matrix(), dtype=float, copy=True))
+    def call(whole):
+        matrix = csr_array(whole.matrix(), dtype=float, copy=whole.is_sparse)
+        np.asarray_chkfinite(matrix.data)
+        return partial(projected, matrix)
+
+    return partial(call, first_rows(problem, None))
 
 
 def scored_rows(problem):

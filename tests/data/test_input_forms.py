@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import fastlogit as fl
+from fastlogit._data.arrays import as_reals
 from fastlogit._data.inputs import TableOptions, learn_design, make_design
 
 N = 2000
@@ -186,6 +187,15 @@ def test_one_long_text_is_not_padded_into_every_row(first, as_rows):
     texts = [first, "z" * 5000] + ["a"] * N
     X = [[1.0, text] for text in texts] if as_rows else {"text": texts}
     assert peak_bytes(lambda: learn_design(X, INDICATOR._replace(categorical=[-1]))) < 1e6
+
+
+@pytest.mark.parametrize("view", [np.asarray, np.transpose, lambda X: X[::3, ::2]])
+def test_every_float16_is_read_exactly(view):
+    X = view(np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(128, 512))
+    found = as_reals(X)
+    assert found.dtype == np.float32
+    assert_array_equal(found, X.astype(np.float32))
+    assert_array_equal(np.signbit(found), np.signbit(X))
 
 
 def test_float16_costs_no_float64_copy():

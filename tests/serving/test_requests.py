@@ -163,3 +163,26 @@ def test_a_few_sparse_rows_of_a_wide_model(kind):
     model, offset = kind().fit(X, Z[:500] > 0), np.linspace(-1, 1, 3)
     expected = X[:3] @ model.coef_[0] + model.intercept_ + offset
     assert_allclose(model.decision_function(X[:3], offset=offset), expected)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_few_rows_with_timestamps_skip_the_table_encoder(n_classes, monkeypatch):
+    offers = OFFERS.assign(gold=1.7e9 + 600 * Z)
+    model = fl.LogisticRegression(alpha=1e6).fit(offers, np.digitize(Z, [-1, 0][: n_classes - 1]))
+    assert abs(model.intercept_).max() > 1e5
+    expected = model.decision_function(offers)[:3]
+    monkeypatch.delattr(base.LinearClassifier, "_predictor")
+    assert_allclose(model.decision_function(offers[:3].to_dict("records")), expected, atol=1e-13)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int8])
+def test_the_design_matrix_of_an_array_is_its_values_without_zeros(order, dtype):
+    X = np.asarray(np.arange(35).reshape(7, 5) % 3, dtype, order)
+    model = fl.LogisticRegression().fit(X, np.arange(7) % 2)
+    for given in (X, sparse.csr_array(X), X[:0]):
+        found = model.design_matrix(given)
+        assert found.dtype == float and found.has_canonical_format and found.data.all()
+        assert found.toarray().tolist() == X[: given.shape[0]].tolist()
+        found.data[:] = 9
+        assert given.shape[0] == 0 or given.max() == 2

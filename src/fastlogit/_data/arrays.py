@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastlogit._data.design import Design, Sparse
-from fastlogit._kernels.encode import is_ready_csr
+from fastlogit._kernels.encode import is_ready_csr, widen_halves
 from fastlogit._typing import Array, Reals
 
 LISTS = (list, tuple)
@@ -70,6 +70,10 @@ def as_reals(array: Array) -> Reals:
         return array
     if array.dtype.kind == "c":
         raise ValueError("Complex data not supported.")
+    if array.dtype == np.float16 and array.flags.forc and array.flags.aligned:
+        wide = np.empty_like(array, np.float32)
+        widen_halves(array.ravel("K").view(np.uint16), wide.ravel("K"))
+        return wide
     return array.astype(np.float32 if array.dtype.char in "fe" else np.float64)
 
 

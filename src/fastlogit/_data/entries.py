@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlogit._data.design import Column, Design, Factor, Sparse
+from fastlogit._kernels.rows import Rows
+from fastlogit._kernels.sparsity import nonzeros_by_row
 from fastlogit._typing import Indices, Reals
 
 
@@ -68,8 +70,8 @@ def as_sparse(design: Design) -> Sparse:
     """A design of any form as CSR. One that is CSR already is not copied."""
     if design.sparse is not None:
         return design.sparse
-    if design.matrix is None:
-        parts: list[Column | Factor] = [*design.columns, *design.factors]
-        return gather(list(map(entries_of, parts)), design.n_rows)
-    rows, terms = np.nonzero(design.matrix)
-    return gather([Entries(rows, terms, design.matrix[rows, terms])], design.n_rows)
+    starts = [part[0] for part in (*design.columns, *design.factors)]
+    order = np.argsort(starts) if design.matrix is None else np.arange(design.n_terms)
+    values, terms, indptr = nonzeros_by_row(Rows(design), order if design.n_rows else order[:0])
+    kind = np.int32 if len(values) < 2**31 else np.int64
+    return Sparse(values, terms.astype(kind, copy=False), indptr.astype(kind, copy=False))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from fastlogit._data.arrays import is_dask
+from fastlogit._data.arrays import is_dask, is_sparse
 from fastlogit._data.entries import as_sparse
 from fastlogit._data.formulas import check_formula, outline_formula
 from fastlogit._data.inputs import TableOptions, make_design
@@ -18,7 +18,14 @@ from fastlogit._kernels.linalg import to_theta
 from fastlogit._kernels.passes import predict_few
 from fastlogit._parameters import check_count, check_flag, check_threads
 from fastlogit._sources.arguments import Arguments
-from fastlogit._sources.few_rows import Few, Unseen, is_few, predict_entries, read_entries
+from fastlogit._sources.few_rows import (
+    Few,
+    Unseen,
+    is_few,
+    predict_entries,
+    predict_far_from_zero,
+    read_entries,
+)
 from fastlogit._sources.predict import Output
 from fastlogit._sources.predictor import Predictor, accuracy
 from fastlogit._sources.response import with_response
@@ -140,7 +147,8 @@ class LinearClassifier(Persistent):
         Returns
         -------
         scipy.sparse.csr_array of shape (rows, terms)
-            Its columns are those of `coef_`, so it has none for the intercept.
+            Its columns are those of `coef_`, so it has none for the intercept. It stores no zeros
+            and no term twice, unless X is sparse and does.
 
         Examples
         --------
@@ -155,9 +163,10 @@ class LinearClassifier(Persistent):
         design = make_design(X, self._coefficients()[0], type(self).__name__)
         design.check_finite()
         shape = design.n_rows, design.n_terms
-        matrix = csr_array(tuple(as_sparse(design)), shape=shape, dtype=np.float64, copy=True)
-        matrix.sum_duplicates()
-        matrix.eliminate_zeros()
+        matrix = csr_array(tuple(as_sparse(design)), shape, np.float64, copy=is_sparse(X))
+        if design.sparse is not None and not is_sparse(X):  # A list may hold a level twice.
+            matrix.sum_duplicates()
+            matrix.eliminate_zeros()
         return matrix
 
     def _predictor(self, coefficients: Coefficients) -> Predictor:
@@ -172,11 +181,9 @@ class LinearClassifier(Persistent):
         entries = read_entries(X, schema, None if schema.is_plain else schema.reader, unseen)
         if entries is None:
             return None
-        return (
-            schema,
-            classes,
-            predict_entries(X, schema, entries, (coef, intercept, center), output, offset),
-        )
+        given = X, schema, entries, (coef, intercept, center), output, offset
+        found = predict_entries(*given)
+        return schema, classes, predict_far_from_zero(*given) if found is None else found
 
     def _predict(self, X: Any, output: Output, offset: Any) -> Array:
         """For "classes", the result holds the labels."""

@@ -14,7 +14,9 @@ from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_AsDouble, PyFloat_CheckExa
 from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_CheckExact
 from cpython.object cimport PyObject
 from libc.math cimport NAN
-from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport (
+    int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
+)
 from libc.string cimport memcmp, memcpy, memset
 
 import numpy as np
@@ -435,6 +437,25 @@ cdef bint _follows_classes(
         if wanted != _bits_at(cells + row * stride, size):
             return False
     return True
+
+
+def widen_halves(const uint16_t[::1] bits, float[::1] out):
+    """Convert float16 to float32, exactly. NumPy's loop is not vectorised on most processors."""
+    cdef Py_ssize_t at
+    cdef uint32_t size, wide, small, is_small
+    cdef float subnormal
+    if out.shape[0] != bits.shape[0]:
+        raise ValueError("Expected as many places as values.")
+    with nogil:
+        for at in range(bits.shape[0]):
+            size = bits[at] & 0x7FFF
+            # The exponent's bias grows by 112, and by as much again for infinity and NaN.
+            wide = (size << 13) + ((112 + 112 * <uint32_t>(size >= 0x7C00)) << 23)
+            subnormal = <float><int32_t>size * <float>(1.0 / 16777216)  # in units of 2⁻²⁴
+            memcpy(&small, &subnormal, 4)
+            is_small = -<uint32_t>(size < 0x400)
+            wide = (small & is_small) | (wide & ~is_small) | (<uint32_t>(bits[at] & 0x8000) << 16)
+            memcpy(&out[at], &wide, 4)
 
 
 def columns_following(design, cnp.ndarray target not None, Py_ssize_t n_classes):

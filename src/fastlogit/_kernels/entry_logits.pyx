@@ -15,11 +15,13 @@ cdef inline cnp.ndarray as_contiguous(object values, int kind):
     return cnp.PyArray_FROM_OTF(values, kind, cnp.NPY_ARRAY_IN_ARRAY)
 
 
-def entry_logits(entries, coef, intercept, center):
+def entry_logits(entries, coef, intercept, center, bint is_centred=False):
     """intercept + coef · x for the rows of CSR `entries`, shaped (rows, outputs).
 
     The terms are summed around `center`, which keeps the sum accurate for columns with offsets.
     A logit is NaN where those offsets are so large that the caller must use all the coefficients.
+    It may then pass the logits at the centre as `intercept`, with `is_centred`, if each row has an
+    entry for every term whose centre is not zero.
     """
     cdef cnp.ndarray values = as_contiguous(entries[0], cnp.NPY_DOUBLE)
     cdef cnp.ndarray terms = as_contiguous(entries[1], cnp.NPY_INTP)
@@ -48,6 +50,8 @@ def entry_logits(entries, coef, intercept, center):
                 at_center += weights[term] * middle[term]
                 size += fabs(weights[term] * middle[term])
                 total += weights[term] * ((<double*>cnp.PyArray_DATA(values))[at] - middle[term])
+            if is_centred:
+                at_center = size = 0
             at_center += (<double*>cnp.PyArray_DATA(intercepts))[k]
             total = total if size <= MOST_AT_CENTER else NAN
             (<double*>cnp.PyArray_DATA(logits))[row * shape[1] + k] = at_center + total

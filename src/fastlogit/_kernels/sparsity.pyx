@@ -1,10 +1,10 @@
 """Finds the zeros of a design: the terms that no row has, and the values that need no storing."""
 
 from libc.math cimport isfinite
-from libc.stdint cimport int32_t, uint8_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
-from fastlogit._kernels.rows cimport Column, Layout, Rows, index, read_real
+from fastlogit._kernels.rows cimport Column, Factor, Layout, Rows, index, read_real
 
 import numpy as np
 
@@ -169,3 +169,39 @@ def sparse_copy(Rows rows not None, Py_ssize_t most):
     if not is_whole:
         return None
     return arrays[0][: indptr[layout.n_rows]], arrays[1][: indptr[layout.n_rows]], starts
+
+
+def nonzeros_by_row(Rows rows not None, const int64_t[::1] parts):
+    """The values, indices and indptr of a matrix or a table, without its zeros.
+
+    `parts` gives the order in which a row is read: its dense terms are numbered first, and then
+    its factors.
+    """
+    cdef const Layout* layout = &rows.layout
+    cdef const Factor* factor
+    cdef Py_ssize_t row, at, part, term, stored = 0, n_dense = rows.n_dense
+    cdef double value
+    for at in range(parts.shape[0]):
+        if not 0 <= parts[at] < n_dense + layout.n_factors:
+            raise ValueError("Expected the numbers of a design's dense terms and factors.")
+    # Pages that are never written take no memory.
+    most = rows.n_rows * parts.shape[0]
+    arrays = np.empty(most), np.empty(most, np.int32), np.zeros(rows.n_rows + 1, np.int64)
+    cdef double[::1] values = arrays[0]
+    cdef int32_t[::1] indices = arrays[1]
+    cdef int64_t[::1] indptr = arrays[2]
+    with nogil:
+        for row in range(layout.n_rows):
+            for at in range(parts.shape[0]):
+                part = parts[at]
+                if part < n_dense:
+                    value = value_at(layout, row, part)
+                    term = part if layout.matrix != NULL else layout.columns[part].term
+                else:
+                    factor = &layout.factors[part - n_dense]
+                    term = factor.terms[row]
+                    value = 1 if factor.values == NULL else factor.values[row]
+                values[stored], indices[stored] = value, <int32_t>term
+                stored += (value != 0) & (term >= 0)
+            indptr[row + 1] = stored
+    return arrays[0][:stored], arrays[1][:stored], arrays[2]

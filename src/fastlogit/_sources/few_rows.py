@@ -17,6 +17,7 @@ from fastlogit._data.inputs import read_table
 from fastlogit._data.schema import Schema
 from fastlogit._data.table_rows import count_rows, ready_rows, rows_of
 from fastlogit._kernels.entry_logits import entry_logits
+from fastlogit._kernels.linalg import to_theta
 from fastlogit._kernels.passes import Prediction
 from fastlogit._kernels.rows import Rows
 from fastlogit._sources.arguments import read_offset, signed_offset
@@ -71,15 +72,34 @@ def predict_entries(
     coefficients: tuple[Floats, Floats, Floats],
     output: Output,
     offset: Any,
+    is_centred: bool = False,
 ) -> Array | None:
-    """From (coef, intercept, center). Returns None if a logit is not finite."""
-    logits = entry_logits(entries, *coefficients)
+    """From (coef, intercept, center), as `entry_logits` has them. None unless all is finite."""
+    logits = entry_logits(entries, *coefficients, is_centred)
     n_rows, n_outputs = logits.shape
     if offset is not None:
         check_alignment(X=X, offset=offset)
         offset = read_offset(offset, n_rows, max(2, n_outputs))
     offset = signed_offset(offset, schema)
     return Prediction(Rows(logits), *_identity(n_outputs), output, offset).run(1)
+
+
+def predict_far_from_zero(
+    X: Any,
+    schema: Schema,
+    entries: Entries,
+    coefficients: tuple[Floats, Floats, Floats],
+    output: Output,
+    offset: Any,
+) -> Array | None:
+    """`predict_entries` for columns such as timestamps. It reads all the coefficients once."""
+    coef, _, center = coefficients
+    if schema.is_plain:
+        return None
+    if np.count_nonzero(center.take(schema.encoding.numeric_terms())) < np.count_nonzero(center):
+        return None  # Some row may lack a term that has a centre.
+    centred = coef, to_theta(*coefficients)[:: len(center) + 1], center
+    return predict_entries(X, schema, entries, centred, output, offset, is_centred=True)
 
 
 @lru_cache(maxsize=8)
