@@ -12,7 +12,7 @@ from setuptools.command.build_ext import build_ext
 SOURCE = Path("src")
 KERNELS = SOURCE / "fastlogit" / "_kernels"
 GENERATED = Path("build") / "cython"
-VECTORISED = ("encode", "grouping", "linalg", "passes", "ranking", "sgd")
+VECTORISED = ("encode", "linalg", "passes", "ranking", "sgd")
 
 # instruction set: (GCC and Clang flags, MSVC flags)
 X86_SETS = {

@@ -70,7 +70,7 @@ def as_sparse(design: Design) -> Sparse:
     """A design of any form as CSR. One that is CSR already is not copied."""
     if design.sparse is not None:
         return design.sparse
-    starts = [part[0] for part in (*design.columns, *design.factors)]
+    starts = [each.term for each in design.columns] + [each.start for each in design.factors]
     order = np.argsort(starts) if design.matrix is None else np.arange(design.n_terms)
     values, terms, indptr = nonzeros_by_row(Rows(design), order if design.n_rows else order[:0])
     kind = np.int32 if len(values) < 2**31 else np.int64

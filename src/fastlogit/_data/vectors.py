@@ -109,7 +109,7 @@ def encode_clusters(groups: Any, n_rows: int) -> Codes:
 def _number_times(vector: Any) -> Any:
     """Times as numbers that are equal where the times are, with NaN for a missing one."""
     if hasattr(vector, "factorize"):  # It has one of pandas' own types, such as a period.
-        codes = vector.factorize()[0]
+        codes = vector.codes if hasattr(vector, "codes") else vector.factorize()[0]
         absent = codes < 0
     elif not isinstance(vector, np.ndarray):
         return vector

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastlogit._kernels.encode import factorize
+from fastlogit._kernels.encode import factorize, used_codes
 from fastlogit._kernels.grouping import add_scores
 from fastlogit._kernels.linalg import Cholesky
 from fastlogit._objective.covariance import Covariance, from_root
@@ -62,7 +62,8 @@ def count_fractional_blocks(block: Block) -> tuple[int]:
 
 
 def count_groups(block: Block, groups: Codes) -> tuple[int]:
-    return (int(np.count_nonzero(np.bincount(groups, block.weights))),)
+    used = groups if block.weights is None else groups[block.weights > 0]
+    return (len(used_codes(used, int(groups.max()) + 1)),)
 
 
 def sandwich(
@@ -147,7 +148,7 @@ def meat_of_errors(
     If the bread has a root, each score is first multiplied by it, so that the sum keeps its digits.
     """
     if sampling.groups is not None:
-        errors = errors * row_weights(block)[:, None]
+        errors = errors if block.weights is None else errors * block.weights[:, None]
         n_groups, at_once = int(sampling.groups.max()) + 1, max(1, MOST_SCORES // len(bread.matrix))
         by_group = (
             _group_scores(
@@ -200,7 +201,11 @@ def _group_scores(
     block: Block, center: Floats, errors: Floats, groups: Codes, count: int
 ) -> Floats:
     """Of the groups numbered from 0 up to `count`."""
-    scores = np.zeros((count, block.n_outputs * (len(center) + 1)))
-    for rows, x in chunks(block.design, center, block.n_outputs):
-        add_scores(x, np.ascontiguousarray(errors[rows]), groups[rows], scores)
-    return scores
+    design, scores = block.design, np.zeros((count, block.n_outputs, len(center) + 1))
+    add_scores(block.rows, center, np.ascontiguousarray(errors), groups, scores)
+    if design.matrix is None:
+        uncentred = center.copy()  # Centring would have filled a sparse row.
+        uncentred[[column.term for column in design.columns]] = 0
+        if uncentred.any():
+            scores[:, :, 1:] -= scores[:, :, :1] * uncentred
+    return scores.reshape(count, -1)

@@ -54,6 +54,13 @@ cdef inline Py_ssize_t read_index(const char* values, bint wide, Py_ssize_t at) 
     return (<const int64_t*>values)[at] if wide else (<const int32_t*>values)[at]
 
 
+cdef inline double read_dense(const Layout* layout, Py_ssize_t row, Py_ssize_t slot) noexcept nogil:
+    """The value of a matrix's term, or of one of `columns`."""
+    if layout.matrix != NULL:
+        return read_real(layout.matrix + row * layout.row_stride, layout.single, slot)
+    return read_real(layout.columns[slot].values, layout.columns[slot].single, row)
+
+
 cdef inline Py_ssize_t read_entries(
     const Layout* layout, Py_ssize_t row, Py_ssize_t* terms, double* values
 ) noexcept nogil:

@@ -4,7 +4,7 @@ from libc.math cimport isfinite
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
-from fastlogit._kernels.rows cimport Column, Factor, Layout, Rows, index, read_real
+from fastlogit._kernels.rows cimport Column, Factor, Layout, Rows, index, read_dense, read_real
 
 import numpy as np
 
@@ -32,12 +32,6 @@ def renumber(const index[::1] indices, const int32_t[::1] numbers, index[::1] ou
             out[at] = numbers[indices[at]]
 
 
-cdef inline double value_at(const Layout* layout, Py_ssize_t row, Py_ssize_t slot) noexcept nogil:
-    if layout.matrix != NULL:
-        return read_real(layout.matrix + row * layout.row_stride, layout.single, slot)
-    return read_real(layout.columns[slot].values, layout.columns[slot].single, row)
-
-
 cdef inline Py_ssize_t probed_row(const Layout* layout, Py_ssize_t at) noexcept nogil:
     return (2 * at + 1) * layout.n_rows // (2 * PROBES)
 
@@ -53,13 +47,13 @@ def is_mostly_zero(Rows rows not None, double most_share, double most_offset):
     cdef double value, low, high
     for at in range(PROBES):
         for slot in range(rows.n_dense):
-            count += value_at(layout, probed_row(layout, at), slot) != 0
+            count += read_dense(layout, probed_row(layout, at), slot) != 0
         if count > most_share * PROBES * rows.n_dense:
             return False
     for slot in range(rows.n_dense):
-        low = high = value_at(layout, probed_row(layout, 0), slot)
+        low = high = read_dense(layout, probed_row(layout, 0), slot)
         for at in range(1, PROBES if low != 0 else 0):
-            value = value_at(layout, probed_row(layout, at), slot)
+            value = read_dense(layout, probed_row(layout, at), slot)
             low, high = min(low, value), max(high, value)
         if max(low, -high) > most_offset * (high - low) and not low == high == 1:
             return False
@@ -195,7 +189,7 @@ def nonzeros_by_row(Rows rows not None, const int64_t[::1] parts):
             for at in range(parts.shape[0]):
                 part = parts[at]
                 if part < n_dense:
-                    value = value_at(layout, row, part)
+                    value = read_dense(layout, row, part)
                     term = part if layout.matrix != NULL else layout.columns[part].term
                 else:
                     factor = &layout.factors[part - n_dense]

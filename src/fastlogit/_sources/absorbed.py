@@ -24,14 +24,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlogit._data.design import Design
-from fastlogit._kernels.grouping import (
-    SortedLevels,
-    binary_link,
-    count_links,
-    cross_products,
-    sort_by_code,
-    whole_vectors,
-)
+from fastlogit._kernels.grouping import count_links, sort_by_code
+from fastlogit._kernels.passes import SortedLevels, whole_vectors
 from fastlogit._sources.effects import regress_on_effects
 from fastlogit._sources.grouped import (
     GroupedSource,
@@ -106,22 +100,22 @@ class AbsorbedRows(GroupedSource):
         self.others = np.empty((len(order), len(sizes) - 1), np.int32)
         for column, at in zip(self.others.T, ranked[1:], strict=True):
             np.add(codes[at].take(order), self.firsts[at], out=column)
-        self.levels = SortedLevels(starts, self.others)
+        self.levels = SortedLevels(starts, self.others, self.n_levels, block.n_threads)
 
         self.n_terms, width = block.design.n_terms, whole_vectors(block.design.n_terms + 1)
-        self.z, self.anchors = np.zeros((len(order), width)), np.zeros((self.n_first, width))
-        self.levels.differences(block.rows, order, self.z, self.anchors)
+        self.z, self.anchors = np.empty((len(order), width)), np.zeros((self.n_first, width))
+        self.squares = self.levels.differences(block.rows, order, self.z, self.anchors)
         self.target, self.weights = np.zeros((2, whole_vectors(len(order))))
-        self.target[: len(order)] = block.target.take(order)
+        self.target[: len(order)] = self.labels = block.target.take(order)
         self.weights[: len(order)] = 1 if block.weights is None else block.weights.take(order)
         self.offset = None if block.offset is None else block.offset.take(order)
-        self.squares = np.einsum("rc,rc->c", self.z, self.z)
         if len(order) < len(kept) or not np.isfinite(self.squares).all():
             block.design.check_finite()
-        self.level_weights = self.levels.totals(self.weights, self.n_levels)
-        self.level_events = self.levels.totals(self.weights * self.target, self.n_levels)
-        total, events = self.weights.sum(), self.level_events[: self.n_first].sum()
-        self._set_outline(np.array([total - events, events]))
+        self.level_weights = self.levels.totals(self.weights)
+        events = self.target if block.weights is None else self.weights * self.target
+        self.level_events = self.levels.totals(events)
+        total, positive = self.weights.sum(), self.level_events[: self.n_first].sum()
+        self._set_outline(np.array([total - positive, positive]))
         self.work = Work(len(order), self.n_levels, width)
 
     def _first_effects(self) -> Floats:
@@ -133,8 +127,9 @@ class AbsorbedRows(GroupedSource):
         shares = np.clip(events[used] / weights[used], 1e-6, 1 - 1e-6)
         effects[used] = np.log(shares / (1 - shares))
         if self.offset is not None:
-            weighted = self.offset * self.weights[: len(self.offset)]
-            effects[used] -= self.levels.totals(weighted, self.n_levels)[used] / weights[used]
+            weighted = self.weights.copy()
+            weighted[: len(self.offset)] *= self.offset
+            effects[used] -= self.levels.totals(weighted)[used] / weights[used]
         return effects
 
     def _padded(self, theta: Floats) -> Floats:
@@ -143,16 +138,16 @@ class AbsorbedRows(GroupedSource):
         padded[: self.n_terms] = theta[1 : 1 + self.n_terms]
         return padded
 
-    def _logits(self, theta: Floats, effects: Floats, out: Floats, with_offset: bool) -> Floats:
-        self.levels.logits(self.z, self._padded(theta), effects, out)
-        if with_offset and self.offset is not None:
-            out[: len(self.offset)] += self.offset
-        return out
+    def _logits(self, theta: Floats, effects: Floats, with_offset: bool) -> Floats:
+        offset = self.offset if with_offset else None
+        return self.levels.logits(self.z, self._padded(theta), effects, offset)
 
     def _loss(self, theta: Floats, effects: Floats) -> float:
         work, is_unit = self.work, self.block.weights is None
-        self._logits(theta, effects, work.logits, True)
-        return binary_link(work.logits, self.target, self.weights, is_unit, work.residuals, work.h)
+        return self.levels.loss(
+            *(self.z, self._padded(theta), effects, self.offset),
+            *(self.target, self.weights, is_unit, (work.logits, work.residuals, work.h)),
+        )
 
     def _regress(self, tolerance: float, expected: float) -> tuple[Floats, bool]:
         """The cross products of `within`, and whether the regression met the `tolerance`.
@@ -163,10 +158,9 @@ class AbsorbedRows(GroupedSource):
         curvature = negative * (positive / (negative + positive)) / len(self.z)  # of a typical row
         allowed = tolerance**2 * curvature * self.squares
         allowed[-1] = tolerance**2 * expected + SUM_NOISE * (negative + positive)
-        is_solved = regress_on_effects(
+        return regress_on_effects(
             self.levels, self.z, work.h, work.residuals, work.slopes, work.within, allowed
         )
-        return cross_products(work.within, work.h, work.residuals), is_solved
 
     def _predicted(self, theta: Floats) -> tuple[Floats, float]:
         """The effects that the last evaluation foresees at θ, and the move's squared length."""
@@ -284,9 +278,9 @@ class AbsorbedRows(GroupedSource):
         found = self._profile(theta)
         if earlier is not None or not found.is_settled:
             return inf, 1, inf, 1, None
-        joint, moves = self._padded(step), np.empty(len(self.z))
+        joint = self._padded(step)
         joint[-1] = -1
-        self.levels.logits(self.work.within, joint, np.zeros(self.n_levels), moves)
+        moves = self.levels.logits(self.work.within, joint, np.zeros(self.n_levels))
         chi_square = float(np.einsum("r,r,r", self.work.h[: len(moves)], moves, moves))
         is_far = float(not max(moves.max(), -moves.min()) <= 0.5)
         product = with_intercept(np.einsum("ab,b->a", found.hessian, step[1:]))
@@ -306,25 +300,29 @@ class AbsorbedRows(GroupedSource):
         twin.is_rough = True
         return twin
 
-    def _demean(self, z: Floats, slopes: Floats, within: Floats) -> Floats:
-        """Regress z on the effects with the same weight on each row. Returns those weights."""
-        ones, allowed = np.ones(len(z)), EXACT**2 * np.einsum("rc,rc->c", z, z)
+    def _demean(self, z: Floats, squares: Floats, slopes: Floats, within: Floats) -> Floats:
+        """Regress z, whose columns have these `squares`, on the effects without weights.
+
+        Returns the cross products of `within`.
+        """
+        ones, allowed = np.ones(len(self.weights)), EXACT**2 * squares
         slopes[:, allowed == 0] = 0  # From any other start, a column of zeros could not meet that.
-        regress_on_effects(self.levels, z, ones, np.zeros(len(z)), slopes, within, allowed)
-        return ones
+        zeros = np.zeros(len(ones))
+        return regress_on_effects(self.levels, z, ones, zeros, slopes, within, allowed)[0]
 
     @cached_property
     def variation(self) -> Variation:
         work, count = self.work, self.n_terms
         # These slopes are a good start for the first evaluation's.
         slopes = work.slopes if work.last is None else np.zeros(work.slopes.shape)
-        ones, work.is_current = self._demean(self.z, slopes, work.within), False
-        gram = cross_products(work.within, ones, ones)[:count, :count]
+        work.is_current = False
+        gram = self._demean(self.z, self.squares, slopes, work.within)[:count, :count]
 
         @cache
         def demeaned() -> tuple[Floats, Floats]:
             within = np.empty(self.z.shape)
-            return within, self._demean(self.z, np.zeros(slopes.shape), within)
+            self._demean(self.z, self.squares, np.zeros(slopes.shape), within)
+            return within, np.ones(len(within))
 
         noise = RESOLUTION * np.sqrt(self.squares[:count]) + stored_noise(self.block, self.order)
         return Variation(gram, lambda vector: _gram_times(*demeaned(), vector), noise)
@@ -333,12 +331,11 @@ class AbsorbedRows(GroupedSource):
         """The block is a plain logit in x̃, with the same logits. The next evaluation spoils it."""
         self._profile(theta)
         given, n_rows = self.block, len(self.z)
-        weights, offset = self.weights[:n_rows], np.empty(n_rows)
-        self.levels.logits(self.work.within, -self._padded(theta), np.zeros(self.n_levels), offset)
-        offset += self.work.logits[:n_rows]
+        weights, logits, zeros = self.weights[:n_rows], self.work.logits, np.zeros(self.n_levels)
+        offset = self.levels.logits(self.work.within, -self._padded(theta), zeros, logits[:n_rows])
         block = Block(
             design=Design(n_rows, self.n_terms, matrix=self.work.within[:, : self.n_terms]),
-            target=given.target.take(self.order),
+            target=self.labels,
             n_outputs=1,
             weights=None if given.weights is None else weights,
             offset=offset,
@@ -348,7 +345,7 @@ class AbsorbedRows(GroupedSource):
         errors = -self.work.residuals[:n_rows] / weights
         if self.others.size:
             return Observations(block, errors)
-        totals = self.levels.totals(self.work.h, self.n_levels).repeat(np.diff(self.starts))
+        totals = self.levels.totals(self.work.h).repeat(np.diff(self.starts))
         return Observations(block, errors, effect_variances=1 / totals)
 
     def of_observations(self, clusters: Codes) -> Codes:
@@ -413,9 +410,9 @@ class AbsorbedRows(GroupedSource):
 
     def level_along(self, whole: Floats) -> Floats:
         moves = np.zeros((len(self.z), whole_vectors(2)))
-        moves[:, 0] = self._logits(*self._parts(whole), np.empty(len(self.z)), False)
+        moves[:, 0] = self._logits(*self._parts(whole), False)
         slopes = np.zeros((self.n_levels, moves.shape[1]))
-        self._demean(moves, slopes, np.empty(moves.shape))
+        self._demean(moves, np.einsum("rc,rc->c", moves, moves), slopes, np.empty(moves.shape))
         level: Floats = whole - np.concatenate([np.zeros(1 + self.n_terms), slopes[:, 0]])
         return level
 
@@ -428,7 +425,7 @@ class AbsorbedRows(GroupedSource):
 
     def margins(self, whole: Floats, with_offset: bool) -> Floats:
         """A row whose trials hold both classes has none."""
-        logits = self._logits(*self._parts(whole), np.empty(len(self.z)), with_offset)
+        logits = self._logits(*self._parts(whole), with_offset)
         target, margins = self.target[: len(logits)], np.zeros(len(self.kept))
         margins[self.order] = logits * ((target == 1).astype(float) - (target == 0))
         return margins

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastlogit._kernels.grouping import SortedLevels
+from fastlogit._kernels.passes import SortedLevels
 from fastlogit._typing import Floats
 
 # In exact arithmetic the iterations number at most the levels. Rounding may need a few times that.
@@ -25,21 +25,29 @@ def regress_on_effects(
     slopes: Floats,
     within: Floats,
     allowed: Floats,
-) -> bool:
+) -> tuple[Floats, bool]:
     """Update the `slopes` and set `within`, as `SortedLevels.project` describes them.
 
-    Returns whether each column's normal equations are met to within `allowed`, as a sum of squares
-    in which each equation is divided by its level's weight.
+    Returns the cross products of `within`, and whether each column's normal equations are met to
+    within `allowed`, as a sum of squares in which each equation is divided by its level's weight.
     """
-    left = levels.project(z, h, residuals, slopes, within)
-    if not len(left):
-        return True
-    totals, n_first = levels.totals(h, len(slopes)), len(slopes) - len(left)
+    is_solved = levels.n_groups == levels.n_levels or _solve_others(
+        levels, h, *levels.equations(z, h, residuals, slopes), slopes, allowed
+    )
+    return levels.project(z, h, residuals, slopes, within), is_solved
+
+
+def _solve_others(
+    levels: SortedLevels, h: Floats, left: Floats, totals: Floats, slopes: Floats, allowed: Floats
+) -> bool:
+    """Move the other effects' `slopes` until little is `left` of their equations."""
+    n_first = levels.n_groups
     scales = np.divide(1, totals[n_first:], np.zeros(len(left)), where=totals[n_first:] > 0)[
         :, None
     ]
-    direction, before, n_steps = np.zeros(left.shape), np.ones(len(allowed)), 0
-    while n_steps < min(MOST_STEPS, STEPS_PER_LEVEL * len(left) + 10):
+    by_level, before = np.zeros(slopes.shape), np.ones(len(allowed))
+    direction = by_level[n_first:]
+    for _ in range(min(MOST_STEPS, STEPS_PER_LEVEL * len(left) + 10)):
         scaled = left * scales
         sizes = np.einsum("lc,lc->c", left, scaled)
         if not (is_open := sizes > allowed).any():
@@ -47,14 +55,12 @@ def regress_on_effects(
         direction *= sizes / before
         direction += scaled
         direction *= is_open
-        product = levels.schur_product(h, totals, direction)
+        product = levels.schur_product(h, totals, by_level)
         curvatures = np.einsum("lc,lc->c", direction, product)
         if not (is_curved := is_open & (curvatures > 0)).any():
             break
         lengths = np.divide(sizes, curvatures, np.zeros(len(sizes)), where=is_curved)
         slopes[n_first:] += lengths * direction
         left -= lengths * product
-        before, n_steps = np.where(is_open, sizes, 1), n_steps + 1
-    if n_steps:
-        levels.project(z, h, residuals, slopes, within)
+        before = np.where(is_open, sizes, 1)
     return not is_open.any()

@@ -1,4 +1,4 @@
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, final
 
 from fastlogit._kernels.rows import Rows
 from fastlogit._typing import Array, Codes, Floats, Indices
@@ -114,3 +114,42 @@ class StrataSweep(Pass):
         scores: Floats | None = None,
     ) -> None: ...
     def run(self, n_threads: int | None = None) -> tuple[float, Floats, Floats, float, float]: ...
+
+@final
+class SortedPass(Pass): ...
+
+@final
+class SortedLevels:
+    row_cost: float
+    @property
+    def n_groups(self) -> int: ...
+    @property
+    def n_levels(self) -> int: ...
+    def __init__(
+        self, starts: Indices, others: Codes, n_levels: int, n_threads: int | None = None
+    ) -> None: ...
+    def differences(self, rows: Rows, order: Indices, z: Floats, anchors: Floats) -> Floats: ...
+    def logits(
+        self, z: Floats, coef: Floats, effects: Floats, offset: Floats | None = None
+    ) -> Floats: ...
+    def loss(
+        self,
+        z: Floats,
+        coef: Floats,
+        effects: Floats,
+        offset: Floats | None,
+        target: Floats,
+        weights: Floats,
+        unit_weights: bool,
+        outputs: tuple[Floats, Floats, Floats],
+    ) -> float: ...
+    def totals(self, values: Floats) -> Floats: ...
+    def project(
+        self, z: Floats, h: Floats, residuals: Floats, slopes: Floats, within: Floats
+    ) -> Floats: ...
+    def equations(
+        self, z: Floats, h: Floats, residuals: Floats, slopes: Floats
+    ) -> tuple[Floats, Floats]: ...
+    def schur_product(self, h: Floats, totals: Floats, vectors: Floats) -> Floats: ...
+
+def whole_vectors(count: int) -> int: ...

@@ -1,0 +1,468 @@
+# The passes of a logit with absorbed effects, over rows that are sorted by the first effect.
+#
+# `_sources/absorbed.py` states the problem and its arrays' shapes. A level of the first effect is a
+# *group*, and belongs to the row range that holds its first row.
+#
+# Needs threads.pxi: Pass, Scratch; log_likelihood.pxi: Link, binary_loss;
+# shared/products.pxi: DEPTH, Product, multiply_add.
+
+cimport cython
+
+from fastlogit._kernels.rows cimport Column, Layout, Rows, read_entries, read_real
+from fastlogit._kernels.shared.runtime cimport Arena, clear, data_of, doubles, new_array, take
+
+cdef enum:
+    SORTED_TILE = 256  # rows whose values stay in the first-level cache between two loops
+
+# For each unit of weight. A level whose rows are all certain then still has a finite Newton step.
+cdef double LEAST_CURVATURE = 1e-22
+cdef double SORTED_ROW_COST = 10  # for each column, in the units of `row_cost`; measured
+
+
+cdef struct Sorted:
+    # What the passes work on; each sets only the fields that it needs. Loops copy it first, since a
+    # vector store may alias anything, and the compiler would read fields again after each.
+    Py_ssize_t n_rows, n_groups, n_others, n_levels, width
+    const int64_t* starts
+    const int32_t* others
+    const Layout* layout
+    const int64_t* order
+    const double* coef
+    const double* offset
+    bint unit_weights
+    double* z
+    double* within
+    double* by_level  # anchors, effects or slopes
+    double* totals
+    Link link  # over all the rows
+
+
+ctypedef void (*SortedTask)(
+    const Sorted* job, Py_ssize_t start, Py_ssize_t stop, double* space, double* sums
+) noexcept nogil
+
+
+def whole_vectors(Py_ssize_t count):
+    """`count`, rounded up to a multiple of the vector length."""
+    return padded(count)
+
+
+cdef Py_ssize_t group_from(const Sorted* job, Py_ssize_t row) noexcept nogil:
+    """The first group that starts at this row or later. Past the last row, there is none."""
+    cdef Py_ssize_t middle, low = 0, high = job.n_groups
+    while low < high:
+        middle = (low + high) // 2
+        if job.starts[middle] < row or row == job.n_rows:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+cdef inline vec of_others(const Sorted* job, const double* values, Py_ssize_t row) noexcept nogil:
+    cdef Py_ssize_t at
+    cdef vec total = v_zero()
+    if job.n_others == 1:
+        return v_load(values + job.others[row] * job.width)
+    for at in range(row * job.n_others, (row + 1) * job.n_others):
+        total = v_add(total, v_load(values + job.others[at] * job.width))
+    return total
+
+
+cdef inline void add_to_others(
+    const Sorted* job, double* sums, Py_ssize_t row, vec value
+) noexcept nogil:
+    """`sums` has rows only for the other effects' levels."""
+    cdef Py_ssize_t at
+    cdef double* out
+    if job.n_others == 1:
+        out = sums + (job.others[row] - job.n_groups) * job.width
+        v_store(out, v_add(v_load(out), value))
+        return
+    for at in range(row * job.n_others, (row + 1) * job.n_others):
+        out = sums + (job.others[at] - job.n_groups) * job.width
+        v_store(out, v_add(v_load(out), value))
+
+
+cdef inline vec last_lane() noexcept nogil:
+    cdef double[LANES] marks
+    clear(marks, LANES)
+    marks[LANES - 1] = 1
+    return v_load(marks)
+
+
+cdef void read_sorted(
+    const Sorted* job, Py_ssize_t first, Py_ssize_t stop, double* space
+) noexcept nogil:
+    """Copy rows to z a column at a time, so that their cache misses overlap."""
+    cdef const Layout* layout = job.layout
+    cdef const int64_t* order = job.order
+    cdef Py_ssize_t* terms = <Py_ssize_t*>(space + layout.most_entries)
+    cdef Py_ssize_t row, at, width = job.width
+    cdef Column column
+    cdef double* z = job.z
+    clear(z + first * width, (stop - first) * width)
+    for at in range(layout.n_columns):
+        column = layout.columns[at]
+        for row in range(first, stop):
+            z[row * width + column.term] = read_real(column.values, column.single, order[row])
+    for row in range(first, stop if layout.matrix != NULL else first):
+        for at in range(layout.n_terms):
+            z[row * width + at] = read_real(
+                layout.matrix + order[row] * layout.row_stride, layout.single, at
+            )
+    for row in range(first, stop if layout.most_entries else first):
+        for at in range(read_entries(layout, order[row], terms, space)):
+            z[row * width + terms[at]] += space[at]
+
+
+cdef void add_differences(
+    const Sorted* given, Py_ssize_t start, Py_ssize_t stop, double* space, double* squares
+) noexcept nogil:
+    cdef Sorted job = given[0]
+    cdef Py_ssize_t first, last, row, at, group = group_from(given, start), width = job.width
+    cdef Py_ssize_t end = job.starts[group_from(given, stop)]
+    cdef vec value, total
+    for first from job.starts[group] <= first < end by SORTED_TILE:
+        last = min(first + SORTED_TILE, end)
+        read_sorted(given, first, last, space)
+        for row in range(first, last):
+            while row >= job.starts[group + 1]:
+                group += 1
+            if row == job.starts[group]:
+                memcpy(job.by_level + group * width, job.z + row * width, width * sizeof(double))
+            for at from 0 <= at < width by LANES:
+                value = v_load(job.by_level + group * width + at)
+                v_store(job.z + row * width + at, v_sub(v_load(job.z + row * width + at), value))
+        for at from 0 <= at < width by LANES:
+            total = v_zero()
+            for row in range(first, last):
+                value = v_load(job.z + row * width + at)
+                total = v_fma(value, value, total)
+            v_store(squares + at, v_add(v_load(squares + at), total))
+
+
+cdef inline vec row_product(const Sorted* job, Py_ssize_t row) noexcept nogil:
+    cdef const double* z = job.z + row * job.width
+    cdef Py_ssize_t at
+    cdef vec total = v_mul(v_load(z), v_load(job.coef))
+    for at from LANES <= at < job.width by LANES:
+        total = v_fma(v_load(z + at), v_load(job.coef + at), total)
+    return total
+
+
+cdef void add_sorted_loss(
+    const Sorted* given, Py_ssize_t start, Py_ssize_t stop, double* _space, double* loss
+) noexcept nogil:
+    """Set the logits and, if there is a target, the link's derivatives."""
+    cdef Sorted job = given[0]
+    cdef Link link
+    cdef Py_ssize_t first, last, whole, row, at, group = max(group_from(given, start) - 1, 0)
+    cdef double* logits = job.link.logits
+    cdef double effect
+    cdef vec[LANES] products
+    for first from start <= first < stop by SORTED_TILE:
+        last = min(first + SORTED_TILE, stop)
+        whole = last - (last - first) % LANES
+        for row from first <= row < whole by LANES:
+            for at in range(LANES):
+                products[at] = row_product(&job, row + at)
+            v_store(logits + row, v_sum_each(products))
+        for row in range(whole, last):
+            logits[row] = v_sum(row_product(&job, row))
+        while True:
+            effect = job.by_level[group]
+            for row in range(max(first, job.starts[group]), min(last, job.starts[group + 1])):
+                logits[row] += effect
+            if job.starts[group + 1] >= last:
+                break
+            group += 1
+        for at in range(job.n_others):
+            for row in range(first, last):
+                logits[row] += job.by_level[job.others[row * job.n_others + at]]
+        for row in range(first, last if job.offset != NULL else first):
+            logits[row] += job.offset[row]
+        if job.link.target == NULL:
+            continue
+        link.logits, link.target = logits + first, job.link.target + first
+        link.weight, link.residual = job.link.weight + first, job.link.residual + first
+        link.curvature = job.link.curvature + first
+        loss[0] += binary_loss(&link, padded(last - first), True, job.unit_weights)
+        for row in range(last - first):
+            link.curvature[row] = max(link.curvature[row], LEAST_CURVATURE * link.weight[row])
+
+
+cdef inline vec less_others(const Sorted* job, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+    return v_sub(
+        v_load(job.z + row * job.width + column), of_others(job, job.by_level + column, row)
+    )
+
+
+cdef inline vec weighted_value(
+    const Sorted* job, Py_ssize_t row, vec value, vec mark
+) noexcept nogil:
+    """h times the value, where the last column stands for residuals / h."""
+    return v_fma(v_set(job.link.curvature[row]), value, v_mul(mark, v_set(job.link.residual[row])))
+
+
+cdef inline vec group_mean(
+    const Sorted* job, Py_ssize_t group, Py_ssize_t column, vec mark
+) noexcept nogil:
+    """Of z less the other effects' slopes. It also sets the group's total of h."""
+    cdef Py_ssize_t row
+    cdef double weight = 0
+    cdef vec total = v_zero()
+    for row in range(job.starts[group], job.starts[group + 1]):
+        total = v_add(total, weighted_value(job, row, less_others(job, row, column), mark))
+        weight += job.link.curvature[row]
+    if job.totals != NULL:
+        job.totals[group] = weight
+    return v_mul(total, v_set(1 / weight if weight > 0 else 0))
+
+
+cdef void add_equations(
+    const Sorted* given, Py_ssize_t start, Py_ssize_t stop, double* _space, double* sums
+) noexcept nogil:
+    cdef Sorted job = given[0]
+    cdef Py_ssize_t group, column, row, at
+    cdef double* totals = sums + (job.n_levels - job.n_groups) * job.width
+    cdef vec mean, value, mark, last = last_lane()
+    for group in range(group_from(given, start), group_from(given, stop)):
+        for column from 0 <= column < job.width by LANES:
+            mark = last if column + LANES == job.width else v_zero()
+            mean = group_mean(&job, group, column, mark)
+            for row in range(job.starts[group], job.starts[group + 1]):
+                value = v_sub(less_others(&job, row, column), mean)
+                add_to_others(&job, sums + column, row, weighted_value(&job, row, value, mark))
+        for at in range(job.n_others):
+            for row in range(job.starts[group], job.starts[group + 1]):
+                totals[job.others[row * job.n_others + at] - job.n_groups] += (
+                    job.link.curvature[row]
+                )
+
+
+cdef void add_schur_product(
+    const Sorted* given, Py_ssize_t start, Py_ssize_t stop, double* _space, double* sums
+) noexcept nogil:
+    cdef Sorted job = given[0]
+    cdef Py_ssize_t group, column, row
+    cdef const double* h = job.link.curvature
+    cdef vec mean, value
+    for group in range(group_from(given, start), group_from(given, stop)):
+        for column from 0 <= column < job.width by LANES:
+            mean = v_zero()
+            for row in range(job.starts[group], job.starts[group + 1]):
+                value = of_others(&job, job.by_level + column, row)
+                mean = v_add(mean, v_mul(v_set(h[row]), value))
+            mean = v_mul(mean, v_set(1 / job.totals[group] if job.totals[group] > 0 else 0))
+            for row in range(job.starts[group], job.starts[group + 1]):
+                value = v_sub(of_others(&job, job.by_level + column, row), mean)
+                add_to_others(&job, sums + column, row, v_mul(v_set(h[row]), value))
+
+
+cdef void add_cross_products(
+    const Sorted* job, Py_ssize_t first, Py_ssize_t count, double* weighted, double* sums
+) noexcept nogil:
+    """Of up to DEPTH rows of `within`."""
+    cdef Py_ssize_t row, at, width = job.width, stride = width + LANES
+    cdef const double* within = job.within + first * width
+    cdef const double* h = job.link.curvature + first
+    cdef const double* residuals = job.link.residual + first
+    cdef vec[LANES + 1] totals
+    cdef vec value
+    if width == LANES:  # All the sums fit in registers.
+        for at in range(LANES + 1):
+            totals[at] = v_zero()
+        for row in range(count):
+            value = v_load(within + row * LANES)
+            totals[LANES] = v_fma(v_set(residuals[row]), value, totals[LANES])
+            value = v_mul(value, v_set(h[row]))
+            for at in range(LANES):
+                totals[at] = v_fma(v_set(within[row * LANES + at]), value, totals[at])
+        for at in range(LANES + 1):
+            v_store(sums + at * LANES, v_add(v_load(sums + at * LANES), totals[at]))
+        return
+    for row in range(count):
+        value = v_set(h[row])
+        for at from 0 <= at < width by LANES:
+            v_store(weighted + row * stride + at, v_mul(v_load(within + row * width + at), value))
+        weighted[row * stride + width] = residuals[row]
+    multiply_add(Product(sums, width, weighted, 1, stride, within, width, count), width + 1, width)
+
+
+cdef void add_projection(
+    const Sorted* given, Py_ssize_t start, Py_ssize_t stop, double* space, double* sums
+) noexcept nogil:
+    cdef Sorted job = given[0]
+    cdef Py_ssize_t group, column, row, count, end = group_from(given, stop)
+    cdef Py_ssize_t done = job.starts[group_from(given, start)]
+    cdef vec mean, mark, last = last_lane()
+    for group in range(group_from(given, start), end):
+        for column from 0 <= column < job.width by LANES:
+            mark = last if column + LANES == job.width else v_zero()
+            mean = group_mean(&job, group, column, mark)
+            v_store(job.by_level + group * job.width + column, mean)
+            for row in range(job.starts[group], job.starts[group + 1]):
+                v_store(
+                    job.within + row * job.width + column,
+                    v_sub(less_others(&job, row, column), mean),
+                )
+        while job.starts[group + 1] - done >= (1 if group + 1 == end else DEPTH):
+            count = min(<Py_ssize_t>DEPTH, job.starts[group + 1] - done)
+            add_cross_products(given, done, count, space, sums)
+            done += count
+
+
+@cython.final
+cdef class SortedPass(Pass):
+    cdef Sorted job
+    cdef SortedTask task
+    cdef Layout no_terms
+    cdef Py_ssize_t space  # the doubles that a thread needs
+
+    cdef void lay_out(self, Scratch* scratch) noexcept nogil:
+        scratch.work.packed = take(&scratch.arena, self.space)
+
+    cdef void add_rows(
+        self, Py_ssize_t start, Py_ssize_t stop, Scratch* scratch, double* sums
+    ) noexcept nogil:
+        if start < stop:
+            self.task(&self.job, start, stop, scratch.work.packed, sums)
+
+
+@cython.final
+cdef class SortedLevels:
+    """Rows `starts[g]` to `starts[g + 1]` have level g of the first effect. There must be a row.
+
+    `others` holds each row's levels of the other effects, which are numbered after the first's.
+    """
+
+    cdef const int64_t[::1] starts
+    cdef const int32_t[:, ::1] others
+    cdef object n_threads
+    cdef readonly Py_ssize_t n_groups, n_levels
+    cdef Py_ssize_t n_rows
+    cdef public double row_cost  # for each column
+
+    def __init__(self, starts, others, Py_ssize_t n_levels, n_threads=None):
+        self.starts, self.others, self.n_threads = starts, others, n_threads
+        self.n_groups, self.n_levels, self.n_rows = len(starts) - 1, n_levels, len(others)
+        self.row_cost = SORTED_ROW_COST
+        if not 0 < self.n_rows == starts[self.n_groups]:
+            raise ValueError("The groups must hold all the rows.")
+
+    cdef Sorted job_of(self, Py_ssize_t width) except *:
+        cdef Sorted job
+        if width % LANES or not width:
+            raise ValueError("Expected rows of whole vectors.")
+        memset(&job, 0, sizeof(Sorted))
+        job.n_rows, job.n_groups, job.n_levels = self.n_rows, self.n_groups, self.n_levels
+        job.starts, job.n_others, job.width = &self.starts[0], self.others.shape[1], width
+        job.others = &self.others[0, 0] if job.n_others else NULL
+        return job
+
+    cdef Sorted job_on(self, cnp.ndarray z, cnp.ndarray by_level, Py_ssize_t size) except *:
+        cdef Sorted job = self.job_of(cnp.PyArray_SIZE(z) // self.n_rows)
+        job.z, job.by_level = doubles(z, self.n_rows * job.width), doubles(by_level, size)
+        return job
+
+    cdef double* by_row(self, cnp.ndarray values) except NULL:
+        """The values of a vector over the rows, which is padded to whole vectors."""
+        return doubles(values, padded(self.n_rows))
+
+    cdef cnp.ndarray run(self, SortedTask task, Sorted job, Py_ssize_t size, Py_ssize_t space=0):
+        cdef SortedPass sweep = SortedPass.__new__(SortedPass)
+        cdef cnp.ndarray result = new_array(1, size)
+        sweep.job, sweep.task, sweep.space = job, task, space
+        sweep.model.layout = &sweep.no_terms
+        sweep.n_rows, sweep.size, sweep.row_cost = self.n_rows, size, self.row_cost * job.width
+        cdef Arena sums = sweep.add_all(self.n_threads)
+        memcpy(data_of(result), sums.start, size * sizeof(double))
+        free(sums.memory)
+        return result
+
+    def differences(self, Rows rows not None, const int64_t[::1] order, z, anchors):
+        """Copy each group's first row to `anchors`, and its rows less that one to z.
+
+        Returns the sum of squares of each column of z.
+        """
+        cdef Sorted job = self.job_on(z, anchors, self.n_groups * z.shape[1])
+        if order.shape[0] != self.n_rows or rows.n_terms > job.width:
+            raise ValueError("The design does not fit the sorted rows.")
+        job.layout, job.order = &rows.layout, &order[0]
+        return self.run(add_differences, job, job.width, 2 * rows.layout.most_entries)
+
+    def logits(self, z, coef, effects, offset=None):
+        """z · coef, plus each row's effects and offset. `coef` is padded as the rows of z are."""
+        cdef Sorted job = self.job_on(z, effects, self.n_levels)
+        cdef cnp.ndarray out = new_array(1, self.n_rows)
+        job.coef, job.link.logits = doubles(coef, job.width), data_of(out)
+        job.offset = NULL if offset is None else doubles(offset, self.n_rows)
+        self.run(add_sorted_loss, job, 1)
+        return out
+
+    def loss(self, z, coef, effects, offset, target, weights, bint unit_weights, outputs):
+        """The loss at those logits. The three `outputs` get them, w (p - y) and w p (1 - p).
+
+        Rows without weight pad the arrays to whole vectors.
+        """
+        cdef Sorted job = self.job_on(z, effects, self.n_levels)
+        logits, residuals, h = outputs
+        job.coef, job.unit_weights = doubles(coef, job.width), unit_weights
+        job.offset = NULL if offset is None else doubles(offset, self.n_rows)
+        job.link.target, job.link.weight = self.by_row(target), self.by_row(weights)
+        job.link.logits, job.link.residual = self.by_row(logits), self.by_row(residuals)
+        job.link.curvature = self.by_row(h)
+        return data_of(self.run(add_sorted_loss, job, 1))[0]
+
+    def totals(self, values):
+        """The sum of the values for each level."""
+        cdef const double* given = self.by_row(values)
+        cdef double[::1] out = np.zeros(self.n_levels)
+        cdef Py_ssize_t group, row, at
+        cdef double total
+        with nogil:
+            for group in range(self.n_groups):
+                total = 0
+                for row in range(self.starts[group], self.starts[group + 1]):
+                    total += given[row]
+                out[group] = total
+            for at in range(self.others.shape[1]):
+                for row in range(self.n_rows):
+                    out[self.others[row, at]] += given[row]
+        return np.asarray(out)
+
+    def project(self, z, h, residuals, slopes, within):
+        """Regress each column of z on the first effect, given the other effects' `slopes`.
+
+        The weights are h. The last column of z, which is zero, stands for residuals / h. This sets
+        the first effect's `slopes`, and `within` to z less its fit. For the rows x of `within`, it
+        returns Σ h x xᵀ, and then a further row with Σ residual x.
+        """
+        cdef Sorted job = self.job_on(z, slopes, self.n_levels * z.shape[1])
+        job.link.curvature, job.link.residual = self.by_row(h), self.by_row(residuals)
+        job.within = doubles(within, self.n_rows * job.width)
+        size, space = (job.width + 1) * job.width, DEPTH * (job.width + LANES)
+        return self.run(add_projection, job, size, space).reshape(-1, job.width)
+
+    def equations(self, z, h, residuals, slopes):
+        """What `project` would leave of the other effects' normal equations, and h's totals."""
+        cdef Sorted job = self.job_on(z, slopes, self.n_levels * z.shape[1])
+        cdef Py_ssize_t count = self.n_levels - self.n_groups
+        cdef cnp.ndarray totals = new_array(1, self.n_levels)
+        job.link.curvature, job.link.residual = self.by_row(h), self.by_row(residuals)
+        job.totals = data_of(totals)
+        sums = self.run(add_equations, job, count * (job.width + 1))
+        totals[self.n_groups :] = sums[count * job.width :]
+        return sums[: count * job.width].reshape(count, job.width), totals
+
+    def schur_product(self, h, totals, vectors):
+        """The other effects' Hessian, once the first is eliminated, times each column.
+
+        `vectors` has a row for each level, but those of the first effect are not read.
+        """
+        cdef Sorted job = self.job_of(vectors.shape[1])
+        cdef Py_ssize_t count = self.n_levels - self.n_groups
+        job.by_level = doubles(vectors, self.n_levels * job.width)
+        job.link.curvature, job.totals = self.by_row(h), doubles(totals, self.n_levels)
+        return self.run(add_schur_product, job, count * job.width).reshape(count, job.width)
