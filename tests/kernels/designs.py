@@ -44,13 +44,28 @@ def table_design(rng, n, d):
     return Design(n, d, columns=tuple(columns), factors=tuple(factors))
 
 
+def mixed_design(rng, n, d):
+    """Columns beside a sparse matrix that lacks their terms."""
+    is_column = rng.random(d) < 0.4
+    is_column[rng.integers(d)] = False
+    values, indices, indptr = sparse_design(rng, n, d - is_column.sum()).sparse
+    sparse = Sparse(values, np.flatnonzero(~is_column)[indices].astype(indices.dtype), indptr)
+    columns = [
+        Column(term, rng.normal(size=n).astype(rng.choice(["f4", "f8"])))
+        for term in np.flatnonzero(is_column).tolist()
+    ]
+    return Design(n, d, sparse=sparse, columns=tuple(columns))
+
+
 def draw(layout, seed):
     rng = np.random.default_rng(seed)
     n, d = int(rng.choice(LENGTHS)), WIDTHS[seed % len(WIDTHS)]
     if layout in "CF":
         design = matrix_design(rng, n, d, layout)
     else:
-        design = (sparse_design if layout == "sparse" else table_design)(rng, n, d)
+        design = {"sparse": sparse_design, "table": table_design, "mixed": mixed_design}[layout](
+            rng, n, d
+        )
     center = rng.normal(size=d) * (rng.random(d) < 0.5)
     for factor in design.factors:
         center[factor.start : factor.stop] = 0

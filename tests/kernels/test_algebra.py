@@ -15,7 +15,6 @@ def test_against_numpy(linalg, size):
     assert_allclose(np.log(factor.pivots()).sum(), np.linalg.slogdet(whole)[1])
     lower = np.linalg.cholesky(whole)
     assert_allclose(factor.lower(), lower, atol=1e-12)
-    assert_allclose(factor.solve_upper(a), np.linalg.solve(lower.T, a), atol=1e-12)
     assert_allclose(linalg.dot(a, b), a @ b)
     assert_allclose(linalg.multiply(matrix, a), matrix @ a, atol=1e-10)
     assert_allclose(linalg.moved(a, 3, b), a - 3 * b, atol=1e-14)

@@ -56,4 +56,8 @@ def test_the_ridge_and_the_two_loops(linalg):
         for move, change, curvature in pairs:  # the BFGS update
             side = np.eye(d) - np.outer(move, change) / curvature
             inverse = side @ inverse @ side.T + np.outer(move, move) / curvature
-        assert_allclose(linalg.two_loop(pairs, gradient, np.copy), inverse @ gradient, atol=1e-12)
+        assert_allclose(
+            linalg.two_loop(pairs, gradient, np.copy, curvature / (change @ change)),
+            inverse @ gradient,
+            atol=1e-12,
+        )

@@ -17,11 +17,12 @@ def check(actual, expected):
 COSTLY = 1e7  # a row, so that even a few are cut into row ranges and chunks
 
 
-@pytest.mark.parametrize("layout", ["C", "F", "sparse", "table"])
+@pytest.mark.parametrize("layout", ["C", "F", "sparse", "table", "mixed"])
 def test_sweep(passes, layout):
     for seed in range(100):
         rng, design, X, center, theta, offset = draw(layout, seed)
         (n, width), n_outputs = X.shape, len(theta)
+        theta[:, 1:] *= seed % 7 > 0  # without coefficients, the logits are not computed
         target = rng.integers(max(2, n_outputs), size=n).astype("i4")
         if n_outputs == 1 and rng.random() < 0.3:
             target = rng.random(n)
@@ -56,7 +57,7 @@ def test_sweep(passes, layout):
                 check(curvature, expected[kind])
 
 
-@pytest.mark.parametrize("layout", ["C", "F", "sparse", "table"])
+@pytest.mark.parametrize("layout", ["C", "F", "sparse", "table", "mixed"])
 def test_damping_changes_the_curvature_alone(passes, layout):
     for seed in range(20):
         rng, design, X, center, theta, offset = draw(layout, seed)
@@ -77,7 +78,7 @@ def test_damping_changes_the_curvature_alone(passes, layout):
         check(damped[2][0], reference.information(X, z, weights))
 
 
-@pytest.mark.parametrize("layout", ["C", "F", "sparse", "table"])
+@pytest.mark.parametrize("layout", ["C", "F", "sparse", "table", "mixed"])
 def test_prediction(passes, layout):
     for seed in range(60):
         _, design, X, center, theta, offset = draw(layout, seed)

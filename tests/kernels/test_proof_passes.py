@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from fastlogit._data.design import Design
 from fastlogit._kernels.rows import Rows
 
-LAYOUTS = ["C", "F", "sparse", "table"]
+LAYOUTS = ["C", "F", "sparse", "table", "mixed"]
 
 
 def by_class(X, theta, offset=None):

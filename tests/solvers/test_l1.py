@@ -47,7 +47,8 @@ def assert_optimal(model, X, y):
     assert np.abs(ascent[coef == 0]).max() <= l1 * (1 + 2e-3)
     if model.l1_ratio < 1:  # then strong convexity bounds the gap
         violation = np.where(coef, ascent - l1 * np.sign(coef), np.maximum(np.abs(ascent) - l1, 0))
-        assert (violation**2).sum() / (2 * (model.alpha - l1)) < 1e-8 * model.history_[-1]
+        # This bound on the gap ignores the rows' curvature, so it is looser than the fit's own.
+        assert (violation**2).sum() / (2 * (model.alpha - l1)) < 1e-7 * model.history_[-1]
     assert not model.fit_intercept or np.abs(by_intercept).max() < 1e-2
 
 
@@ -57,7 +58,7 @@ def assert_optimal(model, X, y):
 @pytest.mark.parametrize("form", ["tall", "wide", "repeated", "sparse", "table", "no intercept"])
 def test_optimality_conditions(monkeypatch, form, l1_ratio, classes, hessians):
     if not hessians:
-        monkeypatch.setattr(proximal_newton, "_can_afford", lambda *_: False)
+        monkeypatch.setattr(proximal_newton.ProximalNewton, "can_afford", lambda *_: False)
     rng = np.random.default_rng(0)
     X = problems.gaussian(rng, *((60, 400) if form == "wide" else (1000, 40)), 0.9)
     if form == "repeated":

@@ -10,8 +10,9 @@ from scipy.special import softmax
 
 import fastlogit as fl
 from fastlogit._data.design import Design
-from fastlogit._kernels.rows import Rows
-from fastlogit._kernels.sparsity import is_mostly_zero, sparse_copy
+from fastlogit._fitting.sparse_copy import with_sparse_copy
+from fastlogit._sources.source import Block
+from fastlogit._sources.training import Training
 
 WIDE = 5000
 
@@ -133,22 +134,33 @@ def dummies(n_rows=2003, n_columns=61):
     return X, (X @ rng.normal(size=n_columns) / 3 + rng.logistic(size=n_rows) > 0).astype(int)
 
 
+def copy_of(X):
+    block = Block(Design(*X.shape, X), np.zeros(len(X), np.int32), 1)
+    training = Training(*[block if name == "source" else None for name in Training._fields])
+    return with_sparse_copy(training).source.design
+
+
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_the_sparse_copy_is_scipys(order, dtype):
-    X = np.array(dummies()[0], dtype, order=order)
-    rows, expected = Rows(Design(*X.shape, X)), sparse.csr_array(X)
-    assert is_mostly_zero(rows, 0.07, 1e3) and not is_mostly_zero(rows, 0.02, 1e3)
-    found = sparse_copy(rows, expected.nnz)
-    for ours, theirs in zip(found, (expected.data, expected.indices, expected.indptr), strict=True):
-        np.testing.assert_array_equal(ours, theirs)
-    assert sparse_copy(rows, expected.nnz - 1) is None
-    X[:, 7] += 1e6
-    assert not is_mostly_zero(rows, 0.07, 1e3)
+def test_the_sparse_copy_changes_no_value(order, dtype):
+    X = dummies(n_columns=121)[0]
+    X[:, 9] = np.arange(len(X)) % 3
+    X[:, 11] = 1e9 + np.arange(len(X))
+    X[1, 7] = 0.1  # which the probed rows do not show, and float32 cannot hold
+    X = np.array(X, dtype, order=order)
+    design = copy_of(X)
+    assert [column.term for column in design.columns] == [7, 9, 11]
+    assert (design.columns[1].values.dtype == np.float32) == (order == "C" or dtype is np.float32)
+    np.testing.assert_array_equal(design.dense(0, len(X)), X)
+    assert (design.epsilons() == np.finfo(dtype).eps).all()
+    probed = np.isin(range(len(X)), (2 * np.arange(64) + 1) * len(X) // 128)
+    X[~probed] = 1
+    assert copy_of(X).sparse is None
 
 
 def test_dummies_get_the_estimate_and_errors_of_the_dense_matrix():
-    X, y = dummies()
+    X, y = dummies(4003, 121)
+    assert copy_of(X).columns
     X[:, 8] += X[:, 7] * (np.arange(len(y)) % 50 == 0)
     model = fl.Logit().fit(X, y)
     x = np.column_stack([np.ones(len(y)), X])
@@ -156,6 +168,7 @@ def test_dummies_get_the_estimate_and_errors_of_the_dense_matrix():
     np.testing.assert_allclose(x.T @ (y - p), 0, atol=1e-5)
     errors = np.sqrt(np.linalg.inv(x.T @ (x * (p * (1 - p))[:, None])).diagonal())
     np.testing.assert_allclose(model.std_err_, errors, rtol=1e-5)
-    X[11, 5] = np.nan
-    with pytest.raises(ValueError, match=r"row 11, column 5 .*missing='indicator'"):
-        fl.LogisticRegression().fit(X, y)
+    for column in (7, 5):
+        X[11, column] = np.nan
+        with pytest.raises(ValueError, match=f"row 11, column {column} .*missing='indicator'"):
+            fl.LogisticRegression().fit(X, y)

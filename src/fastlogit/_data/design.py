@@ -48,7 +48,7 @@ class Design(NamedTuple):
     """`n_rows` by `n_terms` numbers, without the intercept, in one of three forms.
 
     - `matrix`: aligned, native float32 or float64, whose rows or columns are contiguous;
-    - `sparse`;
+    - `sparse`, which in a fit's own copy of X may leave some terms to `columns`;
     - `columns` and `factors`, which between them hold each term once.
 
     Values are not scanned in advance: a NaN or an infinity shows in a kernel's sums, and only
@@ -63,6 +63,19 @@ class Design(NamedTuple):
     factors: tuple[Factor, ...] = ()
     describe: Callable[[int], str] = _numbered  # Names a term's column in errors. It must pickle.
     first_row: int = 0  # Where this batch or partition starts in the whole data, for errors.
+    copied_epsilons: Floats | None = None  # Those of the design that this one is an exact copy of.
+
+    def epsilons(self) -> Floats:
+        """The relative precision of each term's values, as the user gave them."""
+        if self.copied_epsilons is not None:
+            return self.copied_epsilons
+        epsilons = np.full(self.n_terms, np.finfo(np.float64).eps)
+        values = self.matrix if self.sparse is None else self.sparse.values
+        if values is not None:
+            epsilons[:] = np.finfo(values.dtype).eps
+        for column in self.columns:
+            epsilons[column.term] = np.finfo(column.values.dtype).eps
+        return epsilons
 
     def dense(self, start: int, stop: int) -> Floats:
         """Rows `start` to `stop` as a new float64 matrix."""
@@ -94,7 +107,7 @@ class Design(NamedTuple):
             raise ValueError(f"X holds {value:g} at {place}; the limit is {LARGEST_VALUE:g}.")
         if np.isinf(value):
             raise ValueError(f"X contains infinity at {place}.")
-        remedy = MISSING_ADVICE if self.sparse is None else "Fill it, or drop the row."
+        remedy = "Fill it, or drop the row." if self.sparse and not self.columns else MISSING_ADVICE
         raise ValueError(f"X contains NaN at {place}. {remedy}")
 
     def _bad_values(self) -> list[tuple[int, int, float]]:

@@ -27,6 +27,7 @@ def take_rows(design: Design, rows: Indices) -> Design:
         return taken._replace(
             matrix=matrix.take(rows, axis=0) if matrix.flags.c_contiguous else matrix[rows]
         )
+    taken = taken._replace(columns=tuple(Column(at, values[rows]) for at, values in design.columns))
     if design.sparse is not None:
         values, indices, indptr = design.sparse
         lengths = indptr[rows + 1] - indptr[rows]
@@ -34,7 +35,6 @@ def take_rows(design: Design, rows: Indices) -> Design:
         stored = np.arange(ends[-1]) + np.repeat(indptr[rows] - ends[:-1], lengths)
         return taken._replace(sparse=Sparse(values[stored], indices[stored].astype(np.int64), ends))
     taken = taken._replace(
-        columns=tuple(Column(term, values[rows]) for term, values in design.columns),
         factors=tuple(
             each._replace(
                 terms=each.terms[rows], values=None if each.values is None else each.values[rows]

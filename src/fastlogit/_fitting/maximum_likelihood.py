@@ -8,8 +8,8 @@ import numpy as np
 
 from fastlogit._data.schema import Schema
 from fastlogit._fitting.penalized import fitted_attributes
-from fastlogit._fitting.reduction import with_sparse_copy
 from fastlogit._fitting.reporting import warn_of_solution
+from fastlogit._fitting.sparse_copy import with_sparse_copy
 from fastlogit._inference.baseline import choose_baseline, in_sorted_order, with_baseline_first
 from fastlogit._inference.diagnosis import diagnose, warn_of_negative, warn_of_withheld
 from fastlogit._inference.estimate import estimate

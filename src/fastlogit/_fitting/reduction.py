@@ -2,7 +2,7 @@
 
 Two kinds of zeros are left out:
 
-- those of a dense X that is nearly all zeros, by a sparse copy, which changes no term;
+- those of a dense X that is mostly zeros, by sparse_copy.py, which changes no term;
 - the columns of a sparse X that no row has. Their gradient is zero, so under a penalty their
   coefficients and their part of the duality gap are too. `Training.places` then says what is left.
 """
@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from fastlogit._data.design import Sparse
-from fastlogit._kernels.sparsity import is_mostly_zero, mark_terms, renumber, sparse_copy
+from fastlogit._fitting.sparse_copy import with_sparse_copy
+from fastlogit._kernels.sparsity import mark_terms, renumber
 from fastlogit._objective.penalty import TermControls
 from fastlogit._sources.source import Block
 from fastlogit._sources.training import Training
@@ -27,22 +27,11 @@ from fastlogit._typing import Floats, Indices, Mask
 MOST_FITTED = 40_000_000
 MOST_COEFFICIENTS = 250_000_000
 
-# A smaller X is fitted before a reduction would have paid for itself.
-LEAST_TERMS = 32
-LEAST_VALUES = 2**16
-
-# By timings, a sparse copy pays up to this share of non-zeros, where it takes a fifth of a float64
-# X. A narrow X has a cheap Hessian and so needs few passes, which lowers the share.
-MOST_DENSITY = 0.125
-DENSITY_A_TERM = 1e-3
-# A sparse pass centres a column only after summing it. That costs a column three digits if it lies
-# this many times its range away from zero, so with such a column X stays dense.
-MOST_OFFSET = 1e3
-
 # Leaving out columns copies the indices, at 4 bytes an entry. A parameter takes at least 100 bytes
 # in a fit, so it must stand for at most this many entries. It must also save a share of the terms.
 MOST_ENTRIES_A_PARAMETER = 25
 LEAST_EMPTY_SHARE = 0.1
+LEAST_EMPTY = 32
 
 
 def reduced(training: Training, is_penalized: bool, controls: TermControls | None) -> Training:
@@ -76,32 +65,10 @@ def _check_size(n_terms: int, n_outputs: int, limit: int, what: str) -> None:
         )
 
 
-def with_sparse_copy(training: Training) -> Training:
-    """The same rows as CSR, if they are in memory, dense and nearly all zeros."""
-    block = training.source
-    n_rows, n_terms = block.outline.n_rows, block.outline.n_terms
-    if n_rows * n_terms < LEAST_VALUES:
-        return training
-    density = min(MOST_DENSITY, DENSITY_A_TERM * n_terms)
-    if not (
-        block.outline.n_dense == n_terms >= LEAST_TERMS
-        and isinstance(block, Block)
-        and is_mostly_zero(block.rows, density, MOST_OFFSET)
-    ):
-        return training
-    # The probed rows may have been sparser than the others.
-    most = min(int(1.25 * density * n_rows * n_terms), 2**31 - 1 - n_terms)
-    arrays = sparse_copy(block.rows, most)
-    if arrays is None:
-        return training
-    design = block.design._replace(matrix=None, columns=(), sparse=Sparse(*arrays))
-    return training._replace(source=block.with_design(design))
-
-
 def _without_empty_terms(training: Training, bounds: Floats | None) -> Training:
     source, outline = training.source, training.source.outline
     least_empty = max(
-        LEAST_TERMS,
+        LEAST_EMPTY,
         LEAST_EMPTY_SHARE * outline.n_terms,
         outline.n_rows * outline.entries_per_row / MOST_ENTRIES_A_PARAMETER / outline.n_outputs,
     )
@@ -138,7 +105,9 @@ def _renumbered(terms: Indices, numbers: Indices, block: Block) -> Block:
     renumber(sparse.indices[: len(indices)], numbers, indices)
     describe = partial(_describe, design.describe, terms)
     sparse = sparse._replace(indices=indices)
-    return block.with_design(design._replace(n_terms=len(terms), sparse=sparse, describe=describe))
+    epsilons = None if design.copied_epsilons is None else design.copied_epsilons[terms]
+    smaller = design._replace(n_terms=len(terms), sparse=sparse, copied_epsilons=epsilons)
+    return block.with_design(smaller._replace(describe=describe))
 
 
 def _describe(describe: Callable[[int], str], terms: Indices, term: int) -> str:

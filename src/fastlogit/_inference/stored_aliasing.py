@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastlogit._data.excerpts import arrays_of
 from fastlogit._kernels.linalg import Cholesky
 from fastlogit._objective.aliasing import Aliasing
 from fastlogit._objective.curvature import LEAST_PIVOT
@@ -32,7 +31,7 @@ def may_hold_float32(source: Source) -> bool:
     rows = source.block if isinstance(source, GroupedSource) else source
     if not isinstance(rows, Block):
         return True
-    return any(array.dtype == np.float32 for array in arrays_of(rows.design))
+    return bool((rows.design.epsilons() > np.finfo(np.float64).eps).any())
 
 
 class StoredAliasing:

@@ -1,7 +1,7 @@
 """A Design's buffers as pointers, which every instruction set's kernels read without the GIL.
 
-A design of `n_rows` by `n_terms` is a dense matrix, a CSR matrix, or a table of numeric columns
-and categorical factors. Nothing is copied. rows.pxd declares the `Layout` that describes all three.
+A design of `n_rows` by `n_terms` is a dense matrix, or numeric columns beside either a CSR
+matrix or categorical factors. Nothing is copied. rows.pxd declares the `Layout` for all of these.
 """
 
 cimport numpy as cnp
@@ -77,10 +77,11 @@ cdef class Rows:
             return
         if design.matrix is not None:
             self.read_matrix(design.matrix)
-        elif design.sparse is not None:
-            self.read_sparse(design.sparse)
-        else:
+            return
+        if design.sparse is None or design.columns:
             self.read_table(design.columns, design.factors)
+        if design.sparse is not None:
+            self.read_sparse(design.sparse)
 
     def __dealloc__(self):
         PyMem_Free(self.layout.columns)
@@ -165,9 +166,20 @@ cdef class Rows:
         cdef double* out = <double*>cnp.PyArray_DATA(center)
         if count == PROBES and self.layout.indptr != NULL:
             probe_sparse(&self.layout, probes, out)
-        elif count == PROBES:
+        if count == PROBES:
             probe_dense(&self.layout, self.n_dense, probes, out)
         return center
+
+    def mean_square(self):
+        """The mean of ‖x‖² over the scattered terms, in a few hundred evenly spaced rows."""
+        cdef Py_ssize_t[::1] terms = np.empty(self.layout.most_entries + 1, np.intp)
+        cdef double[::1] values = np.empty(self.layout.most_entries + 1)
+        cdef Py_ssize_t row, entry, stride = self.n_rows // 256 | 1
+        cdef double total = 0
+        for row from 0 <= row < self.n_rows by stride:
+            for entry in range(read_entries(&self.layout, row, &terms[0], &values[0])):
+                total += values[entry] * values[entry]
+        return total / max(1, (self.n_rows + stride - 1) // stride)
 
 
 cdef enum:

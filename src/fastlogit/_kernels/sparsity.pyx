@@ -10,7 +10,8 @@ import numpy as np
 
 
 cdef enum:
-    PROBES = 32  # the rows that `is_mostly_zero` reads
+    PROBES = 64  # the rows that `probe_terms` reads
+    FEW_ROWS = 16  # of a matrix, that are turned into columns at once: a cache line of float32
     STRIP = 512  # rows whose columns are read twice in a row, the second time from the cache
 
 
@@ -36,28 +37,39 @@ cdef inline Py_ssize_t probed_row(const Layout* layout, Py_ssize_t at) noexcept 
     return (2 * at + 1) * layout.n_rows // (2 * PROBES)
 
 
-def is_mostly_zero(Rows rows not None, double most_share, double most_offset):
-    """Whether, in a few evenly spaced rows, at most `most_share` of the dense values are not zero.
+def probe_terms(Rows rows not None):
+    """The share of each dense slot's values that are not zero, and whether float32 holds them.
 
-    It is also False if a column lies further from zero than `most_offset` times its range, unless
-    it is all ones.
+    Both are judged from a few evenly spaced rows.
     """
     cdef const Layout* layout = &rows.layout
-    cdef Py_ssize_t at, slot, count = 0
-    cdef double value, low, high
+    cdef Py_ssize_t at, slot, row
+    cdef double value
+    found = np.zeros(rows.n_dense), np.ones(rows.n_dense, bool)
+    cdef double[::1] shares = found[0]
+    cdef uint8_t[::1] is_narrow = found[1].view(np.uint8)
     for at in range(PROBES):
+        row = probed_row(layout, at)
         for slot in range(rows.n_dense):
-            count += read_dense(layout, probed_row(layout, at), slot) != 0
-        if count > most_share * PROBES * rows.n_dense:
-            return False
-    for slot in range(rows.n_dense):
-        low = high = read_dense(layout, probed_row(layout, 0), slot)
-        for at in range(1, PROBES if low != 0 else 0):
-            value = read_dense(layout, probed_row(layout, at), slot)
-            low, high = min(low, value), max(high, value)
-        if max(low, -high) > most_offset * (high - low) and not low == high == 1:
-            return False
-    return True
+            value = read_dense(layout, row, slot)
+            shares[slot] += (value != 0) / <double>PROBES
+            is_narrow[slot] &= narrowed(value) == value
+    return found
+
+
+def has_zeros(Rows rows not None, double least_share):
+    """Whether an eighth of those rows have so many zeros. It spares full data the whole probe."""
+    cdef Py_ssize_t at, slot, row, count = 0
+    for at from 0 <= at < PROBES by 8:
+        row = probed_row(&rows.layout, at)
+        for slot in range(rows.n_dense):
+            count += read_dense(&rows.layout, row, slot) == 0
+    return count >= least_share * rows.n_dense * (PROBES // 8)
+
+
+cdef inline float narrowed(double value) noexcept nogil:
+    """C leaves the conversion undefined for a value beyond the range of a float."""
+    return <float>min(max(value, -1e38), 1e38)
 
 
 cdef Py_ssize_t find_nonzeros(
@@ -84,85 +96,142 @@ cdef Py_ssize_t find_nonzeros(
     return found
 
 
-cdef bint copy_rows(
-    const Layout* layout, Py_ssize_t most, double* values, int32_t* indices, int32_t* indptr
-) noexcept nogil:
-    cdef Py_ssize_t row, at, stored = 0
-    cdef const char* given
-    for row in range(layout.n_rows):
-        given = layout.matrix + row * layout.row_stride
-        stored += find_nonzeros(given, layout.single, layout.n_terms, indices + stored)
-        if stored > most:
-            return False
-        for at in range(indptr[row], stored):
-            values[at] = read_real(given, layout.single, indices[at])
-        indptr[row + 1] = <int32_t>stored
-    return True
+cdef class SparseCopy:
+    """The values of the slots that are `is_sparse`, as CSR, from a design of dense terms.
 
-
-cdef bint copy_columns(
-    const Layout* layout, Py_ssize_t most, double* values, int32_t* indices, int32_t* indptr
-) noexcept nogil:
-    """For each strip of rows, first count each row's values, and then put them in place."""
-    cdef int32_t[STRIP] places, free_places
-    cdef Py_ssize_t first, count, slot, at, row, place, stored = 0
-    cdef const Column* column
-    cdef const char* given
-    for first from 0 <= first < layout.n_rows by STRIP:
-        count = min(<Py_ssize_t>STRIP, layout.n_rows - first)
-        for slot in range(layout.n_columns):
-            column = &layout.columns[slot]
-            given = column.values + first * (4 if column.single else 8)
-            for at in range(find_nonzeros(given, column.single, count, places)):
-                indptr[first + places[at] + 1] += 1
-        for row in range(count):
-            free_places[row] = <int32_t>stored
-            stored += indptr[first + row + 1]
-            if stored > most:
-                return False
-            indptr[first + row + 1] = <int32_t>stored
-        for slot in range(layout.n_columns):
-            column = &layout.columns[slot]
-            given = column.values + first * (4 if column.single else 8)
-            for at in range(find_nonzeros(given, column.single, count, places)):
-                row = places[at]
-                place = free_places[row]
-                if place == indptr[first + row + 1]:  # another thread has written to X
-                    return False
-                indices[place] = <int32_t>column.term
-                values[place] = read_real(given, column.single, row)
-                free_places[row] += 1
-        for row in range(count):
-            if free_places[row] != indptr[first + row + 1]:
-                return False
-    return True
-
-
-def sparse_copy(Rows rows not None, Py_ssize_t most):
-    """The values, indices and indptr of a design whose terms are all dense.
-
-    It is None if more than `most` values are not zero, or if one is not finite.
+    It holds at most `most` values.
     """
-    cdef const Layout* layout = &rows.layout
-    if rows.n_dense != rows.n_terms or not 0 < most < 2**31 - rows.n_terms:
-        raise ValueError("Expected a dense design, and a count that 32 bits can hold.")
-    # Pages that are never written take no memory.
-    arrays = np.empty(most), np.empty(most + rows.n_terms, np.int32)
-    starts = np.zeros(rows.n_rows + 1, np.int32)
-    cdef double[::1] values = arrays[0]
-    cdef int32_t[::1] indices = arrays[1], indptr = starts
-    cdef Py_ssize_t at
-    cdef bint is_whole
-    with nogil:
-        if layout.matrix != NULL:
-            is_whole = copy_rows(layout, most, &values[0], &indices[0], &indptr[0])
+
+    cdef Rows rows
+    cdef const uint8_t[::1] is_sparse
+    cdef double[::1] values
+    cdef int32_t[::1] indices, indptr
+    cdef Py_ssize_t most
+
+    def __init__(self, Rows rows not None, const uint8_t[::1] is_sparse not None, Py_ssize_t most):
+        if not (
+            rows.n_dense == rows.n_terms == is_sparse.shape[0] and 0 < most < 2**31 - rows.n_terms
+        ):
+            raise ValueError("Expected a dense design, and a count that 32 bits can hold.")
+        self.rows, self.is_sparse, self.most = rows, is_sparse, most
+        # Pages that are never written take no memory.
+        self.values, self.indices = np.empty(most), np.empty(most + rows.n_terms, np.int32)
+        self.indptr = np.zeros(rows.n_rows + 1, np.int32)
+
+    def run(self, columns):
+        """The values, indices and indptr; or None if there are too many, or one is not finite.
+
+        If the design has contiguous rows, `columns` may hold pairs of a term and an empty vector,
+        to fill on the way. A fourth array then tells which of those failed to keep each value.
+        """
+        cdef const Layout* layout = &self.rows.layout
+        cdef Rows targets = Rows.__new__(Rows)
+        cdef Py_ssize_t at, first, stop
+        cdef bint is_whole = True
+        targets.n_rows = layout.n_rows
+        targets.read_table(columns, ())
+        for at in range(targets.n_dense):
+            if layout.matrix == NULL or not 0 <= targets.layout.columns[at].term < layout.n_terms:
+                raise ValueError("The columns do not match the design.")
+        failed = np.zeros(targets.n_dense + 1, bool)
+        cdef uint8_t[::1] has_failed = failed.view(np.uint8)
+        with nogil:
+            if layout.matrix == NULL:
+                is_whole = self.copy_columns()
+            for first from 0 <= first < (0 if layout.matrix == NULL else layout.n_rows) by FEW_ROWS:
+                stop = min(layout.n_rows, first + FEW_ROWS)
+                if not self.copy_rows(first, stop):
+                    is_whole = False
+                    break
+                for at in range(targets.layout.n_columns):
+                    has_failed[at] |= fill_column(layout, &targets.layout.columns[at], first, stop)
+            for at in range(self.indptr[layout.n_rows] if is_whole else 0):
+                is_whole &= isfinite(self.values[at]) != 0
+        if not is_whole:
+            return None
+        stop = self.indptr[layout.n_rows]
+        return (
+            np.asarray(self.values[:stop]), np.asarray(self.indices[:stop]),
+            np.asarray(self.indptr), failed[:targets.n_dense],
+        )
+
+    cdef bint copy_rows(self, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+        cdef const Layout* layout = &self.rows.layout
+        cdef const uint8_t* is_sparse = &self.is_sparse[0]
+        cdef int32_t* indices = &self.indices[0]
+        cdef Py_ssize_t row, at, start, stored = self.indptr[first]
+        cdef const char* given
+        for row in range(first, stop):
+            given, start = layout.matrix + row * layout.row_stride, stored
+            for at in range(
+                start, start + find_nonzeros(given, layout.single, layout.n_terms, indices + start)
+            ):
+                indices[stored] = indices[at]
+                stored += is_sparse[indices[at]] != 0
+            if stored > self.most:
+                return False
+            for at in range(start, stored):
+                self.values[at] = read_real(given, layout.single, indices[at])
+            self.indptr[row + 1] = <int32_t>stored
+        return True
+
+    cdef bint copy_columns(self) noexcept nogil:
+        """For each strip of rows, first count each row's values, and then put them in place."""
+        cdef const Layout* layout = &self.rows.layout
+        cdef int32_t* indptr = &self.indptr[0]
+        cdef int32_t[STRIP] places, free_places
+        cdef Py_ssize_t first, count, slot, at, row, place, stored = 0
+        cdef const Column* column
+        cdef const char* given
+        for first from 0 <= first < layout.n_rows by STRIP:
+            count = min(<Py_ssize_t>STRIP, layout.n_rows - first)
+            for slot in range(layout.n_columns):
+                column = &layout.columns[slot]
+                given = column.values + first * (4 if column.single else 8)
+                if self.is_sparse[slot]:
+                    for at in range(find_nonzeros(given, column.single, count, places)):
+                        indptr[first + places[at] + 1] += 1
+            for row in range(count):
+                free_places[row] = <int32_t>stored
+                stored += indptr[first + row + 1]
+                if stored > self.most:
+                    return False
+                indptr[first + row + 1] = <int32_t>stored
+            for slot in range(layout.n_columns):
+                if not self.is_sparse[slot]:
+                    continue
+                column = &layout.columns[slot]
+                given = column.values + first * (4 if column.single else 8)
+                for at in range(find_nonzeros(given, column.single, count, places)):
+                    row = places[at]
+                    place = free_places[row]
+                    if place == indptr[first + row + 1]:  # another thread has written to X
+                        return False
+                    self.indices[place] = <int32_t>column.term
+                    self.values[place] = read_real(given, column.single, row)
+                    free_places[row] += 1
+            for row in range(count):
+                if free_places[row] != indptr[first + row + 1]:
+                    return False
+        return True
+
+
+cdef inline bint fill_column(
+    const Layout* layout, const Column* column, Py_ssize_t first, Py_ssize_t stop
+) noexcept nogil:
+    """Copy some rows of a matrix's column. Returns whether a value has changed, as NaN does."""
+    cdef Py_ssize_t row
+    cdef double value
+    cdef bint has_changed = False
+    for row in range(first, stop):
+        value = read_real(layout.matrix + row * layout.row_stride, layout.single, column.term)
+        if column.single:
+            (<float*>column.values)[row] = narrowed(value)
+            has_changed |= narrowed(value) != value
         else:
-            is_whole = copy_columns(layout, most, &values[0], &indices[0], &indptr[0])
-        for at in range(indptr[layout.n_rows] if is_whole else 0):
-            is_whole &= isfinite(values[at]) != 0
-    if not is_whole:
-        return None
-    return arrays[0][: indptr[layout.n_rows]], arrays[1][: indptr[layout.n_rows]], starts
+            (<double*>column.values)[row] = value
+            has_changed |= value != value
+    return has_changed
 
 
 def nonzeros_by_row(Rows rows not None, const int64_t[::1] parts):

@@ -15,7 +15,7 @@ import numpy as np
 from fastlogit._kernels.linalg import Cholesky, Standardized, moments_of
 from fastlogit._objective.overlap import Overlap
 from fastlogit._objective.parameters import Parameters
-from fastlogit._sources.products import gram, outputs, row_weights
+from fastlogit._sources.products import gram, outputs, row_weights, sums_and_squares
 from fastlogit._sources.source import Block, CurvatureName, Source, Sums
 from fastlogit._typing import Floats, Indices
 
@@ -61,12 +61,23 @@ class Curvature:
         """`Source.sums`, with this kind of curvature."""
         return source.sums(center, theta, cls.name, terms, damping)
 
+    @classmethod
+    def from_one_gram(cls, block: Block, center: Floats, variance: Floats) -> Floats:
+        """The sums where every row's outcome has this `variance`, shaped (outputs, outputs)."""
+        raise NotImplementedError
+
     def from_sample(self, sample: Source) -> Curvature:
         return type(self)(self.sums, self.theta, self.shape, self.terms, self.damping, inf, sample)
 
     def moments(self) -> Floats:
         """Σ h x and Σ h x², shaped (2, outputs, 1 + terms). It must cover all terms."""
         return moments_of(self.sums, *self.shape)
+
+    def fills(self) -> Floats:
+        """For each sparse term, about the share of the rows that hold it."""
+        sums, squares = self.moments().sum(axis=1)
+        shares: Floats = sums[1:] * sums[1:] / (squares[1:] * sums[0] + 1e-300)
+        return shares
 
     def invert(self, parameters: Parameters) -> Inverse:
         raise NotImplementedError
@@ -77,6 +88,11 @@ class Diagonal(Curvature):
 
     name = "diagonal"
     overlap: Overlap | None = None
+
+    @classmethod
+    def from_one_gram(cls, block: Block, center: Floats, variance: Floats) -> Floats:
+        moments = sums_and_squares(block, center, row_weights(block), block.subset)
+        return moments[:, None] * variance.diagonal()[:, None]
 
     def with_overlap(self, overlap: Overlap | None) -> Diagonal:
         found = Diagonal(self.sums, self.theta, self.shape, None, self.damping, inf, self.sample)
@@ -95,6 +111,11 @@ class ByClass(Curvature):
 
     __slots__ = ()
     name = "blocks"
+
+    @classmethod
+    def from_one_gram(cls, block: Block, center: Floats, variance: Floats) -> Floats:
+        matrix = gram(block, center, row_weights(block), None, block.subset)
+        return variance.diagonal()[:, None, None] * matrix
 
     def invert(self, parameters: Parameters) -> ByClassInverse:
         return ByClassInverse(self, parameters)
@@ -139,6 +160,12 @@ def _thinned_sums(center: Floats, theta: Floats, damping: float, rate: float, bl
 class Hessian(Curvature):
     __slots__ = ()
     name = "full"
+
+    @classmethod
+    def from_one_gram(cls, block: Block, center: Floats, variance: Floats) -> Floats:
+        matrix = gram(block, center, row_weights(block), None, block.subset)
+        side = len(variance) * len(matrix)
+        return (variance[:, None, :, None] * matrix[:, None]).reshape(1, side, side)
 
     def invert(self, parameters: Parameters) -> HessianInverse:
         return HessianInverse(self, parameters)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlogit._data.design import Design
 from fastlogit._kernels.passes import magnitude_ranges
 from fastlogit._objective.pairs import Compensated, PairCurvature, Pairs
 from fastlogit._objective.refinement import RefinedFactor
@@ -57,18 +56,9 @@ def magnitudes_of(source: Source) -> Magnitudes:
 
 def _magnitudes(block: Block) -> tuple[Greatest, Floats, Floats]:
     least, least_nonzero, greatest, count, exponents = magnitude_ranges(block.rows, block.weights)
-    extremes = np.array([-least, -least_nonzero, greatest, _epsilons(block.design)])
+    epsilons = np.append(np.finfo(np.float64).eps, block.design.epsilons())
+    extremes = np.array([-least, -least_nonzero, greatest, epsilons])
     return Greatest(extremes), count, exponents
-
-
-def _epsilons(design: Design) -> Floats:
-    epsilons = np.full(1 + design.n_terms, np.finfo(np.float64).eps)
-    values = design.matrix if design.sparse is None else design.sparse.values
-    if values is not None:
-        epsilons[1:] = np.finfo(values.dtype).eps
-    for column in design.columns:
-        epsilons[1 + column.term] = np.finfo(column.values.dtype).eps
-    return epsilons
 
 
 class NullSpace(NamedTuple):

@@ -6,6 +6,7 @@ conditioned; `coefficients` moves it back to zero.
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +16,10 @@ from fastlogit._objective.curvature import Curvature, Kind
 from fastlogit._objective.likelihood import likelihood_of
 from fastlogit._objective.parameters import Parameters
 from fastlogit._objective.penalty import Penalty, elastic_net
-from fastlogit._sources.source import Source
+from fastlogit._sources.source import Block, Source
 from fastlogit._typing import Floats, Indices, Mask
+
+LEAST_SHARED_COST = 2e6  # 0.2 ms, in the units of `row_cost`; see `first_point`
 
 
 class Point(NamedTuple):
@@ -115,9 +118,32 @@ class Objective(Parameters):
             theta[:: self.shape[1]] = self.likelihood.null_logits(self.source.outline.class_weights)
         return self.remove_shift(theta if self.penalty.is_smooth else self.penalty.clip(theta))
 
+    def first_point(self, kind: Kind | None) -> Point:
+        """The point at `start`. All rows are alike there, so one Gram matrix serves all classes."""
+        theta, source = self.start(), self.source
+        if kind is None or self.shape[0] == 1 or not self.penalty.is_smooth or source.is_grouped:
+            return self.evaluate(theta, kind)
+        if source.cost(kind.name) < max(LEAST_SHARED_COST, 1.5 * source.cost()):
+            return self.evaluate(theta, kind)
+        chances = np.exp(theta[:: self.shape[1]])
+        variance = self.likelihood.variance(chances[None] / chances.sum())[0]
+        value, gradient, sums = source.total(
+            partial(_first_sums, self.center, theta, kind, variance)
+        )
+        if self.fixed is not None:
+            gradient[self.fixed] = 0
+        return Point(theta, value, gradient, kind(sums, theta, self.shape))
+
     def null_value(self) -> float:
         """The value at `start`, for a model with an intercept and no offset."""
         return self.likelihood.null_loss(self.source.outline.class_weights)
+
+    def start_value(self) -> float:
+        """The value at `start`, for a smooth penalty."""
+        outline = self.source.outline
+        if self.fit_intercept and not outline.has_offset:
+            return self.null_value()
+        return self.evaluate(self.start()).value
 
     def coefficients(self, theta: Floats) -> tuple[Floats, Floats]:
         """θ as (coef, intercept) on the columns as given."""
@@ -127,3 +153,9 @@ class Objective(Parameters):
             if not (self.sums_to_zero or self.penalty.covers_all_terms):
                 coef -= coef.mean(axis=0) * self.penalty.unpenalized()[1 : self.shape[1]]
         return coef, intercept
+
+
+def _first_sums(
+    center: Floats, theta: Floats, kind: Kind, variance: Floats, block: Block
+) -> tuple[float, Floats, Floats]:
+    return *block.sums(center, theta)[:2], kind.from_one_gram(block, center, variance)

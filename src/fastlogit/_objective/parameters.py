@@ -46,8 +46,11 @@ class Parameters:
         if terms is None:
             return slice(None)
         n_outputs, width = self.shape
-        places: Indices = (width * np.arange(n_outputs)[:, None] + np.append(0, terms + 1)).ravel()
-        return places
+        places = np.zeros(len(terms) + 1, np.int64)
+        np.add(terms, 1, out=places[1:])
+        return (
+            places if n_outputs == 1 else (width * np.arange(n_outputs)[:, None] + places).ravel()
+        )
 
 
 def move_intercepts(values: Floats, shift: Floats) -> Floats:

@@ -167,15 +167,22 @@ class Penalty:
         return term_scores(gradient, theta, lasso, self.bounds, scales)
 
     def minimize_model(
-        self, hessian: Floats, gradient: Floats, start: Floats, places: Indices | slice, gap: float
+        self,
+        hessian: Floats,
+        gradient: Floats,
+        start: Floats,
+        places: Indices | slice,
+        gap: float,
+        value: float,
     ) -> tuple[Floats, bool]:
         """Minimise a quadratic around `start` plus the non-smooth part, over some `places` of θ.
 
-        Also returns whether the result is within `gap` of exact.
+        Also returns whether the result is within `gap` of exact. It is left rough if it gains much
+        of the objective's `value`.
         """
         lasso = np.zeros(len(start)) if self.lasso is None else self.lasso[places]
         bounds = None if self.bounds is None else np.ascontiguousarray(self.bounds[:, places])
-        return solve_lasso(hessian, gradient, start, lasso, gap, bounds)
+        return solve_lasso(hessian, gradient, start, lasso, gap, bounds, value)
 
     def proximal(self, pull: Floats, precision: Floats) -> Floats:
         """The θ that minimises R(θ) + Σ precision θ² / 2 - pull · θ."""

@@ -20,13 +20,14 @@ from fastlogit._objective.curvature import Curvature, Diagonal, Hessian, Kind
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._objective.overlap import Overlap, find_overlap
 from fastlogit._objective.penalty import Penalty
-from fastlogit._objective.row_space import RowSpace
 from fastlogit._solvers import costs
 from fastlogit._solvers.descent import descend
+from fastlogit._solvers.dual_ascent import ascend_dual
 from fastlogit._solvers.goal import Descent, Goal
 from fastlogit._solvers.lbfgs import Memory
 from fastlogit._solvers.method import Method, Step
 from fastlogit._solvers.newton import Newton
+from fastlogit._solvers.row_space import fit_in_row_space
 from fastlogit._solvers.stopping import Certified, SmallDecrement
 from fastlogit._sources.source import Block, pilot_rows, sample_rates
 from fastlogit._typing import Floats
@@ -48,20 +49,27 @@ LEAST_OVERLAP = 4  # terms
 
 
 class Adaptive(Method):
-    """`borrowed` is the curvature of a subsample or of a nearby problem on the same rows."""
+    """`borrowed` is the curvature of a subsample or of a nearby problem on the same rows.
+
+    If the start `is_near` the optimum, nothing but the diagonal is paid for in advance.
+    """
 
     overlap: Overlap | None = None
     has_sought_overlap = False
 
-    def __init__(self, objective: Objective, goal: Goal, borrowed: Curvature | None) -> None:
+    def __init__(
+        self, objective: Objective, goal: Goal, borrowed: Curvature | None, is_near: bool = False
+    ) -> None:
         super().__init__(objective)
-        self.goal, self.borrowed = goal, borrowed
+        self.goal, self.borrowed, self.is_near = goal, borrowed, is_near
         self.hessian_price = costs.price(objective, Hessian)
         self.memory = Memory(objective.size)
         self.previous: Point | None = None
         self.n_steps = 0
 
     def start(self) -> Kind | None:
+        if self.is_near:
+            return Diagonal
         if self.borrowed is None:
             return self._fresh_kind(FIRST_PRICE)
         self._adopt(self.borrowed, inf)
@@ -78,7 +86,7 @@ class Adaptive(Method):
 
     def _adopt(self, curvature: Curvature, value: float) -> None:
         if isinstance(curvature, Diagonal):
-            if not self.has_sought_overlap:
+            if not (self.has_sought_overlap or (self.is_near and self.n_steps == 1)):
                 self.overlap = curvature.overlap or _find_overlap(self.objective, curvature)
                 self.has_sought_overlap = True
             curvature = curvature.with_overlap(self.overlap)
@@ -154,36 +162,51 @@ def minimize_adaptively(
             return descend(method, point, goal, Certified(objective, goal))
     if costs.price(objective, Hessian) <= NEWTON_PRICE:
         return run_method(Newton(objective), goal, start)
-    price = inf if goal.with_hessian else costs.row_space_price(objective)
+    if goal.with_hessian:
+        return run_method(Adaptive(objective, goal, borrowed), goal, start)
+    if start is None and (theta := ascend_dual(objective, goal)) is not None:
+        # All the epochs count as one iteration, since they do not measure the objective.
+        return _finish(objective, goal, theta, [objective.start_value()])
+    price = costs.row_space_price(objective)
     if price / 2 >= goal.max_iter:
         return run_method(Adaptive(objective, goal, borrowed), goal, start)
+    theta = start.theta if isinstance(start, Point) else start
+    point = (
+        objective.first_point(Diagonal) if theta is None else objective.evaluate(theta, Diagonal)
+    )
+    assert point.curvature is not None
     # Wide data is often easy, so unless it looks hard, first spend half of the row space's price on
     # the data as it is.
     history: list[float] = []
-    if price > 2 * FIRST_PRICE and price > costs.expected_wide_price(objective):
+    if price > costs.expected_wide_price(objective, point.curvature):
         brief = goal._replace(max_iter=int(price / 2))
-        first = run_method(Adaptive(objective, goal, borrowed), brief, start)
+        first = run_method(Adaptive(objective, goal, borrowed), brief, point)
         if first.reached:
             return first
-        history = first.history[:-1]
-    space = RowSpace(objective)
-    rest = goal._replace(max_iter=goal.max_iter - len(history))
-    # The proof is on the rows as given, and is looser than the narrow problem's.
-    tighter = rest._replace(relative=goal.relative / 1e4, absolute=goal.absolute / 1e4, report=None)
-    narrow = minimize_adaptively(space.objective, tighter, None, None)
-    history += narrow.history[:-1]
+        history = first.history
+    theta = fit_in_row_space(objective, goal, point.curvature, history)
+    return _finish(objective, goal, theta, history)
+
+
+def _finish(objective: Objective, goal: Goal, theta: Floats, history: list[float]) -> Descent:
+    """Descend from a θ that may need nothing but its proof. `history` has the iterations before."""
     rest = goal._replace(max_iter=max(0, goal.max_iter - len(history)))
-    last = run_method(Adaptive(objective, goal, None), rest, space.widen(narrow.proof.theta))
+    method = Adaptive(objective, goal, None, is_near=True)
+    last = run_method(method, rest, theta)
     return last._replace(history=history + last.history)
 
 
 def run_method(method: Method, goal: Goal, start: Floats | Point | None) -> Descent:
     """Descend to a proof, from `start` or else from the fit without any term."""
     objective, kind = method.objective, method.start()
-    if not isinstance(start, Point):
-        point = objective.evaluate(objective.start() if start is None else start, kind)
+    if start is None:
+        point = objective.first_point(kind)
+    elif not isinstance(start, Point):
+        point = objective.evaluate(start, kind)
+    elif kind is None or type(start.curvature) is kind:
+        point = start
     else:
-        point = start if kind is None else objective.evaluate(start.theta, kind)
+        point = objective.evaluate(start.theta, kind)
     return descend(method, point, goal, Certified(objective, goal), start is None)
 
 
@@ -198,8 +221,7 @@ def _find_overlap(objective: Objective, curvature: Diagonal) -> Overlap | None:
     ridge = objective.shape[0] * objective.penalty.ridge[1 : len(sums)]
     terms = np.flatnonzero(variances * (1 + outline.n_dense / 10) > ridge)
     terms = terms[np.argsort(-variances[terms], kind="stable")]
-    # For a sparse term, this is about the share of the rows that hold it.
-    filled = np.cumsum(sums[1 + terms] ** 2 / (squares[1 + terms] * sums[0]))
+    filled = np.cumsum(curvature.fills()[terms])
     count = len(terms) if outline.n_dense < outline.n_rows else 0
     while count >= LEAST_OVERLAP:
         n_rows = min(
@@ -237,7 +259,7 @@ def _run_pilot(
     settings: tuple[Any, ...], goal: Goal, kind: Kind, block: Block
 ) -> tuple[Floats, Curvature]:
     sample = Objective(block, *settings)
-    point = sample.evaluate(sample.start(), kind)
+    point = sample.first_point(kind)
     assert point.curvature is not None
     # The few rows that a sample has of a rare level are often of one class, and would send its
     # coefficient far off. So each term of zeros and ones gets one row's curvature as a ridge.

@@ -11,23 +11,25 @@ from fastlogit._kernels.passes import row_cost
 from fastlogit._objective.curvature import (
     LARGEST_MATRIX,
     ByClass,
+    Curvature,
     Diagonal,
     Hessian,
     Kind,
     ThinnedByClass,
 )
 from fastlogit._objective.objective import Objective
-from fastlogit._sources.source import Block
+from fastlogit._sources.source import Block, Outline
 
 NEGLIGIBLE_COST = 5e5  # 50 µs, which is less than it takes to choose a better method
 MOST_ROW_SPACE_ROWS = 5000  # whose products with each other take 200 MB
+MOST_ROWS_A_TERM = 2  # with more, a Hessian is much smaller than those products
 
 # A Hessian that is needed for a proof may cost this many passes, or else half a second.
 MOST_PROOF_PRICE = 100
 MOST_PROOF_COST = 5e9
 
 STEP_COST = 1e5  # 10 µs of Python calls in each quasi-Newton step
-ORTHANT_STEP_COST = 1e6  # 0.1 ms of NumPy calls in each orthant-wise step
+LASSO_STEP_COST = 1e6  # 0.1 ms of NumPy calls in each step of a lasso
 
 
 def pass_cost(objective: Objective) -> float:
@@ -76,10 +78,15 @@ def overlap_price(objective: Objective, n_terms: int, n_filled: float, n_rows: i
     It includes a few factorisations, and the solves of ten steps.
     """
     outline = objective.source.outline
-    n_dense = min(n_terms, outline.n_dense)
-    each = row_cost(n_terms, n_dense, max(n_filled - n_dense, 0), 1, "full")
+    each = _gram_cost(outline, n_terms, max(n_filled - min(n_terms, outline.n_dense), 0), 1)
     algebra = n_terms**2 * (n_terms / 3 + 100 + 10 * 4 * outline.n_outputs)
-    return (n_rows * (each + 12 * outline.entries_per_row) + algebra) / pass_cost(objective)
+    return (n_rows * each + algebra) / pass_cost(objective)
+
+
+def _gram_cost(outline: Outline, n_terms: int, n_filled: float, n_outputs: int) -> float:
+    """Of one row in a Gram matrix over some terms, which must first be picked from the rest."""
+    n_dense, n_filled = min(n_terms, outline.n_dense), min(n_filled, outline.entries_per_row)
+    return row_cost(n_terms, n_dense, n_filled, n_outputs, "full") + 12 * outline.entries_per_row
 
 
 def most_terms_within(objective: Objective, budget: float) -> int:
@@ -109,42 +116,58 @@ def solve_price(objective: Objective) -> float:
     return 8 * objective.size**2 / pass_cost(objective)
 
 
-def is_working_set_within(objective: Objective, n_terms: int, n_steps: float) -> bool:
-    """Whether a proximal Newton step on so many terms costs at most so many orthant-wise steps."""
-    side, one_pass = objective.shape[0] * (n_terms + 1), pass_cost(objective)
-    # Solving the subproblem takes a few more factorisations.
-    cost = price(objective, Hessian, n_terms) * one_pass + side**3 / 5
-    return side <= LARGEST_MATRIX / 2 and cost <= n_steps * (one_pass + ORTHANT_STEP_COST)
+def working_set_price(objective: Objective, n_terms: int, n_filled: float) -> float:
+    """Of a Hessian over so many terms and the solves with it, in steps of a lasso without one.
 
-
-def expected_wide_price(objective: Objective) -> float:
-    """Of a ridge fit on fewer rows than terms, without the row space. It takes one pass.
-
-    Such rows can be separated, and the fit slows as their curvature outgrows the ridge.
+    A row holds `n_filled` of those terms, if they are scattered.
     """
-    curvature = objective.evaluate(objective.start(), Diagonal).curvature
-    assert curvature is not None
-    width = objective.shape[1]
-    stiffness = (
-        (curvature.moments()[1, :, 1:] / objective.penalty.ridge[1:width]).sum(axis=1).mean()
+    outline, side = objective.source.outline, objective.shape[0] * (n_terms + 1)
+    if side > LARGEST_MATRIX / 2:
+        return inf
+    each = _gram_cost(outline, n_terms, n_filled, outline.n_outputs)
+    algebra = side * side * (side / 5 + 25)
+    return (outline.n_rows * each + algebra) / (pass_cost(objective) + LASSO_STEP_COST)
+
+
+def is_plain_ridge(objective: Objective) -> bool:
+    """Whether all of one block's rows are fitted, with a ridge on each term and no term fixed."""
+    source, fixed = objective.source, objective.fixed
+    return (
+        isinstance(source, Block)
+        and source.subset is None
+        and objective.penalty.covers_all_terms
+        and objective.shape[1] > 1
+        and (fixed is None or not fixed.reshape(objective.shape)[:, 1:].any())
     )
+
+
+def expected_wide_price(objective: Objective, curvature: Curvature) -> float:
+    """Of a ridge fit on few rows, without the row space.
+
+    Such rows can be separated, and the fit slows as their `curvature` outgrows the ridge.
+    """
+    ridge = objective.penalty.ridge[1 : objective.shape[1]]
+    stiffness = (curvature.moments()[1, :, 1:] / ridge).sum() / objective.shape[0]
     return 25 * log1p(stiffness / objective.source.outline.n_rows)
 
 
 def row_space_price(objective: Objective) -> float:
-    """Of making the problem of `RowSpace` and fitting it; infinite where there is none."""
-    source, outline = objective.source, objective.source.outline
-    n_rows = outline.n_rows
-    if not (
-        n_rows <= min(MOST_ROW_SPACE_ROWS, 0.75 * objective.shape[1])
-        and isinstance(source, Block)
-        and source.subset is None
-        and objective.penalty.covers_all_terms
-        and (objective.fixed is None or not objective.fixed.reshape(objective.shape)[:, 1:].any())
-    ):
+    """Of the rows' products with each other and a fit on them; infinite where there is none."""
+    outline = objective.source.outline
+    n_rows, n_outputs = outline.n_rows, outline.n_outputs
+    if n_rows > min(MOST_ROW_SPACE_ROWS, MOST_ROWS_A_TERM * objective.shape[1]):
         return inf
-    products = n_rows * (
-        n_rows * (outline.n_dense / 4 + 3 * outline.entries_per_row) + 30 * outline.n_terms
-    )
-    fit = 15 * (source.pass_overhead + objective.shape[0] * n_rows**2 * min(n_rows / 4, 60))
-    return (products + n_rows**3 / 8 + fit) / pass_cost(objective)
+    if not is_plain_ridge(objective):
+        return inf
+    products = n_rows**2 * (outline.n_dense / 10 + outline.entries_per_row + 10)
+    fit = 60 * _row_product_cost(n_rows, n_outputs) + 8 * STEP_COST
+    return (products + fit) / pass_cost(objective) + 5
+
+
+def _row_product_cost(n_rows: int, n_outputs: int) -> float:
+    return n_rows**2 * max(0.8, 0.25 * n_outputs)
+
+
+def stiff_rows_within(n_rows: int, n_outputs: int, n_products: float) -> int:
+    """How many rows each output can factorise for the cost of so many products with K."""
+    return int((20 * n_products * _row_product_cost(n_rows, n_outputs) / n_outputs) ** (1 / 3))

@@ -13,13 +13,18 @@ from fastlogit._objective.objective import Point
 from fastlogit._solvers.first_order import FirstOrder
 from fastlogit._typing import Floats
 
+SCALE_STEPS = 3  # for which one scale serves; it took no more steps than 1, in trials on real data
+
 
 class Memory:
     """The latest moves, each with the change of gradient that came with it."""
 
+    precondition: Callable[[Floats], Floats] | None = None  # the one that `scale` is for
+    scale, age = 1.0, 0
+
     def __init__(self, size: int, pairs: Iterable[tuple[Floats, Floats]] = ()) -> None:
         # Short vectors cost little beside a pass. On long ones, more pairs saved few steps.
-        self.length = 30 if size <= 5000 else 10 if size <= 50_000 else 4
+        self.length = 30 if size <= 1000 else 12 if size <= 50_000 else 4
         self.pairs: list[tuple[Floats, Floats, float]] = []
         for move, change in pairs:
             self.add(move, change)
@@ -35,7 +40,16 @@ class Memory:
             self.add(point.theta - previous.theta, point.gradient - previous.gradient)
 
     def solve(self, gradient: Floats, precondition: Callable[[Floats], Floats]) -> Floats:
-        return two_loop(self.pairs, gradient, precondition)
+        if not self.pairs:
+            return precondition(gradient)
+        # The preconditioner is scaled to agree with the latest pair. That takes another solve, and
+        # the scale changes slowly.
+        self.age += 1
+        if precondition != self.precondition or self.age >= SCALE_STEPS:
+            _, change, curvature = self.pairs[-1]
+            self.scale = curvature / (dot(change, precondition(change)) or curvature)
+            self.precondition, self.age = precondition, 0
+        return two_loop(self.pairs, gradient, precondition, self.scale)
 
 
 class Lbfgs(FirstOrder):

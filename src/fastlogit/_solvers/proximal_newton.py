@@ -2,23 +2,23 @@
 
 Each step minimises the penalty plus a quadratic model of the loss; see Lee, Sun and Saunders
 (2014), "Proximal Newton-type methods for minimizing composite functions". A pass gives the gradient
-of every term, but the Hessian of only those that are non-zero or closest to becoming so. A set too
-large for its Hessian goes to the orthant-wise method instead.
+of every term, but the Hessian of only those that are non-zero or closest to becoming so. A costly
+Hessian serves several steps. A set too large for one goes to the orthant-wise method instead.
 """
 
 from __future__ import annotations
 
 from functools import partial
-from math import inf
+from math import inf, log
 
 import numpy as np
 
 from fastlogit._kernels.linalg import dot
 from fastlogit._objective.certificate import Proof, certify_in_part
-from fastlogit._objective.curvature import Curvature, Diagonal, DiagonalInverse, Hessian, hessian_of
+from fastlogit._objective.curvature import Curvature, Diagonal, DiagonalInverse, Hessian
 from fastlogit._objective.objective import Objective, Point
+from fastlogit._solvers import costs
 from fastlogit._solvers.backtracking import backtrack, linear_decrease
-from fastlogit._solvers.costs import is_working_set_within
 from fastlogit._solvers.goal import Descent, Goal
 from fastlogit._solvers.orthant_wise import OrthantWise
 from fastlogit._solvers.stopping import (
@@ -29,9 +29,90 @@ from fastlogit._solvers.stopping import (
     PartialProof,
     unproven,
 )
+from fastlogit._solvers.working_model import WorkingModel, working_set
 from fastlogit._typing import Floats, Indices, Mask
 
 FIRST_BUDGET = 8.0  # the orthant-wise steps that a working set's Hessian may cost at first
+NEWTON_PRICE = 0.5  # a Hessian that adds only this share to a step's cost is taken at each step
+OUTSIDE_SHARE = 0.3  # of the gain in sight; if terms outside the set offer more, it is renewed
+
+
+class ProximalNewton:
+    """The steps on a working set. Each calls `can_afford`, `propose` and `advance` in turn."""
+
+    def __init__(self, objective: Objective, diagonal: DiagonalInverse) -> None:
+        self.objective, self.diagonal = objective, diagonal
+        self.model: WorkingModel | None = None
+        self.decreases: list[float] = []  # that the model has promised, step by step
+        self.n_hessians = 0
+        self.price = 0.0  # of a Hessian over the terms that are wanted now
+        self.fills = (
+            diagonal.curvature.fills() if objective.source.outline.entries_per_row else None
+        )
+
+    def can_afford(self, scores: Floats, wanted: Indices, n_fallback_steps: int) -> bool:
+        """The longer the fallback has taken, the more a Hessian is worth."""
+        objective, n_filled = self.objective, 0 if self.fills is None else self.fills[wanted].sum()
+        price = self.price = costs.working_set_price(objective, len(wanted), n_filled)
+        if objective.source.outline.n_dense < objective.shape[1] / 10:
+            # Sparse columns seldom stand in for each other, so many that want to move will stay.
+            n_terms = max(len(wanted), int(np.count_nonzero(scores > 0)) // 2)
+            price = costs.working_set_price(objective, n_terms, n_filled)
+        return price <= FIRST_BUDGET + n_fallback_steps / 3
+
+    def propose(
+        self, point: Point, scores: Floats, wanted: Indices, allowed: float
+    ) -> tuple[Point, Floats, Proof | None]:
+        """The point, which may have been evaluated again; the model's minimiser; and any proof."""
+        objective, gains = self.objective, np.maximum(scores, 0)
+        if type(point.curvature) is Hessian:
+            self._adopt(point.curvature)
+        if self.model is None or self._is_worn(gains, allowed):
+            point = objective.evaluate(point.theta, Hessian, wanted)
+            self._adopt(point.curvature)
+        assert self.model is not None
+        target, is_exact = self.model.minimizer(point, allowed)
+        # A Hessian that rounding has made indefinite can lead far uphill.
+        self.decreases.append(abs(linear_decrease(objective, point, target)) + 1e-300)
+        if not (is_exact and self.decreases[-1] <= allowed):
+            return point, target, None
+        gains[self.model.terms] = 0
+        if not (gains.sum() <= allowed and _may_prove(objective, point, gains, allowed)):
+            return point, target, None
+        moments = self.diagonal.curvature.moments()
+        return point, target, certify_in_part(objective, point, self.model.curvature, moments)
+
+    def _adopt(self, curvature: Curvature | None) -> None:
+        assert curvature is not None
+        self.model, self.decreases = WorkingModel(self.objective, curvature), []
+        self.n_hessians += 1
+
+    def _is_worn(self, gains: Floats, allowed: float) -> bool:
+        """Whether a new Hessian is likely to save more than it costs."""
+        assert self.model is not None
+        outside = 1 - (gains[self.model.terms].sum() + 1e-300) / (gains.sum() + 1e-300)
+        if not self.decreases:
+            return bool(outside > 0.9)
+        if outside > OUTSIDE_SHARE or self.decreases[-1] <= allowed:
+            return True
+        if len(self.decreases) < 2:
+            return False
+        rate = log(self.decreases[-2] / self.decreases[-1])
+        needed = log(self.decreases[-1] / allowed) - rate
+        return needed > rate * (self.price + 3)
+
+    def advance(self, point: Point, target: Floats, wanted: Indices) -> Point | None:
+        """A lower point on the way to `target`, if there is one."""
+        objective, model, evaluate = self.objective, self.model, self.objective.evaluate
+        assert model is not None
+        if self.price <= NEWTON_PRICE:
+            used = _nonzero_terms(objective, target)
+            used[wanted] = True
+            evaluate = partial(evaluate, kind=Hessian, terms=used.nonzero()[0])
+        found = backtrack(objective, point, partial(_between, point.theta, target), evaluate)
+        if found is not None and found.curvature is None:
+            model.learn(point, found)
+        return found
 
 
 def minimize_proximally(
@@ -45,61 +126,35 @@ def minimize_proximally(
         point = objective.evaluate(objective.start() if theta is None else theta, Diagonal)
         borrowed = point.curvature
     assert borrowed is not None
-    diagonal = DiagonalInverse(borrowed, objective)
-    fallback = OrthantWise(objective, diagonal)
+    diagonal, penalty = DiagonalInverse(borrowed, objective), objective.penalty
+    newton, fallback = ProximalNewton(objective, diagonal), OrthantWise(objective, diagonal)
     history, fading = [objective.value(point)], Fading(objective)
-    terms: Indices = np.empty(0, np.int64)
-    if type(point.curvature) is Hessian:
-        assert point.curvature.terms is not None
-        terms = point.curvature.terms
-    is_sparse = not objective.source.outline.n_dense
-    n_newton_steps, n_failures, last_bound = 0, 0, inf
+    n_failures, last_bound = 0, inf
     while len(history) <= goal.max_iter:
         allowed = goal.allowed(history[-1])
-        subgradient = objective.penalty.subgradient(point.gradient, point.theta)
-        scores, moving = objective.penalty.term_scores(point.gradient, point.theta, diagonal.scales)
-        wanted = _working_set(objective, scores, moving)
-        found: Point | None = None
-        proof: Proof | None = None
-        # Sparse columns seldom stand in for each other, so most that want to move will stay.
-        expected = max(len(wanted), int((scores > 0).sum()) if is_sparse else 0)
-        is_newton = _can_afford(objective, expected, fallback.n_steps)
-        if is_newton:
-            n_newton_steps += 1
-            gains = np.maximum(scores, 0)
-            if type(point.curvature) is not Hessian or gains[terms].sum() < 0.1 * gains.sum():
-                terms = wanted
-                point = objective.evaluate(point.theta, Hessian, terms)
-            target, is_exact = _newton_target(objective, point, terms, allowed)
-            gains[terms] = 0
-            # A Hessian that rounding has made indefinite can lead far uphill.
-            is_near = is_exact and abs(linear_decrease(objective, point, target)) <= allowed
-            if is_near and gains.sum() <= allowed and _may_prove(objective, point, gains, allowed):
-                assert point.curvature is not None
-                moments = diagonal.curvature.moments()
-                proof = certify_in_part(objective, point, point.curvature, moments)
-        elif dot(subgradient, subgradient * fallback.diagonal.scales.ravel()) <= allowed:
-            partial_proof = PartialProof(objective, fallback.diagonal)
-            if partial_proof.expected_bound(point) <= allowed / 2 ** (1 + 3 * n_failures):
-                proof = partial_proof.prove(point)
+        scores, moving = penalty.term_scores(point.gradient, point.theta, diagonal.scales)
+        wanted = working_set(objective, scores, moving)
+        if newton.can_afford(scores, wanted, fallback.n_steps):
+            point, target, proof = newton.propose(point, scores, wanted, allowed)
+        else:
+            target, proof = None, _partial_proof(fallback, point, allowed, n_failures)
         if proof is not None:
             if proof.gap != proof.gap or (proof.bound <= allowed and goal.accepts(proof.gap)):
+                if target is not None and newton.model:  # The next fit of a path starts with it.
+                    point = point._replace(curvature=newton.model.curvature)
                 return Descent(point, proof, True, history, fallback.diagonal)
             n_failures, last_bound = n_failures + (not proof.bound < last_bound / 2), proof.bound
         if (
             n_failures >= MOST_FAILED_PROOFS
-            or n_newton_steps > MOST_NEWTON_STEPS
+            or newton.n_hessians > MOST_NEWTON_STEPS
             or len(history) > MOST_STEPS
             or fading.shows_in(fallback.diagonal.curvature)
         ):
             break
-        if is_newton:
-            used = _nonzero_terms(objective, target)
-            used[wanted] = True
-            terms = np.flatnonzero(used)
-            evaluate = partial(objective.evaluate, kind=Hessian, terms=terms)
-            found = backtrack(objective, point, partial(_between, point.theta, target), evaluate)
-        found = found or fallback.advance(point, subgradient)
+        found = None if target is None else newton.advance(point, target, wanted)
+        if found is None:
+            newton.model = None
+            found = fallback.advance(point, penalty.subgradient(point.gradient, point.theta))
         if found is None:
             break
         point = found
@@ -112,9 +167,17 @@ def minimize_proximally(
     return Descent(point, proof, False, history, fallback.diagonal)
 
 
-def _can_afford(objective: Objective, n_terms: int, n_fallback_steps: int) -> bool:
-    """The longer the fallback has taken, the more a Hessian is worth."""
-    return is_working_set_within(objective, n_terms, FIRST_BUDGET + n_fallback_steps / 3)
+def _partial_proof(
+    method: OrthantWise, point: Point, allowed: float, n_failures: int
+) -> Proof | None:
+    """A proof without a working set's Hessian, if one seems within reach."""
+    objective, diagonal = method.objective, method.diagonal
+    subgradient = objective.penalty.subgradient(point.gradient, point.theta)
+    if not dot(subgradient, subgradient * diagonal.scales.ravel()) <= allowed:
+        return None
+    attempt = PartialProof(objective, diagonal)
+    is_near = attempt.expected_bound(point) <= allowed / 2 ** (1 + 3 * n_failures)
+    return attempt.prove(point) if is_near else None
 
 
 def _may_prove(objective: Objective, point: Point, gains: Floats, allowed: float) -> bool:
@@ -140,33 +203,3 @@ def _nonzero_terms(objective: Objective, theta: Floats) -> Mask:
     at_kink = objective.penalty.at_kink(theta).reshape(objective.shape)
     mask: Mask = ~np.asarray(at_kink[:, 1:].all(axis=0))
     return mask
-
-
-def _working_set(objective: Objective, scores: Floats, chosen: Mask) -> Indices:
-    """The `chosen` terms, and up to as many again of those that are closest to leaving a kink."""
-    waiting, n_chosen = np.flatnonzero(~chosen), int(chosen.sum())
-    # Up to this many, a Hessian costs little more than the pass that carries it.
-    cheap = 10 + int(3 * len(scores) ** 0.5 / objective.shape[0])
-    room = min(max(n_chosen, cheap), int((scores[waiting] > 0).sum()) + 10 + n_chosen // 20)
-    if len(waiting) > room:
-        waiting = waiting[np.argpartition(-scores[waiting], room)[:room]]
-    chosen[waiting] = True
-    return np.flatnonzero(chosen)
-
-
-def _newton_target(
-    objective: Objective, point: Point, terms: Indices, allowed: float
-) -> tuple[Floats, bool]:
-    """The minimiser of the model over these terms, and whether it was found exactly."""
-    penalty, places = objective.penalty, objective.places(terms)
-    hessian = hessian_of(point.curvature).copy()
-    diagonal = hessian.ravel()[:: len(hessian) + 1]
-    diagonal += penalty.ridge[places]
-    # A term whose rows are all certain has no curvature, yet its penalty would gain from a move.
-    diagonal[(diagonal <= 0) & ~penalty.unpenalized()[places]] = 1e-150
-    diagonal[objective.held()[places]] = 0
-    target = point.theta.copy()
-    target[places], is_exact = penalty.minimize_model(
-        hessian, point.gradient[places], target[places], places, allowed / 100
-    )
-    return objective.remove_shift(target), is_exact

@@ -41,7 +41,8 @@ MOST_FAILED_PROOFS = 3
 # gradient would otherwise have to fall that much further than the others'.
 STIFF = 1e6
 MOST_STIFF_PRICE = 20  # of their Hessian, in passes
-INTERCEPT_ROWS = 200  # for each class, in the sample that solves the intercepts' equations
+INTERCEPT_ROWS = 40  # for each class, in the sample that solves the intercepts' equations
+LEAST_INTERCEPT_ROWS = 400
 
 # Where no proof is known, a direction is assumed to have at least this share of the curvature that
 # the diagonal shows.
@@ -241,8 +242,8 @@ class PartialProof:
         if terms is None:
             return Proof(point.theta, inf, nan)
         sample, outline = None, objective.source.outline
-        n_rows = INTERCEPT_ROWS * objective.likelihood.n_classes
-        if not len(terms) and outline.n_rows > 10 * n_rows and not outline.has_offset:
+        n_rows = max(LEAST_INTERCEPT_ROWS, INTERCEPT_ROWS * objective.likelihood.n_classes)
+        if not len(terms) and outline.n_rows > 4 * n_rows and not outline.has_offset:
             sample = objective.source.sample(sample_rates(outline.class_weights, n_rows))
         proof = self._prove_on(
             point, terms, Objective(sample, *objective.settings()) if sample else objective

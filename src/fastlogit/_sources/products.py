@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastlogit._data.design import Design
-from fastlogit._kernels.passes import Moments
+from fastlogit._kernels.passes import Moments, TransposedProduct
 from fastlogit._kernels.rows import Rows
 from fastlogit._sources.predict import Output, predict
 from fastlogit._sources.source import Block
@@ -64,23 +64,25 @@ def gram(
     return found
 
 
-def sums_and_squares(block: Block, center: Floats, weights: Floats) -> Floats:
+def sums_and_squares(
+    block: Block, center: Floats, weights: Floats, subset: Indices | None = None
+) -> Floats:
     """Σ w x and Σ w x², shaped (2, width)."""
-    return _moments(block, center, weights, "diagonal")[:, 0]
+    return _moments(block, center, weights, "diagonal", None, subset)[:, 0]
 
 
 def transposed_product(block: Block, center: Floats, values: Floats) -> Floats:
-    """Xᵀv."""
-    found: Floats = sums_and_squares(block, center, values)[0]
-    return found
+    """Xᵀv, for a vector or for each row of a matrix."""
+    by_output = np.ascontiguousarray(np.atleast_2d(values), np.float64)
+    status, product, _ = TransposedProduct(block.rows, center, by_output).run(block.n_threads)
+    if status != status:
+        block.design.check_finite()
+    return product.reshape(*values.shape[:-1], -1)
 
 
 def row_sums(rows: Rows, center: Floats, values: Floats, n_threads: int | None) -> Floats:
     """Xᵀv, for rows that have no target and are known to be finite."""
-    sums = Moments(rows, center, values, "diagonal", None).run(n_threads)[2]
-    assert sums is not None
-    found: Floats = sums[0, 0]
-    return found
+    return TransposedProduct(rows, center, values[None]).run(n_threads)[1]
 
 
 def chunks(design: Design, center: Floats, copies: int = 1) -> Iterator[tuple[slice, Floats]]:

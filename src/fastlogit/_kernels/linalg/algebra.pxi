@@ -20,15 +20,15 @@ cdef struct Pair:
     double share  # α in the algorithm
 
 
-def two_loop(list pairs, const double[::1] gradient not None, precondition):
+def two_loop(list pairs, const double[::1] gradient not None, precondition, double scale=1):
     """L-BFGS's estimate of H⁻¹ gradient (Nocedal and Wright, 2006, algorithm 7.4).
 
     `pairs` holds (move in θ, change in the gradient, move · change), with the oldest first.
+    The `precondition`ed vector is multiplied by `scale`.
     """
     cdef Py_ssize_t at, count = gradient.shape[0], n_pairs = len(pairs)
     cdef cnp.ndarray vector = new_array(1, count)
     cdef double* values = data_of(vector)
-    cdef double scale
     # Both loops read every pair, so each array is viewed once. `held` keeps the arrays alive.
     cdef tuple held = tuple(pairs)
     cdef cnp.ndarray room = new_array(1, n_pairs * sizeof(Pair) // sizeof(double))
@@ -43,13 +43,8 @@ def two_loop(list pairs, const double[::1] gradient not None, precondition):
         add_scaled(values, -pair.share, pair.change, count)
     vector = precondition(vector)
     values = vector_data(vector, count)
-    if n_pairs:
-        pair = &history[n_pairs - 1]
-        scaled = precondition(held[n_pairs - 1][1])
-        scale = inner(pair.change, vector_data(scaled, count), count)
-        scale = pair.curvature / (scale or pair.curvature)
-        for at in range(count):
-            values[at] *= scale
+    for at in range(count):
+        values[at] *= scale
     for at in range(n_pairs):
         pair = &history[at]
         scale = pair.share - inner(pair.change, values, count) / pair.curvature

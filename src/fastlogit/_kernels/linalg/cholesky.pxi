@@ -123,13 +123,6 @@ cdef class Cholesky:
         self.substitute_back(x, size)
         return 0
 
-    def solve_upper(self, const double[::1] vector not None):
-        """U⁻¹ vector."""
-        cdef cnp.ndarray solution = new_array(1, self.size)
-        memcpy(data_of(solution), vector_data(vector, self.size), self.size * sizeof(double))
-        self.substitute_back(data_of(solution), self.size)
-        return solution
-
     def relation(self, Py_ssize_t column):
         """The combination of a column and the earlier ones that leaves only its pivot."""
         cdef Py_ssize_t row

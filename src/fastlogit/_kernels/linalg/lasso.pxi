@@ -112,11 +112,12 @@ cdef stop_at_kinks(hessian, pull, room, step, reach, Py_ssize_t n_crossing):
 def solve_lasso(
     const double[:, ::1] hessian, const double[::1] gradient not None,
     const double[::1] start not None, const double[::1] l1, double accuracy,
-    const double[:, ::1] bounds=None,
+    const double[:, ::1] bounds=None, double value=INFINITY,
 ):
     """The minimiser of the model around `start`, and whether it is within `accuracy` of exact.
 
-    Parameters whose curvature is not positive stay where they are.
+    Parameters whose curvature is not positive stay where they are. The more a step gains of the
+    objective's `value`, the rougher the model is there, and the sooner this stops.
     """
     cdef Py_ssize_t _, at, size = start.shape[0]
     cdef cnp.ndarray theta = new_array(1, size), slopes = new_array(1, size)
@@ -135,7 +136,7 @@ def solve_lasso(
             gained += progress
             if progress <= accuracy:
                 break
-            if progress <= 1e-7 * gained:  # the model is too rough here to be worth more
+            if progress <= gained * min(1e-3, max(1e-7, 0.01 * gained / value)):
                 return theta, False
         while not solve_active(&lasso, <Py_ssize_t*>cnp.PyArray_DATA(active)):
             PyErr_CheckSignals()  # each failure leaves more parameters at a kink

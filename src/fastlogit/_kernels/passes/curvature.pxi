@@ -6,10 +6,11 @@
 # if there are so few that filling in the zeros is faster than scattering.
 #
 # Needs linear_predictor.pxi: Model, Workspace; log_likelihood.pxi: Link; tiles.pxi: Tile,
-# pack_rows, fetch_terms, gather_column; shared/products.pxi: Product, multiply_add, transpose.
+# pack_rows, fetch_terms, gather_column; shared/products.pxi: Product, multiply_add, transpose;
+# many_outputs.pxi: walk_row.
 
 from fastlogit._kernels.rows cimport Column, Layout, read_entries
-from fastlogit._kernels.shared.runtime cimport data_of, new_array, row_length
+from fastlogit._kernels.shared.runtime cimport clear, data_of, new_array, row_length
 from fastlogit._kernels.shared.vectors cimport add_vectors
 
 
@@ -198,18 +199,18 @@ cdef void add_column_diagonals(
 cdef void add_diagonals(
     const Gram* gram, const Model* model, Workspace* work, GramSpace* space, double* out
 ) noexcept nogil:
-    """`out` has two rows of dense slots an output; then, for each term, two sums an output."""
-    cdef Py_ssize_t at, k, entry, length, place, count = work.tile.count
-    cdef Py_ssize_t n_outputs = model.n_outputs, size = 2 * gram.packed_stride
-    cdef const Py_ssize_t* terms = work.entry_terms
-    cdef const double* values = work.entry_values
-    cdef double* scattered = out + n_outputs * size
-    cdef double value, weight
-    cdef double* sums
+    """`out` has two rows of dense slots an output. Then each term has two rows of outputs."""
+    cdef Py_ssize_t at, entry, length, count = work.tile.count
+    cdef Py_ssize_t width = model.width, size = 2 * gram.packed_stride
+    cdef const int64_t* terms = <const int64_t*>work.entry_terms
+    cdef double* values = work.entry_values
+    cdef double* scattered = out + width * size
+    cdef double* weights
+    cdef double value
     cdef Product product = Product(
         out, size, work.link.curvature, work.link.stride, 1, space.packed, gram.packed_stride, count
     )
-    if model.layout.n_columns:
+    if model.layout.n_columns == gram.n_dense:
         add_column_diagonals(gram, model, work, space, out)
     else:
         pack_dense(gram, model, work, space)
@@ -218,19 +219,31 @@ cdef void add_diagonals(
             space.weighted[at] = space.packed[at] * space.packed[at]
         product.out, product.right = out + gram.packed_stride, space.weighted
         multiply_add(product, model.n_outputs, gram.n_dense + 1)
-    fetch_terms(model.layout, &work.tile, scattered, 2 * n_outputs)
-    for at in range(count if gram.n_terms > gram.n_dense else 0):
-        length = read_entries(model.layout, work.tile.rows[at], work.entry_terms, work.entry_values)
+    if gram.n_terms == gram.n_dense:
+        return
+    fetch_terms(model.layout, &work.tile, scattered, 2 * width)
+    if width > 1:
+        clear(work.by_row, count * width)
+        transpose(work.link.curvature, work.link.stride, work.by_row, width, model.n_outputs, count)
+    for at in range(count):
+        length = read_entries(model.layout, work.tile.rows[at], work.entry_terms, values)
         if model.layout.indptr != NULL:
-            for entry in range(length if 2 * n_outputs * gram.n_terms > CACHED_VALUES else 0):
-                prefetch(scattered + 2 * n_outputs * terms[entry])
-            merge_repeats(terms, work.entry_values, length, work.tile.rows[at], space)
-        for k in range(n_outputs):
-            weight, sums = work.link.curvature[k * work.link.stride + at], scattered + 2 * k
+            for entry in range(length if 2 * width * gram.n_terms > CACHED_VALUES else 0):
+                prefetch(scattered + 2 * width * terms[entry])
+            merge_repeats(work.entry_terms, values, length, work.tile.rows[at], space)
+        if width == 1:
             for entry in range(length):
-                place, value = 2 * n_outputs * terms[entry], values[entry]
-                sums[place] += weight * value
-                sums[place + 1] += weight * value * value
+                value = work.link.curvature[at] * values[entry]
+                scattered[2 * terms[entry]] += value
+                scattered[2 * terms[entry] + 1] += value * values[entry]
+            continue
+        weights = work.by_row + at * width
+        walk_row(terms, <const double*>values, length, scattered, 2 * width, weights, width, True)
+        for entry in range(length):
+            values[entry] *= values[entry]
+        walk_row(
+            terms, <const double*>values, length, scattered + width, 2 * width, weights, width, True
+        )
 
 
 cdef inline void scale_rows(
@@ -290,11 +303,23 @@ cdef inline void add_scattered(
     cdef const Py_ssize_t* slots = work.entry_terms
     cdef const double* values = work.entry_values
     cdef Py_ssize_t entry, other, slot, stride = gram.stride
+    cdef double* row
     cdef double value
+    cdef bint is_sorted = True
+    for entry in range(1, length):
+        is_sorted &= slots[entry - 1] < slots[entry]
     for entry in range(length):
         slot, value = slots[entry], weight * values[entry]
-        add_vectors(out + slot * stride, value, dense, gram.n_dense + 1)
-        out[slot * stride + slot] += value * values[entry]
+        row = out + slot * stride
+        if gram.n_dense:
+            add_vectors(row, value, dense, gram.n_dense + 1)
+        else:
+            row[0] += value
+        row[slot] += value * values[entry]
+        if is_sorted:
+            for other in range(entry):
+                row[slots[other]] += value * values[other]
+            continue
         for other in range(entry):
             # A repeated index meets itself twice.
             out[max(slot, slots[other]) * stride + min(slot, slots[other])] += (
@@ -333,18 +358,19 @@ cdef void add_curvature(
                 waiting = 0
 
 
-cdef cnp.ndarray unpack_diagonals(const Gram* gram, Py_ssize_t n_outputs, const double* sums):
-    cdef Py_ssize_t k, power, slot, place, size = gram.n_terms + 1
-    cdef const double* scattered = sums + 2 * n_outputs * gram.packed_stride
+cdef cnp.ndarray unpack_diagonals(const Gram* gram, const Model* model, const double* sums):
+    cdef Py_ssize_t k, power, slot, size = gram.n_terms + 1, n_outputs = model.n_outputs
+    cdef const double* scattered = sums + 2 * model.width * gram.packed_stride
     cdef cnp.ndarray result = new_array(3, 2, n_outputs, size)
     cdef double* out = data_of(result)
     for power in range(2):
+        if gram.n_terms > gram.n_dense:
+            transpose(
+                scattered + power * model.width, 2 * model.width, out + 1, size, size - 1, n_outputs
+            )
         for k in range(n_outputs):
             for slot in range(gram.n_dense + 1):
                 out[gram.places[slot]] = sums[(2 * k + power) * gram.packed_stride + slot]
-            for slot in range(gram.n_dense + 1, size):
-                place = gram.places[slot]
-                out[place] = scattered[2 * (n_outputs * (place - 1) + k) + power]
             out += size
     return result
 

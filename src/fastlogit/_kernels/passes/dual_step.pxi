@@ -119,6 +119,7 @@ cdef class DualStep(Sweep):
         if inclusion is not None:
             vector_data(inclusion, response.n_visited)
         self.prepare(rows, middle, vector_data(step, size), n_outputs, None)
+        self.skip_zeros(&step[0])
         self.current = Linear.__new__(Linear)
         self.current.prepare(rows, middle, vector_data(theta, size), n_outputs, response.offset)
         if earlier is not None:

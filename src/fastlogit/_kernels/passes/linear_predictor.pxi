@@ -29,6 +29,10 @@ cdef struct Model:
     Py_ssize_t n_by_term  # all, or none if those rows hold them all
     double* coef
     double* center
+    # Centring would fill a sparse row, so its sums are corrected afterwards. This is the centre of
+    # the sparse terms alone, or NULL if that is zero.
+    double* late_center
+    bint is_constant  # all coefficients are zero, and the logits need not read X
 
 
 cdef struct Workspace:
@@ -74,10 +78,9 @@ cdef void lay_out(const Model* model, Workspace* work, Arena* arena) noexcept no
     work.by_row = take(arena, rows * model.width)
     work.entry_terms = <Py_ssize_t*>take(arena, model.layout.most_entries)
     work.entry_values = take(arena, model.layout.most_entries)
-    if model.layout.indptr != NULL:
-        work.packed = take(arena, RUN + LANES)
-    else:
-        work.packed = take(arena, 0 if in_place else dense)
+    work.packed = take(
+        arena, max(0 if in_place else dense, 0 if model.layout.indptr == NULL else RUN + LANES)
+    )
     work.transposed = take(arena, dense if model.n_outputs > 1 and should_transpose(model) else 0)
     if work.packed != NULL and model.n_outputs > 1 and model.layout.n_columns:
         # Zero the columns that pad the dense terms to whole vectors.
@@ -89,12 +92,15 @@ cdef void forward(const Model* model, Workspace* work, bint only_forward) noexce
     cdef const double* intercept = model.coef + intercept_at(model)
     cdef double* logits = work.link.logits
     cdef Py_ssize_t at, k
-    if model.n_outputs > 1 and model.layout.most_entries:
+    if model.n_outputs > 1 and model.layout.most_entries and not model.is_constant:
         forward_scattered(model, work)
     else:
         for k in range(model.n_outputs):
             for at from 0 <= at < work.tile.size by LANES:
                 v_store(logits + k * work.link.stride + at, v_set(intercept[k]))
+    # Dense terms are read in any case, since that packs or prefetches them for `backward`.
+    if model.is_constant and not model.n_dense:
+        return
     if model.n_outputs == 1:
         forward_one(
             model.layout, &work.tile, model.center, model.coef, logits, work.packed, only_forward
@@ -141,6 +147,14 @@ cdef Py_ssize_t tile_rows_for(const Layout* layout, Py_ssize_t n_outputs) noexce
     return max(<Py_ssize_t>GROUP, min(<Py_ssize_t>MOST_TILE_ROWS, fitting // GROUP * GROUP))
 
 
+cdef inline bint all_zero(const double* values, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t at
+    for at in range(count):
+        if values[at] != 0:
+            return False
+    return True
+
+
 cdef class Linear:
     """Logits θ₀ + (x - center) · θ. `theta` has a row an output: the intercept, then the terms."""
 
@@ -163,20 +177,35 @@ cdef class Linear:
         model.width = 1 if n_outputs == 1 else padded(n_outputs)
         model.tile_rows = tile_rows_for(model.layout, n_outputs)
         model.n_by_term = n_terms if n_outputs == 1 or rows.n_dense < n_terms else 0
-        model.center = reserve_zeros(
-            &self.arena, padded(n_terms) + front_padding(model) + coef_size(model)
-        )
-        model.coef = model.center + padded(n_terms) + front_padding(model)
+        cdef bint is_mixed = model.layout.indptr != NULL and model.n_dense > 0
+        cdef Py_ssize_t centers = (1 + is_mixed) * padded(n_terms)
+        model.center = reserve_zeros(&self.arena, centers + front_padding(model) + coef_size(model))
+        model.coef = model.center + centers + front_padding(model)
         memcpy(model.center, center, n_terms * sizeof(double))
+        model.late_center = model.center + is_mixed * padded(n_terms)
+        if is_mixed:
+            memcpy(model.late_center, center, n_terms * sizeof(double))
+            for term in range(model.n_dense):
+                model.late_center[model.layout.columns[term].term] = 0
+        if model.layout.indptr == NULL or all_zero(model.late_center, n_terms):
+            model.late_center = NULL
         intercept = model.coef + intercept_at(model)
         transpose(theta + 1, n_terms + 1, model.coef, model.width, n_outputs, model.n_by_term)
         if n_outputs > 1:
             exchange_dense(model, <double*>theta, model.coef, False)
         for k in range(n_outputs):
             intercept[k] = theta[k * (n_terms + 1)]
-            if model.layout.indptr != NULL:  # centring would fill a sparse row
-                intercept[k] -= inner(model.center, theta + k * (n_terms + 1) + 1, n_terms)
+            if model.late_center != NULL:
+                intercept[k] -= inner(model.late_center, theta + k * (n_terms + 1) + 1, n_terms)
         self.row_cost = row_cost(n_terms, rows.n_dense, rows.entries_per_row, n_outputs)
+
+    cdef void skip_zeros(self, const double* theta) noexcept:
+        """Spare the products with X if `theta`, as given to `prepare`, has only intercepts."""
+        cdef Py_ssize_t k, n_terms = self.rows.n_terms
+        for k in range(self.model.n_outputs):
+            if not all_zero(theta + k * (n_terms + 1) + 1, n_terms):
+                return
+        self.model.is_constant = True
 
     def __dealloc__(self):
         free(self.arena.memory)

@@ -87,12 +87,14 @@ cdef void forward_dense(const Model* model, Workspace* work) noexcept nogil:
     if layout.matrix != NULL:
         pack_rows(layout, tile, model.center, NULL, model.n_dense, work.packed, dense_stride)
         product.right_stride = dense_stride
-        multiply_transposed(model, work, product, tile.size)
+        if not model.is_constant:
+            multiply_transposed(model, work, product, tile.size)
         return
     for at in range(layout.n_columns):
         column = &layout.columns[at]
         gather_column(tile, column, model.center[column.term], work.packed + at * stride, 1)
-    multiply_add(product, model.n_outputs, tile.size)
+    if not model.is_constant:
+        multiply_add(product, model.n_outputs, tile.size)
 
 
 cdef void backward_dense(const Model* model, Workspace* work, double* gradient) noexcept nogil:
@@ -134,17 +136,18 @@ cdef inline void walk_strip(
 
 
 cdef inline void walk_row(
-    const index* terms, const real* values, Py_ssize_t count, double* table, Py_ssize_t width,
-    double* outputs, bint backward,
+    const index* terms, const real* values, Py_ssize_t count, double* table, Py_ssize_t stride,
+    double* outputs, Py_ssize_t width, bint backward,
 ) noexcept nogil:
+    """`table` has a row of `stride` values for each term, of which this uses `width`."""
     cdef Py_ssize_t k
     for k from 0 <= k < width by 3 * LANES:
         if width - k == LANES:
-            walk_strip(terms, values, count, table + k, width, outputs + k, backward, <One*>NULL)
+            walk_strip(terms, values, count, table + k, stride, outputs + k, backward, <One*>NULL)
         elif width - k == 2 * LANES:
-            walk_strip(terms, values, count, table + k, width, outputs + k, backward, <Two*>NULL)
+            walk_strip(terms, values, count, table + k, stride, outputs + k, backward, <Two*>NULL)
         else:
-            walk_strip(terms, values, count, table + k, width, outputs + k, backward, <Three*>NULL)
+            walk_strip(terms, values, count, table + k, stride, outputs + k, backward, <Three*>NULL)
 
 
 cdef void walk_scattered(
@@ -159,17 +162,19 @@ cdef void walk_scattered(
     fetch_terms(layout, &work.tile, table, width)
     for at in range(work.tile.count):
         row = work.tile.rows[at]
+        if indptr != NULL and not (backward or work.tile.consecutive):
+            fetch_entries(layout, work.tile.rows[work.tile.size + at])
         if in_place:
             walk_row(
                 <const int32_t*>layout.indices + indptr[row],
                 <const double*>layout.values + indptr[row], indptr[row + 1] - indptr[row], table,
-                width, work.by_row + at * width, backward,
+                width, work.by_row + at * width, width, backward,
             )
         else:
             count = read_entries(layout, row, work.entry_terms, work.entry_values)
             walk_row(
                 <const int64_t*>work.entry_terms, <const double*>work.entry_values, count, table,
-                width, work.by_row + at * width, backward,
+                width, work.by_row + at * width, width, backward,
             )
 
 

@@ -1,10 +1,10 @@
-# XᵀWX, or Xᵀw with the diagonal of XᵀWX, for weights that the caller gives.
+# XᵀWX, its diagonal, and Xᵀv, for weights and values that the caller gives.
 #
 # Needs sweep.pxi: Sweep; curvature.pxi: add_curvature; tiles.pxi: choose_rows;
-# response.pxi: check_range.
+# response.pxi: check_range; linear_predictor.pxi: backward, sum_residuals.
 
 from fastlogit._kernels.rows cimport Rows
-from fastlogit._kernels.shared.runtime cimport clear, vector_data
+from fastlogit._kernels.shared.runtime cimport CACHE_LINE, clear, vector_data
 
 
 cdef class Moments(Sweep):
@@ -40,4 +40,38 @@ cdef class Moments(Sweep):
             clear(work.link.curvature, work.tile.size)
             memcpy(work.link.curvature, &self.weights[start], work.tile.count * sizeof(double))
             add_curvature(&self.gram, &self.model, work, &scratch.space, out + self.curvature_at)
+            start += work.tile.count
+
+
+cdef class TransposedProduct(Sweep):
+    """The gradient of `Sweep`, with `values` for the residuals. They have a row for each output."""
+
+    cdef const double[:, ::1] values
+
+    def __init__(
+        self, Rows rows not None, const double[::1] center, const double[:, ::1] values not None
+    ):
+        if values.shape[1] != rows.n_rows or values.shape[0] < 1:
+            raise ValueError("There must be one value a row.")
+        cdef const double[::1] theta = np.zeros(values.shape[0] * (rows.n_terms + 1))
+        self.prepare(rows, vector_data(center, rows.n_terms), &theta[0], values.shape[0], None)
+        self.values, self.n_rows, self.model.is_constant = values, rows.n_rows, True
+        self.plan_sums(None, None)
+
+    cdef void add_rows(
+        self, Py_ssize_t start, Py_ssize_t stop, Scratch* scratch, double* out
+    ) noexcept nogil:
+        cdef Workspace* work = &scratch.work
+        cdef double* gradient = out + CACHE_LINE + front_padding(&self.model)
+        cdef double* residuals
+        cdef Py_ssize_t k
+        while start < stop:
+            choose_rows(self.model.layout, &work.tile, NULL, start, self.model.tile_rows, stop)
+            self.logits(work, False)  # which packs the tile
+            for k in range(self.model.n_outputs):
+                residuals = work.link.residual + k * work.link.stride
+                clear(residuals, work.tile.size)
+                memcpy(residuals, &self.values[k, start], work.tile.count * sizeof(double))
+            sum_residuals(&self.model, work, gradient)
+            backward(&self.model, work, gradient)
             start += work.tile.count

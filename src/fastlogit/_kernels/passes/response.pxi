@@ -1,8 +1,15 @@
 # The target, weights and offset that go with a design, and random subsamples of its rows.
 #
-# Needs tiles.pxi: Tile, GROUP, gather; log_likelihood.pxi: Link.
+# Needs tiles.pxi: Tile, GROUP, gather; log_likelihood.pxi: Link, binary_loss, softmax_loss.
 
 from fastlogit._kernels.shared.runtime cimport clear, data_of, new_array
+
+
+cdef inline uint64_t hash_bits(uint64_t position) noexcept nogil:
+    """The constants are those of SplitMix64 (Steele, Lea and Flood, 2014)."""
+    cdef uint64_t bits = (position + 1) * 0x9E3779B97F4A7C15ULL
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9ULL
+    return (bits ^ bits >> 27) * 0x94D049BB133111EBULL
 
 
 cdef class Response:
@@ -56,6 +63,42 @@ cdef class Response:
         for at in range(tile.count, size):
             link.weight[at] = 0
 
+    cdef void read_scattered(self, const Tile* tile, const Link* link) noexcept nogil:
+        """As `read`, for rows in any order. There must be no subset."""
+        cdef Py_ssize_t at
+        self.read(tile, 0, link)
+        for at in range(0 if self.weights is None else tile.count):
+            link.weight[at] = self.weights[tile.rows[at]]
+
+    def derivatives(self, const double[:, ::1] logits not None):
+        """The loss at given logits, and its residuals, curvatures and softmax probabilities.
+
+        `logits` has a row for each output, padded to whole groups. There must be no subset.
+        """
+        cdef Py_ssize_t at, stride = logits.shape[1], size = self.n_outputs * stride
+        if logits.shape[0] != self.n_outputs or stride % GROUP or self.subset is not None or not (
+            0 < self.n_rows <= stride
+        ):
+            raise ValueError("The logits do not match the response.")
+        cdef cnp.ndarray result = np.zeros((3, self.n_outputs, stride))
+        cdef cnp.ndarray room = new_array(1, size + 3 * stride)
+        cdef const double[::1] offset = self.offset
+        cdef double* out = data_of(result)
+        cdef double* spare = data_of(room) + size
+        cdef Link link = Link(
+            stride, data_of(room), spare, spare + stride, out, out + size, out + 2 * size
+        )
+        cdef Tile tile = Tile(self.n_rows, stride, <Py_ssize_t*>(spare + 2 * stride), False)
+        for at in range(stride):
+            tile.rows[at] = min(at, self.n_rows - 1)
+        self.read(&tile, 0, &link)
+        memcpy(link.logits, &logits[0, 0], size * sizeof(double))
+        for at in range(0 if offset is None else min(self.n_rows, offset.shape[0])):
+            link.logits[at] += offset[at]
+        if self.n_outputs == 1:
+            return binary_loss(&link, stride, True, self.unit_weights), result
+        return softmax_loss(&link, self.n_outputs, stride, True), result
+
     def class_weights(self):
         """The total weight of each class."""
         cdef Py_ssize_t at, row, n_classes = max(2, self.n_outputs), ones = 0
@@ -90,16 +133,11 @@ cdef class Response:
         """
         cdef Py_ssize_t first, at, row, count = 0, room = 0
         cdef double draw, weight, rate, highest = max(rates)
-        cdef uint64_t bits
         cdef int64_t[::1] rows = np.empty(0, np.int64)
         cdef double[::1] weights = np.empty(0)
         for first from 0 <= first < self.n_visited by GROUP:
-            # The constants are those of SplitMix64 (Steele, Lea and Flood, 2014). The top 53
-            # bits of the hashed position make a uniform number in [0, 1).
-            bits = (seed + first + 1) * 0x9E3779B97F4A7C15ULL
-            bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9ULL
-            bits = (bits ^ bits >> 27) * 0x94D049BB133111EBULL
-            draw = <int64_t>(bits >> 11) * (1 / 9007199254740992.0)
+            # The top 53 bits of the hashed position make a uniform number in [0, 1).
+            draw = <int64_t>(hash_bits(seed + first) >> 11) * (1 / 9007199254740992.0)
             if self.weights is None and draw >= highest:
                 continue
             if count + GROUP > room:

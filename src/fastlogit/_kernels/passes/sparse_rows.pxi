@@ -58,15 +58,19 @@ cdef void forward_sparse(
     const Tile* tile, const index* indptr, const index* indices, const real* values,
     const double* coef, double* logits,
 ) noexcept nogil:
-    cdef Py_ssize_t at, part, entry, stop, last
+    cdef Py_ssize_t at, part, entry, stop, last, ahead = 512
     cdef double[4] sums
     for at in range(tile.count):
         entry, stop = indptr[tile.rows[at]], indptr[tile.rows[at] + 1]
+        if not tile.consecutive:  # then the row at this place of a later tile is prefetched
+            ahead = indptr[tile.rows[tile.size + at]] - entry
+            prefetch(values + stop + ahead)
+            prefetch(indices + stop + ahead)
         for part in range(4):
             sums[part] = 0
         while entry + 4 <= stop:
-            prefetch(<const char*>(values + entry) + 4096)
-            prefetch(<const char*>(indices + entry) + 2048)
+            prefetch(values + entry + ahead)
+            prefetch(indices + entry + ahead)
             for part in range(4):
                 sums[part] += values[entry + part] * coef[indices[entry + part]]
             entry += 4

@@ -12,6 +12,7 @@ from fastlogit._kernels.shared.runtime cimport (
     CACHE_LINE, Arena, data_of, new_array, reserve_zeros, row_length, take, take_zeros, vector_data,
     whole_cache_lines,
 )
+from fastlogit._kernels.shared.vectors cimport add_scaled
 
 
 cdef inline double matrix_cost(double n_dense, double entries) noexcept:
@@ -69,6 +70,8 @@ cdef class Sweep(Pass):
         )
         self.response, self.n_rows = response, response.n_visited
         self.damping, self.loss_only = damping, loss_only
+        if not loss_only:  # A NaN in X then shows in the gradient, though not in the logits.
+            self.skip_zeros(&theta[0])
         self.plan_sums(curvature, terms)
 
     cdef plan_sums(self, curvature, terms):
@@ -94,7 +97,10 @@ cdef class Sweep(Pass):
             < matrix_cost(rows.n_dense * share, rows.entries_per_row * share),
             <Py_ssize_t*>reserve_zeros(&self.slots, 3 * rows.n_terms + 1),
         )
-        self.size += count_matrices(self.gram.kind, model.n_outputs) * matrix_size(&self.gram)
+        n_matrices = count_matrices(self.gram.kind, model.n_outputs)
+        self.size += matrix_size(&self.gram) * (
+            model.width if self.gram.kind == DIAGONAL else n_matrices
+        )
         self.row_cost = row_cost(
             rows.n_terms, rows.n_dense, rows.entries_per_row, model.n_outputs, curvature, share
         )
@@ -166,21 +172,28 @@ cdef class Sweep(Pass):
         finally:
             free(sums.memory)
 
-    cdef tuple unpack(self, const double* sums):
-        """Copy the sums from the model's padded layout into the arrays that `run` returns."""
+    cdef cnp.ndarray as_theta(self, const double* by_term):
+        """Copy coefficients or a gradient from the model's padded layout into θ's."""
         cdef const Model* model = &self.model
-        cdef const double* by_term = sums + CACHE_LINE + front_padding(model)
-        cdef Py_ssize_t k, term, n_terms = model.layout.n_terms
-        cdef cnp.ndarray gradient = new_array(1, model.n_outputs * (n_terms + 1))
-        cdef double* out = data_of(gradient)
-        cdef double loss = sums[0]
+        cdef Py_ssize_t k, n_terms = model.layout.n_terms
+        cdef cnp.ndarray result = new_array(1, model.n_outputs * (n_terms + 1))
+        cdef double* out = data_of(result)
         transpose(by_term, model.width, out + 1, n_terms + 1, model.n_by_term, model.n_outputs)
         if model.n_outputs > 1:
             exchange_dense(model, out, <double*>by_term, True)
         for k in range(model.n_outputs):
-            out[0] = by_term[intercept_at(model) + k]
-            for term in range(n_terms if model.layout.indptr != NULL else 0):
-                out[1 + term] -= model.center[term] * out[0]
+            out[k * (n_terms + 1)] = by_term[intercept_at(model) + k]
+        return result
+
+    cdef tuple unpack(self, const double* sums):
+        """The sums as the arrays that `run` returns."""
+        cdef const Model* model = &self.model
+        cdef Py_ssize_t _, n_terms = model.layout.n_terms
+        cdef cnp.ndarray gradient = self.as_theta(sums + CACHE_LINE + front_padding(model))
+        cdef double* out = data_of(gradient)
+        cdef double loss = sums[0]
+        for _ in range(0 if model.late_center == NULL else model.n_outputs):
+            add_scaled(out + 1, -out[0], model.late_center, n_terms)
             out += n_terms + 1
         if not all_finite(sums, self.size):
             loss = NAN
@@ -188,7 +201,7 @@ cdef class Sweep(Pass):
         if self.gram.kind == FLAT:
             return loss, gradient, None
         if self.gram.kind == DIAGONAL:
-            return loss, gradient, unpack_diagonals(&self.gram, model.n_outputs, sums)
+            return loss, gradient, unpack_diagonals(&self.gram, model, sums)
         return loss, gradient, unpack_grams(&self.gram, model.n_outputs, sums)
 
 

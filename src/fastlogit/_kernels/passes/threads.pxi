@@ -45,6 +45,7 @@ cdef class Pass(Linear):
     """A reduction of `n_rows` rows into `size` sums. A subclass implements `add_rows`."""
 
     cdef Py_ssize_t n_rows, size
+    cdef Py_ssize_t most_ranges  # if a subclass sets it
 
     cdef void lay_out(self, Scratch* scratch) noexcept nogil:
         lay_out(&self.model, &scratch.work, &scratch.arena)
@@ -77,6 +78,8 @@ cdef class Pass(Linear):
         # Scattered terms miss the cache, so their rows take several times what `row_cost` says.
         if self.model.layout.most_entries and cost >= 50.0 * self.size and self.n_rows >= 128:
             most_ranges = max(most_ranges, 2.0)
+        if self.most_ranges:
+            most_ranges = min(most_ranges, self.most_ranges)
         while 2 * n_ranges <= most_ranges:
             n_ranges *= 2
         if n_ranges > 1:

@@ -2,7 +2,7 @@
 #
 # A tile is the run of rows that a pass works on at once. Needs no other file of this folder.
 
-from fastlogit._kernels.rows cimport Column, Layout
+from fastlogit._kernels.rows cimport Column, Layout, read_index
 
 
 cdef enum:
@@ -54,6 +54,15 @@ cdef inline void fetch_rows(
         row = layout.matrix + tile.rows[tile.size + first + at] * layout.row_stride
         for byte in range(0, length, 64):
             prefetch(row + byte)
+
+
+cdef inline void fetch_entries(const Layout* layout, Py_ssize_t row) noexcept nogil:
+    """Prefetch a row of a CSR matrix, up to where the hardware prefetcher takes over."""
+    cdef Py_ssize_t entry, first = read_index(layout.indptr, layout.wide_indices, row)
+    cdef Py_ssize_t stop = min(first + 128, read_index(layout.indptr, layout.wide_indices, row + 1))
+    for entry from first <= entry < stop + 7 by 8:
+        prefetch(layout.values + entry * (4 if layout.single else 8))
+        prefetch(layout.indices + entry * (8 if layout.wide_indices else 4))
 
 
 cdef void fetch_terms(
