@@ -4,7 +4,7 @@
 `_sources/effect_rank.py` gives the method.
 """
 
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
 import numpy as np
 
@@ -112,3 +112,31 @@ def equation_of(
                 level = levels[rows[at], effect]
                 coef[level] = (coef[level] + negated) % MODULUS
     return np.asarray(coef)
+
+
+cdef void subtract_multiple(
+    uint32_t* out, uint32_t factor, const uint32_t* values, Py_ssize_t count
+) noexcept nogil:
+    """2³¹ is 1 modulo the prime, so adding a number's high bits to its low ones reduces it."""
+    cdef uint32_t negated = MODULUS - factor, residue
+    cdef uint64_t total
+    cdef Py_ssize_t at
+    for at in range(count if factor else 0):
+        total = <uint64_t>negated * values[at] + out[at]
+        residue = <uint32_t>(total & MODULUS) + <uint32_t>(total >> 31)
+        out[at] = residue - MODULUS if residue >= <uint32_t>MODULUS else residue
+
+
+def reduce_last(uint32_t[:, ::1] equations, const int64_t[::1] pivots, Py_ssize_t width):
+    """Subtract the earlier equations from the one after them, so that it is 0 at their pivots."""
+    cdef Py_ssize_t at
+    cdef uint32_t* last = &equations[pivots.shape[0], 0]
+    for at in range(pivots.shape[0]):
+        subtract_multiple(last, last[pivots[at]], &equations[at, 0], width)
+
+
+def clear_pivot(uint32_t[:, ::1] equations, Py_ssize_t last, Py_ssize_t pivot, Py_ssize_t width):
+    """Subtract equation `last`, which is 1 at `pivot`, so that the earlier ones are 0 there."""
+    cdef Py_ssize_t at
+    for at in range(last):
+        subtract_multiple(&equations[at, 0], equations[at, pivot], &equations[last, 0], width)

@@ -15,7 +15,14 @@ from __future__ import annotations
 import numpy as np
 
 from fastlogit._kernels.grouping import sort_by_code
-from fastlogit._kernels.incidence import PRIME, equation_of, first_unmet_row, solving_order
+from fastlogit._kernels.incidence import (
+    PRIME,
+    clear_pivot,
+    equation_of,
+    first_unmet_row,
+    reduce_last,
+    solving_order,
+)
 from fastlogit._typing import Codes
 
 
@@ -25,23 +32,26 @@ def rank_of_effects(levels: Codes, n_levels: int) -> int:
     values = np.random.default_rng(0).integers(PRIME, size=n_levels, dtype=np.int64)
     # The constraints so far, over the free levels `involved`. Each has a 1 at its own pivot, and a
     # 0 at the others'. `values` always meets them.
-    involved, pivots = np.empty((2, 0), np.intp)
-    constraints, row = np.empty((0, 0), np.int64), 0
+    involved, pivots = np.empty((2, 0), np.int64)
+    is_fresh = np.zeros(n_levels, bool)  # The free levels that no constraint has involved yet.
+    is_fresh[order[rows < 0]] = True
+    constraints, row = np.empty((0, 0), np.uint32), 0
     while (row := first_unmet_row(levels, order, rows, values, row)) >= 0:
         coef = equation_of(levels, order, rows, row, n_levels)
-        added = np.setdiff1d(np.flatnonzero(coef), involved, assume_unique=True)
-        involved = np.append(involved, added)
-        constraints, new = np.pad(constraints, [(0, 1), (0, len(added))]), coef[involved]
-        held = np.flatnonzero(new[pivots])
-        new = (new - (new[pivots[held], None] * constraints[held] % PRIME).sum(axis=0)) % PRIME
-        pivot = np.flatnonzero(new)[-1]
-        new = new * pow(int(new[pivot]), -1, PRIME) % PRIME
+        involved = np.append(involved, np.flatnonzero(is_fresh & (coef > 0)))
+        is_fresh[involved], last, width = False, len(pivots), len(involved)
+        if last >= len(constraints) or width > constraints.shape[1]:  # It grows by a quarter more.
+            room = np.maximum(np.array([last + 1, width]) * 5 // 4 - constraints.shape, 0)
+            constraints = np.pad(constraints, [(0, room[0]), (0, room[1])])
+        constraints[last, :width] = coef[involved]
+        reduce_last(constraints, pivots, width)
+        new = constraints[last, :width].astype(np.int64)
+        pivot = int(np.flatnonzero(new)[-1])
+        constraints[last, :width] = new = new * pow(int(new[pivot]), -1, PRIME) % PRIME
         # The new pivot's value changes to meet its constraint, and the other pivots follow it.
         excess = (new * values[involved] % PRIME).sum() % PRIME
-        moves = np.append(constraints[:-1, pivot] * excess, -excess)
+        moves = np.append(constraints[:last, pivot].astype(np.int64) * excess, -excess)
         pivots = np.append(pivots, pivot)
         values[involved[pivots]] = (values[involved[pivots]] + moves) % PRIME
-        held = np.flatnonzero(constraints[:, pivot])
-        constraints[held] = (constraints[held] - constraints[held, pivot, None] * new) % PRIME
-        constraints[-1] = new
+        clear_pivot(constraints, last, pivot, width)
     return int(np.count_nonzero(rows >= 0)) + len(pivots)
