@@ -68,14 +68,14 @@ def run_all(passes, seed, n_threads):
         means = first.T @ (curvature[:, None] * values)
         return values - first @ (means / np.maximum(curvature @ first, 1e-300)[:, None])
 
-    slopes, within = rng.normal(size=(levels.n_levels, width)), np.full(z.shape, np.nan)
+    slopes = rng.normal(size=(levels.n_levels, width))
     moved = rest @ slopes[levels.n_groups :]
     working = np.c_[z[:, :-1], r / curvature]
     left, totals = levels.equations(z, h, residuals, slopes)
     check(left, rest.T @ (curvature[:, None] * demeaned(working - moved)))
     check(totals, curvature @ D)
     check(levels.schur_product(h, totals, slopes), rest.T @ (curvature[:, None] * demeaned(moved)))
-    products = levels.project(z, h, residuals, slopes, within)
+    products, within = levels.project(z, h, residuals, slopes), levels.within(z, slopes)
     check(within + working - z, demeaned(working - moved))
     check(within, z - D @ slopes)
     check(products, np.c_[within * curvature[:, None], r].T @ within)

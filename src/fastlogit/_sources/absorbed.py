@@ -78,7 +78,8 @@ class Work:
 
     def __init__(self, n_rows: int, n_levels: int, width: int) -> None:
         self.logits, self.residuals, self.h = np.zeros((3, whole_vectors(n_rows)))
-        self.within, self.slopes = np.empty((n_rows, width)), np.zeros((n_levels, width))
+        self.slopes = np.zeros((n_levels, width))
+        self.within: Floats | None = None  # It is made on demand, since a step needs only its sums.
         self.first_effects: Floats | None = None  # good ones at θ = 0, if they are known
         self.last: Profiled | None = None
         self.is_current = False  # whether the arrays over the rows are still those of `last`
@@ -158,9 +159,22 @@ class AbsorbedRows(GroupedSource):
         curvature = negative * (positive / (negative + positive)) / len(self.z)  # of a typical row
         allowed = tolerance**2 * curvature * self.squares
         allowed[-1] = tolerance**2 * expected + SUM_NOISE * (negative + positive)
-        return regress_on_effects(
-            self.levels, self.z, work.h, work.residuals, work.slopes, work.within, allowed
-        )
+        work.within = None
+        return regress_on_effects(self.levels, self.z, work.h, work.residuals, work.slopes, allowed)
+
+    def _within(self) -> Floats:
+        """The terms' x̃, from the last regression."""
+        if self.work.within is None:
+            self.work.within = self.levels.within(self.z, self.work.slopes)
+        return self.work.within[:, : self.n_terms]
+
+    def _within_times(self, vector: Floats, offset: Floats | None = None) -> Floats:
+        effects = np.einsum("lc,c->l", self.work.slopes, -vector)
+        return self.levels.logits(self.z, vector, effects, offset)
+
+    def _largest_move(self) -> float:
+        """Of a logit, in the Newton step of α that the last regression found."""
+        return float(np.abs(self._within_times(np.eye(self.z.shape[1])[-1])).max())
 
     def _predicted(self, theta: Floats) -> tuple[Floats, float]:
         """The effects that the last evaluation foresees at θ, and the move's squared length."""
@@ -198,7 +212,7 @@ class AbsorbedRows(GroupedSource):
             expected, reach = max(-sums[-1, -1], 0.0), inf
             if expected <= SETTLED * scale:
                 reach = np.abs(work.slopes[:, -1]).max()
-                reach = reach if reach <= SETTLED_MOVE else np.abs(work.within[:, -1]).max()
+                reach = reach if reach <= SETTLED_MOVE else self._largest_move()
             is_settled = reach <= SETTLED_MOVE
             if is_settled and (is_precise or self.is_rough):
                 break
@@ -247,9 +261,7 @@ class AbsorbedRows(GroupedSource):
             # Along a direction of separation, the equations are off by the decrement's square.
             expected *= min(1.0, expected / self.weights.sum())
             expected = max(-self._regress(ROUGH, expected)[0][-1, -1], 0.0)
-            if expected < SETTLED_MOVE**2 * lightest and (
-                np.abs(self.work.within[:, -1]).max() <= SETTLED_MOVE
-            ):
+            if expected < SETTLED_MOVE**2 * lightest and self._largest_move() <= SETTLED_MOVE:
                 break
             before, (effects, loss) = effects, self._step(theta, effects, loss, expected)
             # The last step shows the direction sooner than the effects do, if all else has settled.
@@ -280,7 +292,7 @@ class AbsorbedRows(GroupedSource):
             return inf, 1, inf, 1, None
         joint = self._padded(step)
         joint[-1] = -1
-        moves = self.levels.logits(self.work.within, joint, np.zeros(self.n_levels))
+        moves = self._within_times(joint)
         chi_square = float(np.einsum("r,r,r", self.work.h[: len(moves)], moves, moves))
         is_far = float(not max(moves.max(), -moves.min()) <= 0.5)
         product = with_intercept(np.einsum("ab,b->a", found.hessian, step[1:]))
@@ -288,7 +300,7 @@ class AbsorbedRows(GroupedSource):
 
     def product(self, theta: Floats, vector: Floats) -> Floats:
         self._profile(theta)
-        return with_intercept(_gram_times(self.work.within, self.work.h, vector[1:]))
+        return with_intercept(_gram_times(self._within(), self.work.h, vector[1:]))
 
     def cost(self, curvature: CurvatureName | None = None, share: float = 1.0) -> float:
         """Every evaluation finds the Hessian."""
@@ -300,7 +312,7 @@ class AbsorbedRows(GroupedSource):
         twin.is_rough = True
         return twin
 
-    def _demean(self, z: Floats, squares: Floats, slopes: Floats, within: Floats) -> Floats:
+    def _demean(self, z: Floats, squares: Floats, slopes: Floats) -> Floats:
         """Regress z, whose columns have these `squares`, on the effects without weights.
 
         Returns the cross products of `within`.
@@ -308,7 +320,7 @@ class AbsorbedRows(GroupedSource):
         ones, allowed = np.ones(len(self.weights)), EXACT**2 * squares
         slopes[:, allowed == 0] = 0  # From any other start, a column of zeros could not meet that.
         zeros = np.zeros(len(ones))
-        return regress_on_effects(self.levels, z, ones, zeros, slopes, within, allowed)[0]
+        return regress_on_effects(self.levels, z, ones, zeros, slopes, allowed)[0]
 
     @cached_property
     def variation(self) -> Variation:
@@ -316,25 +328,24 @@ class AbsorbedRows(GroupedSource):
         # These slopes are a good start for the first evaluation's.
         slopes = work.slopes if work.last is None else np.zeros(work.slopes.shape)
         work.is_current = False
-        gram = self._demean(self.z, self.squares, slopes, work.within)[:count, :count]
+        gram = self._demean(self.z, self.squares, slopes)[:count, :count]
 
         @cache
         def demeaned() -> tuple[Floats, Floats]:
-            within = np.empty(self.z.shape)
-            self._demean(self.z, self.squares, np.zeros(slopes.shape), within)
-            return within, np.ones(len(within))
+            self._demean(self.z, self.squares, unweighted := np.zeros(slopes.shape))
+            return self.levels.within(self.z, unweighted), np.ones(len(self.z))
 
         noise = RESOLUTION * np.sqrt(self.squares[:count]) + stored_noise(self.block, self.order)
         return Variation(gram, lambda vector: _gram_times(*demeaned(), vector), noise)
 
     def observations(self, theta: Floats) -> Observations:
-        """The block is a plain logit in x̃, with the same logits. The next evaluation spoils it."""
+        """The block is a plain logit in x̃, with the same logits."""
         self._profile(theta)
         given, n_rows = self.block, len(self.z)
-        weights, logits, zeros = self.weights[:n_rows], self.work.logits, np.zeros(self.n_levels)
-        offset = self.levels.logits(self.work.within, -self._padded(theta), zeros, logits[:n_rows])
+        weights = self.weights[:n_rows]
+        offset = self._within_times(-self._padded(theta), self.work.logits[:n_rows])
         block = Block(
-            design=Design(n_rows, self.n_terms, matrix=self.work.within[:, : self.n_terms]),
+            design=Design(n_rows, self.n_terms, matrix=self._within()),
             target=self.labels,
             n_outputs=1,
             weights=None if given.weights is None else weights,
@@ -412,7 +423,7 @@ class AbsorbedRows(GroupedSource):
         moves = np.zeros((len(self.z), whole_vectors(2)))
         moves[:, 0] = self._logits(*self._parts(whole), False)
         slopes = np.zeros((self.n_levels, moves.shape[1]))
-        self._demean(moves, np.einsum("rc,rc->c", moves, moves), slopes, np.empty(moves.shape))
+        self._demean(moves, np.einsum("rc,rc->c", moves, moves), slopes)
         level: Floats = whole - np.concatenate([np.zeros(1 + self.n_terms), slopes[:, 0]])
         return level
 

@@ -23,18 +23,17 @@ def regress_on_effects(
     h: Floats,
     residuals: Floats,
     slopes: Floats,
-    within: Floats,
     allowed: Floats,
 ) -> tuple[Floats, bool]:
-    """Update the `slopes` and set `within`, as `SortedLevels.project` describes them.
+    """Update the `slopes`, as `SortedLevels.project` describes them.
 
-    Returns the cross products of `within`, and whether each column's normal equations are met to
+    Returns its cross products, and whether each column's normal equations are met to
     within `allowed`, as a sum of squares in which each equation is divided by its level's weight.
     """
     is_solved = levels.n_groups == levels.n_levels or _solve_others(
         levels, h, *levels.equations(z, h, residuals, slopes), slopes, allowed
     )
-    return levels.project(z, h, residuals, slopes, within), is_solved
+    return levels.project(z, h, residuals, slopes), is_solved
 
 
 def _solve_others(

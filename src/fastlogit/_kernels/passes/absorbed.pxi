@@ -232,6 +232,7 @@ cdef void add_equations(
             mark = last if column + LANES == job.width else v_zero()
             mean = group_mean(&job, group, column, mark)
             for row in range(job.starts[group], job.starts[group + 1]):
+                prefetch(job.z + min(row + SORTED_TILE // 2, job.n_rows) * job.width + column)
                 value = v_sub(less_others(&job, row, column), mean)
                 add_to_others(&job, sums + column, row, weighted_value(&job, row, value, mark))
         for at in range(job.n_others):
@@ -261,11 +262,11 @@ cdef void add_schur_product(
 
 
 cdef void add_cross_products(
-    const Sorted* job, Py_ssize_t first, Py_ssize_t count, double* weighted, double* sums
+    const Sorted* job, const double* within, Py_ssize_t first, Py_ssize_t count, double* weighted,
+    double* sums,
 ) noexcept nogil:
-    """Of up to DEPTH rows of `within`."""
+    """Of up to DEPTH rows from `first` on, which `within` holds."""
     cdef Py_ssize_t row, at, width = job.width, stride = width + LANES
-    cdef const double* within = job.within + first * width
     cdef const double* h = job.link.curvature + first
     cdef const double* residuals = job.link.residual + first
     cdef vec[LANES + 1] totals
@@ -290,27 +291,53 @@ cdef void add_cross_products(
     multiply_add(Product(sums, width, weighted, 1, stride, within, width, count), width + 1, width)
 
 
-cdef void add_projection(
-    const Sorted* given, Py_ssize_t start, Py_ssize_t stop, double* space, double* sums
+cdef inline void subtract_fit(
+    const Sorted* job, Py_ssize_t group, Py_ssize_t first, Py_ssize_t stop, double* out
+) noexcept nogil:
+    """Some rows of a group's z, less the slopes of their levels."""
+    cdef Py_ssize_t column, row
+    cdef vec mean
+    for column from 0 <= column < job.width by LANES:
+        mean = v_load(job.by_level + group * job.width + column)
+        for row in range(first, stop):
+            prefetch(job.z + min(row + SORTED_TILE // 2, job.n_rows) * job.width + column)
+            v_store(
+                out + (row - first) * job.width + column, v_sub(less_others(job, row, column), mean)
+            )
+
+
+cdef void write_within(
+    const Sorted* given, Py_ssize_t start, Py_ssize_t stop, double* _space, double* _sums
 ) noexcept nogil:
     cdef Sorted job = given[0]
-    cdef Py_ssize_t group, column, row, count, end = group_from(given, stop)
+    cdef Py_ssize_t group, first
+    for group in range(group_from(given, start), group_from(given, stop)):
+        first = job.starts[group]
+        subtract_fit(&job, group, first, job.starts[group + 1], job.within + first * job.width)
+
+
+cdef void add_projection(
+    const Sorted* given, Py_ssize_t start, Py_ssize_t stop, double* within, double* sums
+) noexcept nogil:
+    """`within` collects DEPTH rows at a time, from row `done` on."""
+    cdef Sorted job = given[0]
+    cdef Py_ssize_t group, column, row, end, end_group = group_from(given, stop)
     cdef Py_ssize_t done = job.starts[group_from(given, start)]
+    cdef double* weighted = within + DEPTH * job.width
     cdef vec mean, mark, last = last_lane()
-    for group in range(group_from(given, start), end):
+    for group in range(group_from(given, start), end_group):
         for column from 0 <= column < job.width by LANES:
             mark = last if column + LANES == job.width else v_zero()
             mean = group_mean(&job, group, column, mark)
             v_store(job.by_level + group * job.width + column, mean)
-            for row in range(job.starts[group], job.starts[group + 1]):
-                v_store(
-                    job.within + row * job.width + column,
-                    v_sub(less_others(&job, row, column), mean),
-                )
-        while job.starts[group + 1] - done >= (1 if group + 1 == end else DEPTH):
-            count = min(<Py_ssize_t>DEPTH, job.starts[group + 1] - done)
-            add_cross_products(given, done, count, space, sums)
-            done += count
+        row = job.starts[group]
+        while row < job.starts[group + 1]:
+            end = min(job.starts[group + 1], done + DEPTH)
+            subtract_fit(&job, group, row, end, within + (row - done) * job.width)
+            row = end
+            if row == done + DEPTH or row == job.starts[end_group]:
+                add_cross_products(given, within, done, row - done, weighted, sums)
+                done = row
 
 
 @cython.final
@@ -432,18 +459,25 @@ cdef class SortedLevels:
                     out[self.others[row, at]] += given[row]
         return np.asarray(out)
 
-    def project(self, z, h, residuals, slopes, within):
+    def project(self, z, h, residuals, slopes):
         """Regress each column of z on the first effect, given the other effects' `slopes`.
 
         The weights are h. The last column of z, which is zero, stands for residuals / h. This sets
-        the first effect's `slopes`, and `within` to z less its fit. For the rows x of `within`, it
-        returns Σ h x xᵀ, and then a further row with Σ residual x.
+        the first effect's `slopes`. For the rows x of `within`, it returns Σ h x xᵀ, and then a
+        further row with Σ residual x.
         """
         cdef Sorted job = self.job_on(z, slopes, self.n_levels * z.shape[1])
         job.link.curvature, job.link.residual = self.by_row(h), self.by_row(residuals)
-        job.within = doubles(within, self.n_rows * job.width)
-        size, space = (job.width + 1) * job.width, DEPTH * (job.width + LANES)
+        size, space = (job.width + 1) * job.width, DEPTH * (2 * job.width + LANES)
         return self.run(add_projection, job, size, space).reshape(-1, job.width)
+
+    def within(self, z, slopes):
+        """Each row of z, less the slopes of its levels."""
+        cdef Sorted job = self.job_on(z, slopes, self.n_levels * z.shape[1])
+        cdef cnp.ndarray out = new_array(2, self.n_rows, job.width)
+        job.within = data_of(out)
+        self.run(write_within, job, 1)
+        return out
 
     def equations(self, z, h, residuals, slopes):
         """What `project` would leave of the other effects' normal equations, and h's totals."""
