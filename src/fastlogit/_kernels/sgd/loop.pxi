@@ -56,6 +56,21 @@ cdef inline void end_row(State* state) noexcept nogil:
     v_store(state.x + state.sparse_at + state.n_entries, v_zero())
 
 
+cdef inline void load_usual_csr(State* state, const Layout* layout, Py_ssize_t row) noexcept nogil:
+    """`read_entries` for 32-bit indices and float64. It also prefetches the plain rule's terms."""
+    cdef const int32_t* indptr = <const int32_t*>layout.indptr
+    cdef const int32_t* indices = <const int32_t*>layout.indices + indptr[row]
+    cdef const double* records = state.records
+    cdef Py_ssize_t* terms = state.terms
+    cdef Py_ssize_t at, n_outputs = state.n_outputs, count = indptr[row + 1] - indptr[row]
+    if count:
+        memcpy(state.x, <const double*>layout.values + indptr[row], count * sizeof(double))
+    for at in range(count):
+        terms[at] = indices[at]
+        prefetch(records + terms[at] * n_outputs)
+    state.n_entries = count
+
+
 cdef inline void load_row(
     State* state, const Layout* layout, Py_ssize_t row, bint columns_in_order
 ) noexcept nogil:
@@ -68,7 +83,10 @@ cdef inline void load_row(
         load_dense(state, <const double*>(layout.matrix + row * layout.row_stride))
     elif state.rule == PLAIN and state.n_dense == 0 and layout.n_columns == 0:
         # This rule is linear in x, so repeated terms need no merging.
-        state.n_entries = read_entries(layout, row, state.terms, state.x)
+        if layout.indptr != NULL and not (layout.wide_indices or layout.single):
+            load_usual_csr(state, layout, row)
+        else:
+            state.n_entries = read_entries(layout, row, state.terms, state.x)
         v_store(state.x + state.n_entries, v_zero())
     else:
         begin_row(state)
