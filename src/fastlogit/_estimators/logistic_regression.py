@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from fastlogit._estimators.penalized import PenalizedClassifier
-from fastlogit._fitting.penalized import Settings, fit_penalized
 from fastlogit._parameters import check_flag, check_number
 from fastlogit._public import public
 from fastlogit._sources.arguments import Arguments
 from fastlogit._sources.reading import read_batch_training, read_training
 from fastlogit._sources.training import ReadOptions, Training
+
+if TYPE_CHECKING:
+    from fastlogit._fitting.penalized import Settings
 
 
 @public
@@ -227,6 +229,8 @@ class LogisticRegression(PenalizedClassifier):
         )
 
     def _fit(self, training: Training, settings: Settings) -> Self:
+        from fastlogit._fitting.penalized import fit_penalized
+
         last = self._fitted_state() if self.warm_start and self.__sklearn_is_fitted__() else None
         vars(self).update(fit_penalized(training, settings, *self._penalty_in_use(), last))
         return self

@@ -6,14 +6,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from fastlogit._estimators.base import LinearClassifier
 from fastlogit._estimators.persistence import BATCH_FIT
-from fastlogit._fitting.controls import check_controls
-from fastlogit._fitting.penalized import Settings
-from fastlogit._parameters import check_choice, check_count, check_number
 from fastlogit._serving.fields import Field
-from fastlogit._solvers.goal import Goal
-from fastlogit._solvers.minimize import SOLVERS
 
 if TYPE_CHECKING:
+    from fastlogit._fitting.penalized import Settings
     from fastlogit._inference.report import Report
 
 PENALIZED_FIT = {**BATCH_FIT, "_has_trials": Field(bool)}
@@ -33,13 +29,13 @@ class PenalizedClassifier(LinearClassifier):
     _saved_attributes: ClassVar[dict[str, Field]] = PENALIZED_FIT
 
     def _settings(self) -> Settings:
-        tol = check_number("tol", self.tol)
-        solver = check_choice("solver", self.solver, SOLVERS)
-        # A gap of 5,000 tol is a distance of 100 √tol standard errors.
-        goal = Goal(tol, tol, 5e3 * tol, check_count("max_iter", self.max_iter))
-        controls = check_controls(self.penalty_factor, self.bounds)
-        fit_intercept = self._wants_intercept()
-        return Settings(solver, fit_intercept, goal, self.class_weight, controls, self.verbose)
+        # The solvers are imported by the first fit, so a process that only serves never loads them.
+        from fastlogit._fitting.penalized import check_settings
+
+        return check_settings(
+            *(self.solver, self._wants_intercept(), self.tol, self.max_iter, self.class_weight),
+            *(self.penalty_factor, self.bounds, self.verbose),
+        )
 
     def _counts_successes(self) -> bool:
         return self._has_trials

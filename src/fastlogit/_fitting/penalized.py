@@ -9,6 +9,7 @@ import numpy as np
 from fastlogit._fitting.controls import (
     NO_CONTROLS,
     Controls,
+    check_controls,
     controlled_objective,
     numeric_terms,
     standardized,
@@ -18,9 +19,10 @@ from fastlogit._fitting.reporting import fit_record, progress, warn_of_solution
 from fastlogit._kernels.linalg import to_theta
 from fastlogit._objective.objective import Objective
 from fastlogit._objective.penalty import elastic_net
+from fastlogit._parameters import check_choice, check_count, check_number
 from fastlogit._serving.fields import FittedState
 from fastlogit._solvers.goal import Goal, Solution
-from fastlogit._solvers.minimize import minimize
+from fastlogit._solvers.minimize import SOLVERS, minimize
 from fastlogit._sources.class_weights import with_class_weight
 from fastlogit._sources.training import Training
 from fastlogit._typing import Floats
@@ -35,6 +37,23 @@ class Settings(NamedTuple):
     class_weight: Any  # checked once the classes are known
     controls: Controls
     verbose: bool
+
+
+def check_settings(
+    solver: str,
+    fit_intercept: bool,
+    tol: float,
+    max_iter: int,
+    class_weight: Any,
+    penalty_factor: Any,
+    bounds: Any,
+    verbose: bool,
+) -> Settings:
+    tol, solver = check_number("tol", tol), check_choice("solver", solver, SOLVERS)
+    # A gap of 5,000 tol is a distance of 100 √tol standard errors.
+    goal = Goal(tol, tol, 5e3 * tol, check_count("max_iter", max_iter))
+    controls = check_controls(penalty_factor, bounds)
+    return Settings(solver, fit_intercept, goal, class_weight, controls, verbose)
 
 
 def fit_penalized(
