@@ -69,7 +69,9 @@ def encode_array(array: Array) -> dict[str, Any]:
         return head | {"base64": _as_base64(values.tobytes())}
     planes = values[nonzero].view(np.uint8).reshape(-1, values.itemsize).T
     data = np.packbits(nonzero).tobytes() + planes.tobytes()
-    return head | {"sparse": _as_base64(zlib.compress(data, 1))}
+    # Planes of floats repeat only in runs, so a search for other matches would be wasted.
+    packer = zlib.compressobj(1, strategy=zlib.Z_RLE)
+    return head | {"sparse": _as_base64(packer.compress(data) + packer.flush())}
 
 
 def _survives_as_text(values: Array) -> bool:
