@@ -192,20 +192,25 @@ def _read_polars(values: Any, place: str) -> Categories:
     dtype = values.dtype
     if isinstance(dtype, polars.Enum):
         names = dtype.categories
-        codes = values.to_physical().cast(polars.Int32).fill_null(-1).to_numpy()
-        return _coded(codes, len(names), names.to_list, names.gather, ordered=True)
+        codes = _physical_codes(values).astype(np.int32, copy=False)
+        return _coded(codes, len(names), names.to_list, names.__getitem__, ordered=True)
     typed = isinstance(dtype, polars.Categorical)
     if len(values) < FEWEST_CODED_BY_POLARS or not (typed or dtype == polars.String):
         return Categories(*_read_objects(values.to_list(), place)[:4], typed=typed)
     # Polars shares its codes among columns, so they are numbered afresh. Since 1.32 its default
     # categories are global, and text cast to them would show in the user's own columns.
     private = [polars.Categories.random()] if hasattr(polars, "Categories") else []
-    shared = (values if typed else values.cast(polars.Categorical(*private))).to_physical()
-    if shared.null_count():
-        shared = shared.cast(polars.Int64).fill_null(-1)
-    codes, first_rows = factorize(shared.to_numpy())
-    levels = values.gather(first_rows).to_list()
+    coded = values if typed else values.cast(polars.Categorical(*private))
+    codes, first_rows = factorize(_physical_codes(coded))
+    levels = values[first_rows].to_list()  # `gather` would plan a query.
     return Categories(codes, len(levels), np.arange(len(levels)), levels, typed=typed)
+
+
+def _physical_codes(values: Any) -> Array:
+    """Those of polars' Enum or Categorical, with -1 for a null."""
+    codes = values.to_physical()
+    found: Array = (codes.cast(int).fill_null(-1) if codes.null_count() else codes).to_numpy()
+    return found
 
 
 def _read_objects(values: list[Any], place: str) -> Categories:

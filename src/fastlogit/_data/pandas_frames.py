@@ -25,8 +25,10 @@ from fastlogit._data.frames import is_small
 from fastlogit._kernels.encode import objects_as_floats
 from fastlogit._typing import Array, Reals
 
-FEWEST_SELECTED = 8  # Fewer columns are read sooner one by one than as a selection.
-FEWEST_SELECTED_CELLS = 24  # The same for a frame of one row, whose columns are single cells.
+FEWEST_SELECTED = 12  # Fewer columns are read sooner one by one than as a selection.
+# The same for a frame of one row, whose columns are single cells, and for a long frame, whose view
+# takes two selections.
+FEWEST_SELECTED_CELLS = FEWEST_VIEWED = 24
 MOST_TRIED_VALUES = 2048  # Converting more in vain, to objects, costs more than listing the types.
 # Within these limits, a frame of several types is read sooner as one matrix of objects.
 MOST_OBJECT_ROWS, MOST_OBJECT_VALUES = 250, 10_000
@@ -166,7 +168,7 @@ class PandasFrame:
             selected = self.frame.select_dtypes(self.dtypes[positions[0]].type)
             return selected.to_numpy() if selected.shape[1] == len(positions) else None
         start, stop = positions[0], positions[-1] + 1
-        return self._view(start, stop) if stop - start == len(positions) else None
+        return self._view(start, stop) if stop - start == len(positions) >= FEWEST_VIEWED else None
 
     def _view(self, start: int, stop: int) -> Array | None:
         """Adjacent columns of one type as a matrix, or None if that would be a copy.

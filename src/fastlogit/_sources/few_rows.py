@@ -59,7 +59,7 @@ def read_entries(
             return design.sparse if design.n_terms == schema.n_terms else None
         rows = ready_rows(X, schema, count_rows(X) or 0)
         if rows is None:
-            rows = rows_of(read_table(X, schema), schema.n_features)
+            rows = rows_of(read_table(X, schema, typed=False), schema.n_features)
         return reader.read_rows(rows, unseen)
     except (ValueError, TypeError):
         return None
