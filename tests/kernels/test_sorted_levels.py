@@ -5,7 +5,9 @@ import pytest
 import reference
 from kernels.designs import draw
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse.csgraph import connected_components
 
+from fastlogit._kernels.grouping import mutually_reached
 from fastlogit._kernels.rows import Rows
 
 COSTLY = 1e7  # so that even a few rows are cut into row ranges and chunks
@@ -86,3 +88,18 @@ def run_all(passes, seed, n_threads):
 def test_loss_and_regression_have_the_same_bits_on_any_threads(passes):
     for seed in range(60):
         assert_array_equal(run_all(passes, seed, 1), run_all(passes, seed, 3))
+
+
+def test_enough_sweeps_find_a_strongly_connected_component():
+    rng, sizes = np.random.default_rng(0), set()
+    for _ in range(100):
+        first, second = np.sort(rng.integers(6, size=20)), rng.integers(6, 11, size=20, dtype="i4")
+        target, edges = rng.choice([0, 0.5, 1], 20, p=[0.45, 0.1, 0.45]), np.zeros((11, 11))
+        edges[first[target > 0], second[target > 0]] = 1
+        edges[second[target < 1], first[target < 1]] = 1
+        components = connected_components(edges, connection="strong")[1]
+        sizes.add(size := np.count_nonzero(components == components[second[0]]))
+        starts = np.searchsorted(first, np.arange(7))
+        assert mutually_reached(starts, second, target, 11, 11) == size
+        assert mutually_reached(starts, second, target, 11, 1) <= size
+    assert {1, 11} < sizes

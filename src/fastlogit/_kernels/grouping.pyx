@@ -88,3 +88,32 @@ def count_links(const int32_t[:] first, const int32_t[:] second, Py_ssize_t n_no
             parents[max(one, other)] = min(one, other)
             count += 1
     return count
+
+
+def mutually_reached(
+    const int64_t[::1] starts, const int32_t[::1] second, const double[::1] target,
+    Py_ssize_t n_nodes, Py_ssize_t n_sweeps,
+):
+    """The number of nodes to which a few sweeps find paths both from and to row 0's second node.
+
+    Rows `starts[g]` to `starts[g + 1]` have g as their first node. A row's events make an edge
+    from its first node to its second, and its non-events make the reverse edge.
+    """
+    cdef unsigned char[::1] marks = np.zeros(n_nodes, np.uint8)  # 1: reached from it; 2: reaches it
+    cdef unsigned char own, forward, backward
+    cdef Py_ssize_t _, group, row
+    marks[second[0]] = 3
+    with nogil:
+        for _ in range(n_sweeps):
+            for group in range(starts.shape[0] - 1):
+                own = marks[group]
+                for row in range(starts[group], starts[group + 1]):
+                    if own == 3:
+                        break
+                    backward = (target[row] < 1) | (target[row] > 0) << 1
+                    own |= marks[second[row]] & backward
+                marks[group] = own
+                for row in range(starts[group], starts[group + 1]):
+                    forward = (target[row] > 0) | (target[row] < 1) << 1
+                    marks[second[row]] |= own & forward
+    return int(np.count_nonzero(np.asarray(marks) == 3))

@@ -24,7 +24,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlogit._data.design import Design
-from fastlogit._kernels.grouping import count_links, sort_by_code
+from fastlogit._kernels.grouping import count_links, mutually_reached, sort_by_code
 from fastlogit._kernels.passes import SortedLevels, whole_vectors
 from fastlogit._sources.effects import regress_on_effects
 from fastlogit._sources.grouped import (
@@ -55,6 +55,7 @@ MOST_STEPS = 50  # enough to take rows to certainty at one logit a step
 # the decrement is below this share of the loss.
 NEAR, MOST_NEAR_STEPS = 1e-12, 6
 FIRST_SEARCH = 10  # the step at which separated rows should have large margins
+CONNECTING_SWEEPS = 3  # enough where each level meets dozens of the other effect's
 STEP_SCALE = 100.0  # makes the margin of a row large if a step raises it by a tenth of a logit
 LONG_STEP = 4.0  # in logits, over which a row's curvature may change fifty times
 DAMPING, MOST_DAMPING = 30.0, 0.1  # for the decrement of a unit of weight; see _solvers/descent.pyx
@@ -247,12 +248,25 @@ class AbsorbedRows(GroupedSource):
                 return trial, found
         return effects, self._loss(theta, effects)
 
+    def _is_strongly_connected(self) -> bool:
+        """If so, two effects separate no rows. False may only mean that the paths are long.
+
+        A direction of separation moves an event's first level by no less than minus its second, and
+        a non-event's by no more. Around a cycle of such rows, all the moves must be equal.
+        """
+        count = mutually_reached(
+            self.starts, self.others[:, 0], self.target, self.n_levels, CONNECTING_SWEEPS
+        )
+        return count == int(np.count_nonzero(self.level_weights))
+
     def separation_by_effects(self) -> tuple[list[Floats], Mask, AbsorbedRows | None] | None:
         """As `recession`, in the model of the effects alone, and with the direction by effect.
 
         Several effects can separate rows though each of their levels holds both classes. Otherwise
         Newton's steps soon shrink, and the next evaluation starts from where they ended.
         """
+        if self.others.shape[1] == 1 and self._is_strongly_connected():
+            return None
         theta, effects = np.zeros(1 + self.n_terms), self._first_effects()
         loss = expected = self._loss(theta, effects)
         lightest = self.weights[: len(self.z)].min()
