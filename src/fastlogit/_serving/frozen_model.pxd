@@ -45,6 +45,8 @@ cdef inline double centred_dot(
 
 
 cdef inline double logit_of(FrozenModel model, const Row* row, Py_ssize_t output) noexcept:
+    if not model.n_terms:  # There is then no first coefficient to point to.
+        return model.intercept[output]
     cdef const double* coef = &model.coef[output, 0]
     cdef const double* center = &model.center[0]
     cdef double total = 0
