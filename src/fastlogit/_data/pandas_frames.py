@@ -31,7 +31,7 @@ FEWEST_SELECTED = 12  # Fewer columns are read sooner one by one than as a selec
 FEWEST_SELECTED_CELLS = FEWEST_VIEWED = 24
 MOST_TRIED_VALUES = 2048  # Converting more in vain, to objects, costs more than listing the types.
 # Within these limits, a frame of several types is read sooner as one matrix of objects.
-MOST_OBJECT_ROWS, MOST_OBJECT_VALUES = 250, 10_000
+MOST_OBJECT_ROWS, MOST_OBJECT_VALUES = 600, 10_000
 # Within these, a frame stored in many separate arrays is read sooner as a copy, of up to 32 MB.
 FEWEST_JOINED_COLUMNS, MOST_JOINED_ROWS, MOST_JOINED_VALUES = 100, 8000, 2**22
 # All of these are read as float64.
