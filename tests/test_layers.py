@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+import fastlogit as fl
+
 SOURCE = Path(__file__).parents[1] / "src" / "fastlogit"
 # From the top down. The modules and packages of one line may import each other.
 LAYERS = [
@@ -105,3 +107,11 @@ print(*(name for name in sys.modules if name.startswith("fastlogit.")))
 """
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert not re.findall("_inference|dask|partitions|batch|export|model_file|sgd", loaded)
+
+
+def test_serving_a_saved_model_loads_no_solver(tmp_path):
+    fl.LogisticRegression().fit([[1], [2], [3], [4]], [0, 1, 0, 1]).save(path := tmp_path / "model")
+    script = "import sys, fastlogit; fastlogit.load(sys.argv[1]).scorer()([1]); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script, path], text=True).split()
+    assert "fastlogit._serving.scorer" in loaded
+    assert not {"fastlogit._solvers", "fastlogit._objective"} & set(loaded)
