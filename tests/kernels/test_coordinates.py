@@ -61,3 +61,16 @@ def test_the_ridge_and_the_two_loops(linalg):
             inverse @ gradient,
             atol=1e-12,
         )
+
+
+def test_the_lassos_change_and_pairs_at_some_places(linalg):
+    for d in WIDTHS:
+        rng = np.random.default_rng(d)
+        (before, after), l1 = rng.normal(size=(2, d)), rng.random(d)
+        assert_allclose(linalg.lasso_change(l1, None, after), l1 @ abs(after))
+        assert_allclose(linalg.lasso_change(l1, before, after), l1 @ (abs(after) - abs(before)))
+        places = np.arange(0, d, 2)
+        pairs = [(before, before * l1, 1.0), (after, -after, 1.0)]
+        ((move, change, curvature),) = linalg.restrict_pairs(pairs, places)
+        assert_allclose([move, change], [before[::2], (before * l1)[::2]])
+        assert_allclose(curvature, l1[::2] @ before[::2] ** 2)

@@ -15,6 +15,7 @@ import numpy as np
 from fastlogit._kernels.linalg import (
     conjugate_gap,
     dot,
+    lasso_change,
     shortest_subgradient,
     solve_lasso,
     term_scores,
@@ -114,11 +115,11 @@ class Penalty:
         return np.clip(theta, low + clearance, high - clearance)
 
     def nonsmooth_value(self, theta: Floats) -> float:
-        return 0.0 if self.lasso is None else dot(self.lasso, np.abs(theta))
+        return 0.0 if self.lasso is None else lasso_change(self.lasso, None, theta)
 
     def nonsmooth_change(self, theta: Floats, other: Floats) -> float:
         """The non-smooth value at `other` less that at θ, without their sums' rounding."""
-        return 0.0 if self.lasso is None else dot(self.lasso, np.abs(other) - np.abs(theta))
+        return 0.0 if self.lasso is None else lasso_change(self.lasso, theta, other)
 
     def value(self, theta: Floats) -> float:
         return dot(self.ridge, theta * theta) / 2 + self.nonsmooth_value(theta)

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from fastlogit._kernels.linalg import dot
-from fastlogit._objective.curvature import Curvature, Diagonal, Hessian, Kind
+from fastlogit._objective.curvature import Curvature, Diagonal, Hessian, Inverse, Kind
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._objective.overlap import Overlap, find_overlap
 from fastlogit._objective.penalty import Penalty
@@ -54,6 +54,7 @@ class Adaptive(Method):
     If the start `is_near` the optimum, nothing but the diagonal is paid for in advance.
     """
 
+    inverse: Inverse
     overlap: Overlap | None = None
     has_sought_overlap = False
 
@@ -66,6 +67,7 @@ class Adaptive(Method):
         self.memory = Memory(objective.size)
         self.previous: Point | None = None
         self.n_steps = 0
+        self.decrements: list[float] = []  # since the curvature last changed much
 
     def start(self) -> Kind | None:
         if self.is_near:
@@ -90,9 +92,11 @@ class Adaptive(Method):
                 self.overlap = curvature.overlap or _find_overlap(self.objective, curvature)
                 self.has_sought_overlap = True
             curvature = curvature.with_overlap(self.overlap)
+        # A new diagonal changes the rate of progress less than single steps differ from it.
+        if not (self.decrements and type(self.inverse.curvature) is type(curvature) is Diagonal):
+            self.decrements = []
         self.inverse = curvature.invert(self.objective)
-        self.adopted_value = value  # the objective at that time
-        self.decrements: list[float] = []  # since then
+        self.adopted_value, self.age = value, 0  # the objective at that time, and the steps since
 
     def step(self, point: Point) -> Step:
         self.memory.remember(point, self.previous)
@@ -111,10 +115,11 @@ class Adaptive(Method):
                     self.objective.evaluate(point.theta, self._fresh_kind(FIRST_PRICE))
                 )
         self.decrements.append(max(dot(point.gradient, direction), 1e-300))
+        self.age += 1
         return Step(direction, self.inverse, self._next_kind(point))
 
     def _next_kind(self, point: Point) -> Kind | None:
-        objective, age, kind = self.objective, len(self.decrements), type(self.inverse.curvature)
+        objective, age, kind = self.objective, self.age, type(self.inverse.curvature)
         if age == 1:
             return Hessian if kind is Hessian and self.hessian_price <= NEWTON_PRICE else None
         remaining = self._steps_remaining(point)
@@ -124,7 +129,9 @@ class Adaptive(Method):
         waited, price = self.n_steps, self.hessian_price
         if kind is Hessian:  # each step then also pays for solving with it
             waited, price = age, price / (1 + costs.solve_price(objective))
-        if 3 * waited >= price and remaining > price + 2:
+        # A rate from a few steps is too rough to justify a costly one.
+        is_known = len(self.decrements) >= min(price / 3, 6)
+        if is_known and 3 * waited >= price and remaining > price + 2:
             return Hessian
         if kind is Hessian or remaining < 6:
             return None

@@ -146,9 +146,10 @@ def expected_wide_price(objective: Objective, curvature: Curvature) -> float:
 
     Such rows can be separated, and the fit slows as their `curvature` outgrows the ridge.
     """
-    ridge = objective.penalty.ridge[1 : objective.shape[1]]
-    stiffness = (curvature.moments()[1, :, 1:] / ridge).sum() / objective.shape[0]
-    return 25 * log1p(stiffness / objective.source.outline.n_rows)
+    ridge, n_rows = objective.penalty.ridge[1 : objective.shape[1]], objective.source.outline.n_rows
+    # The diagonal takes care of a few columns of huge values.
+    stiffness = (curvature.moments()[1, :, 1:] / ridge).clip(None, n_rows).sum()
+    return 25 * log1p(stiffness / n_rows / objective.shape[0])
 
 
 def row_space_price(objective: Objective) -> float:
@@ -165,9 +166,10 @@ def row_space_price(objective: Objective) -> float:
 
 
 def _row_product_cost(n_rows: int, n_outputs: int) -> float:
+    """Of multiplying a vector for each output by the rows' products."""
     return n_rows**2 * max(0.8, 0.25 * n_outputs)
 
 
 def stiff_rows_within(n_rows: int, n_outputs: int, n_products: float) -> int:
-    """How many rows each output can factorise for the cost of so many products with K."""
+    """How many rows each output can factorise for the cost of so many such multiplications."""
     return int((20 * n_products * _row_product_cost(n_rows, n_outputs) / n_outputs) ** (1 / 3))

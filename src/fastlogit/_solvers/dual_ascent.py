@@ -16,10 +16,7 @@ from fastlogit._sources.source import Block
 from fastlogit._typing import Floats
 
 MOST_EPOCHS = 40
-# An epoch runs on one thread, and has a cost for each row. So L-BFGS was as fast, in trials on text
-# and one-hot data, where rows were stiffer than this on average, or brought fewer updates.
-MOST_STIFFNESS = 0.5
-LEAST_UPDATES = 6
+MOST_STIFFNESS = 0.5  # on average; beyond it L-BFGS was as fast, in trials on one-hot data
 SLOW_FALL = 0.6  # of the gap in an epoch; L-BFGS then does as well
 
 
@@ -27,8 +24,6 @@ def ascend_dual(objective: Objective, goal: Goal) -> Floats | None:
     """θ near the optimum, or None if the method does not suit the problem."""
     block, outline = objective.source, objective.source.outline
     if not (is_plain_ridge(objective) and outline.n_dense == 0 and isinstance(block, Block)):
-        return None
-    if outline.entries_per_row * outline.n_outputs < LEAST_UPDATES:
         return None
     # The duals may take no more room than X and a few copies of θ.
     if outline.n_outputs > 4 * (outline.entries_per_row + objective.size / outline.n_rows):
@@ -47,7 +42,7 @@ def ascend_dual(objective: Objective, goal: Goal) -> Floats | None:
         loss, gap = method.epoch()
         if gaps and not gap < gaps[0]:
             return None
-        if 2 * gap <= goal.allowed(loss) or (len(gaps) > 1 and gap > SLOW_FALL * gaps[-1]):
+        if gap <= goal.allowed(loss) or (len(gaps) > 1 and gap > SLOW_FALL * gaps[-1]):
             break
         gaps.append(gap)
     return objective.remove_shift(move_intercepts(method.theta(), objective.center))

@@ -6,12 +6,12 @@ section 7.2.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
-from fastlogit._kernels.linalg import dot, two_loop
+from fastlogit._kernels.linalg import dot, restrict_pairs, two_loop
 from fastlogit._objective.objective import Point
 from fastlogit._solvers.first_order import FirstOrder
-from fastlogit._typing import Floats
+from fastlogit._typing import Floats, Indices
 
 SCALE_STEPS = 3  # for which one scale serves; it took no more steps than 1, in trials on real data
 
@@ -22,12 +22,16 @@ class Memory:
     precondition: Callable[[Floats], Floats] | None = None  # the one that `scale` is for
     scale, age = 1.0, 0
 
-    def __init__(self, size: int, pairs: Iterable[tuple[Floats, Floats]] = ()) -> None:
+    def __init__(self, size: int) -> None:
         # Short vectors cost little beside a pass. On long ones, more pairs saved few steps.
         self.length = 30 if size <= 1000 else 12 if size <= 50_000 else 4
         self.pairs: list[tuple[Floats, Floats, float]] = []
-        for move, change in pairs:
-            self.add(move, change)
+
+    def restricted(self, places: Indices) -> Memory:
+        """The pairs at some places only, if they still show a positive curvature there."""
+        part = Memory(len(places))
+        part.pairs = restrict_pairs(self.pairs, places)
+        return part
 
     def add(self, move: Floats, change: Floats) -> None:
         curvature = dot(move, change)

@@ -59,8 +59,7 @@ class OrthantWise:
             step[intercepts] -= follow(step)
             return step
 
-        pairs = ((move[moving], change[moving]) for move, change, _ in self.memory.pairs)
-        step = Memory(self.objective.size, pairs).solve(pull, precondition)
+        step = self.memory.restricted(moving).solve(pull, precondition)
         low, high = penalty.smooth_range(values, -pull, moving)
 
         def path(length: float) -> Floats:

@@ -32,7 +32,7 @@ from fastlogit._solvers.stopping import (
 from fastlogit._solvers.working_model import WorkingModel, working_set
 from fastlogit._typing import Floats, Indices, Mask
 
-FIRST_BUDGET = 8.0  # the orthant-wise steps that a working set's Hessian may cost at first
+FIRST_BUDGET = 25.0  # the orthant-wise steps that a working set's Hessian may cost at first
 NEWTON_PRICE = 0.5  # a Hessian that adds only this share to a step's cost is taken at each step
 OUTSIDE_SHARE = 0.3  # of the gain in sight; if terms outside the set offer more, it is renewed
 
@@ -50,15 +50,11 @@ class ProximalNewton:
             diagonal.curvature.fills() if objective.source.outline.entries_per_row else None
         )
 
-    def can_afford(self, scores: Floats, wanted: Indices, n_fallback_steps: int) -> bool:
+    def can_afford(self, wanted: Indices, n_fallback_steps: int) -> bool:
         """The longer the fallback has taken, the more a Hessian is worth."""
-        objective, n_filled = self.objective, 0 if self.fills is None else self.fills[wanted].sum()
-        price = self.price = costs.working_set_price(objective, len(wanted), n_filled)
-        if objective.source.outline.n_dense < objective.shape[1] / 10:
-            # Sparse columns seldom stand in for each other, so many that want to move will stay.
-            n_terms = max(len(wanted), int(np.count_nonzero(scores > 0)) // 2)
-            price = costs.working_set_price(objective, n_terms, n_filled)
-        return price <= FIRST_BUDGET + n_fallback_steps / 3
+        n_filled = 0 if self.fills is None else self.fills[wanted].sum()
+        self.price = costs.working_set_price(self.objective, len(wanted), n_filled)
+        return self.price <= FIRST_BUDGET + n_fallback_steps / 3
 
     def propose(
         self, point: Point, scores: Floats, wanted: Indices, allowed: float
@@ -134,7 +130,7 @@ def minimize_proximally(
         allowed = goal.allowed(history[-1])
         scores, moving = penalty.term_scores(point.gradient, point.theta, diagonal.scales)
         wanted = working_set(objective, scores, moving)
-        if newton.can_afford(scores, wanted, fallback.n_steps):
+        if newton.can_afford(wanted, fallback.n_steps):
             point, target, proof = newton.propose(point, scores, wanted, allowed)
         else:
             target, proof = None, _partial_proof(fallback, point, allowed, n_failures)

@@ -209,7 +209,7 @@ def _entries_rms(design: Design, rows: Rows) -> float:
     assert design.sparse is not None
     starts, stride = design.sparse.indptr, design.n_rows // 1000 | 1
     lengths = (starts[1::stride] - starts[:-1:stride]).astype(float)
-    return max(float(np.sqrt(np.mean(lengths * lengths))), rows.entries_per_row)
+    return max(float(np.sqrt(lengths.dot(lengths) / len(lengths))), rows.entries_per_row)
 
 
 def pilot_rows(n_rows: int, size: int) -> int:

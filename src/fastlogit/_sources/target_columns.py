@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from itertools import zip_longest
 
 import numpy as np
 
@@ -36,23 +37,28 @@ def suspect_terms(block: Block) -> tuple[list[int]]:
         if n_classes < 2:
             return ([],)
     if design.sparse is not None:
-        first, second = (_shared_entries(design.sparse, codes, code) for code in (0, 1))
-        return (sorted({term for term, _ in first ^ second}),)
+        return (_telling_terms(design.sparse, codes),)
     following = columns_following(design, codes, n_classes)
     return ([term for term, values in following if values.min() < values.max()],)
 
 
-def _shared_entries(sparse: Sparse, codes: Codes, code: int) -> set[tuple[int, float]]:
-    """The (term, value) pairs that some evenly spread rows of a class all hold."""
+def _telling_terms(sparse: Sparse, codes: Codes) -> list[int]:
+    """Those with a value that some evenly spread rows of class 0 or 1 all hold, and no others."""
     values, terms, indptr = sparse
-    rows, shared = np.flatnonzero(codes == code), None
-    for row in rows[:: len(rows) // SCREENED_ROWS or 1]:
-        stored = slice(indptr[row], indptr[row + 1])
-        entries = zip(terms[stored].tolist(), values[stored].tolist(), strict=True)
-        shared = set(entries) if shared is None else shared.intersection(entries)
-        if not shared:
+    by_class = [np.flatnonzero(codes == code) for code in (0, 1)]
+    shared: list[set[tuple[int, float]] | None] = [None, None]
+    for pair in zip_longest(*(rows[:: len(rows) // SCREENED_ROWS or 1] for rows in by_class)):
+        for code, row in enumerate(pair):
+            if row is not None:
+                stored, own, other = slice(*indptr[row : row + 2]), shared[code], shared[1 - code]
+                entries = set(zip(terms[stored].tolist(), values[stored].tolist(), strict=True))
+                shared[code], shared[1 - code] = (
+                    entries if own is None else own & entries,
+                    other and other - entries,
+                )
+        if not any(shared):
             break
-    return shared or set()
+    return sorted({term for entries in shared for term, _ in entries or ()})
 
 
 def warn_of_target_in_x(

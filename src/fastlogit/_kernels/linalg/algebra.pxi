@@ -2,8 +2,12 @@
 #
 # Needs no other file of this folder.
 
+from libc.stdint cimport int64_t
+
 from fastlogit._kernels.shared.compensated cimport add_product
-from fastlogit._kernels.shared.runtime cimport data_of, new_array, square_data, vector_data
+from fastlogit._kernels.shared.runtime cimport (
+    data_of, doubles, new_array, square_data, vector_data,
+)
 from fastlogit._kernels.shared.vectors cimport add_scaled, inner
 
 
@@ -38,7 +42,7 @@ def two_loop(list pairs, const double[::1] gradient not None, precondition, doub
     for at in range(n_pairs - 1, -1, -1):
         pair = &history[at]
         move, change, pair.curvature = held[at]
-        pair.move, pair.change = vector_data(move, count), vector_data(change, count)
+        pair.move, pair.change = doubles(move, count), doubles(change, count)
         pair.share = inner(pair.move, values, count) / pair.curvature
         add_scaled(values, -pair.share, pair.change, count)
     vector = precondition(vector)
@@ -50,6 +54,28 @@ def two_loop(list pairs, const double[::1] gradient not None, precondition, doub
         scale = pair.share - inner(pair.change, values, count) / pair.curvature
         add_scaled(values, scale, pair.move, count)
     return vector
+
+
+def restrict_pairs(list pairs, const int64_t[::1] places not None):
+    """The pairs of `two_loop` at some `places`, without those that lose their curvature."""
+    cdef Py_ssize_t at, count = places.shape[0], size = len(pairs[0][0]) if pairs else 0
+    cdef const double* moves
+    cdef const double* changes
+    cdef cnp.ndarray move, change
+    cdef double curvature
+    cdef list kept = []
+    for at in range(count if pairs else 0):
+        if not 0 <= places[at] < size:
+            raise IndexError(f"{places[at]} is not below {size}.")
+    for pair in tuple(pairs):
+        moves, changes = doubles(pair[0], size), doubles(pair[1], size)
+        move, change = new_array(1, count), new_array(1, count)
+        for at in range(count):
+            data_of(move)[at], data_of(change)[at] = moves[places[at]], changes[places[at]]
+        curvature = inner(data_of(move), data_of(change), count)
+        if curvature > 0:
+            kept.append((move, change, curvature))
+    return kept
 
 
 def moved(const double[::1] start not None, double length, const double[::1] step):

@@ -52,6 +52,24 @@ cdef inline double shortest(
     return slope
 
 
+def lasso_change(const double[::1] l1 not None, const double[::1] before, const double[::1] after):
+    """Σ l1 (|after| - |before|), where None stands for zeros."""
+    cdef Py_ssize_t at, size = l1.shape[0], whole = size - size % LANES
+    cdef const double* strengths = vector_data(l1, size)
+    cdef const double* new = vector_data(after, size)
+    cdef const double* old = NULL if before is None else vector_data(before, size)
+    cdef vec change, totals = v_zero()
+    for at from 0 <= at < whole by LANES:
+        change = v_abs(v_load(new + at))
+        if old != NULL:
+            change = v_sub(change, v_abs(v_load(old + at)))
+        totals = v_fma(v_load(strengths + at), change, totals)
+    cdef double total = v_sum(totals)
+    for at in range(whole, size):
+        total += strengths[at] * (fabs(new[at]) - (0 if old == NULL else fabs(old[at])))
+    return total
+
+
 def shortest_subgradient(
     const double[::1] gradient not None, const double[::1] theta, const double[::1] l1,
     const double[:, ::1] bounds=None,

@@ -1,4 +1,4 @@
-# The Hessian Σ h x xᵀ of a tile, or its diagonal, over chosen terms. h is each row's curvature.
+# The Hessian Σ h x xᵀ of a tile, over chosen terms. h is each row's curvature.
 #
 # Terms get slots: first the dense ones, then the intercept, then the scattered ones (sparse and
 # categorical). Dense slots are packed and multiplied as a block. A sparse term that has a centre
@@ -6,11 +6,11 @@
 # if there are so few that filling in the zeros is faster than scattering.
 #
 # Needs linear_predictor.pxi: Model, Workspace; log_likelihood.pxi: Link; tiles.pxi: Tile,
-# pack_rows, fetch_terms, gather_column; shared/products.pxi: Product, multiply_add, transpose;
-# many_outputs.pxi: walk_row.
+# pack_rows, gather_column; shared/products.pxi: Product, multiply_add, transpose;
+# many_outputs.pxi: is_usual_csr; diagonals.pxi: add_diagonals.
 
-from fastlogit._kernels.rows cimport Column, Layout, read_entries
-from fastlogit._kernels.shared.runtime cimport clear, data_of, new_array, row_length
+from fastlogit._kernels.rows cimport Column, Layout, index, read_entries
+from fastlogit._kernels.shared.runtime cimport data_of, new_array, row_length
 from fastlogit._kernels.shared.vectors cimport add_vectors
 
 
@@ -34,7 +34,7 @@ cdef struct Gram:
     Py_ssize_t stride
     Py_ssize_t packed_stride
     Py_ssize_t* sources  # of each dense slot: a column of the layout, or else a term
-    Py_ssize_t* slots  # of each of the design's terms; -1 if not chosen
+    int32_t* slots  # of each of the design's terms; -1 if not chosen
     Py_ssize_t* places  # of each slot in the result, where the intercept is first
 
 
@@ -54,13 +54,13 @@ cdef void assign_slots(
     cdef const Layout* layout = model.layout
     cdef Py_ssize_t at, term, slot = 0
     gram.n_terms = n_terms
-    gram.slots, gram.sources = memory, memory + layout.n_terms
+    gram.slots, gram.sources = <int32_t*>memory, memory + layout.n_terms
     gram.places = memory + 2 * layout.n_terms
     # Until a chosen term has its slot, `slots` holds -2 - its place.
     for term in range(layout.n_terms):
         gram.slots[term] = -1
     for at in range(n_terms):
-        gram.slots[at if terms == NULL else terms[at]] = -3 - at
+        gram.slots[at if terms == NULL else terms[at]] = <int32_t>(-3 - at)
     for at in range(model.n_dense):
         term = at if layout.matrix != NULL else layout.columns[at].term
         if gram.slots[term] != -1:
@@ -81,7 +81,7 @@ cdef void assign_slots(
 
 cdef inline Py_ssize_t assign(Gram* gram, Py_ssize_t term, Py_ssize_t slot) noexcept nogil:
     gram.places[slot] = -2 - gram.slots[term]
-    gram.slots[term] = slot
+    gram.slots[term] = <int32_t>slot
     return slot + 1
 
 
@@ -139,111 +139,32 @@ cdef inline Py_ssize_t read_scattered(
     const Gram* gram, const Model* model, Workspace* work, Py_ssize_t at
 ) noexcept nogil:
     """Leave a row's scattered slots and values in the workspace's entries; return how many."""
-    cdef Py_ssize_t entry, slot, count = 0
-    for entry in range(
-        read_entries(model.layout, work.tile.rows[at], work.entry_terms, work.entry_values)
-    ):
-        slot = gram.slots[work.entry_terms[entry]]
-        work.entry_terms[count], work.entry_values[count] = slot, work.entry_values[entry]
-        count += slot > gram.n_dense
-    return count
-
-
-cdef inline void merge_repeats(
-    const Py_ssize_t* terms, double* values, Py_ssize_t length, uint16_t row, GramSpace* space
-) noexcept nogil:
-    """Move all of a repeated term's value to its first entry, as it is about to be squared."""
-    cdef Py_ssize_t entry, out_of_order = 0, n_suspect = 0
-    cdef double* by_term = space.by_term
-    cdef uint16_t* last_rows = space.last_rows
-    for entry in range(1, length):
-        out_of_order += terms[entry] <= terms[entry - 1]
-    # Unsorted rows are common and repeats are rare. A false alarm here only costs time.
-    for entry in range(length if out_of_order else 0):
-        n_suspect += last_rows[terms[entry]] == row
-        last_rows[terms[entry]] = row
-    if n_suspect:
-        for entry in range(length):
-            by_term[terms[entry]] += values[entry]
-        for entry in range(length):
-            values[entry] = by_term[terms[entry]]
-            by_term[terms[entry]] = 0
-
-
-cdef void add_column_diagonals(
-    const Gram* gram, const Model* model, Workspace* work, GramSpace* space, double* out
-) noexcept nogil:
-    """The dense slots' sums, a column at a time, which spares transposing the tile."""
-    cdef Py_ssize_t slot, at, k, size = work.tile.size
-    cdef const Column* column
-    cdef double* x = space.packed
-    cdef vec weighted, sums, squares
-    for slot in range(gram.n_dense + 1):
-        if slot < gram.n_dense:
-            column = &model.layout.columns[gram.sources[slot]]
-            gather_column(&work.tile, column, model.center[column.term], x, 1)
-        else:
-            for at in range(size):
-                x[at] = 1
-        for k in range(model.n_outputs):
-            sums = squares = v_zero()
-            for at from 0 <= at < size by LANES:
-                weighted = v_mul(
-                    v_load(work.link.curvature + k * work.link.stride + at), v_load(x + at)
-                )
-                sums, squares = v_add(sums, weighted), v_fma(weighted, v_load(x + at), squares)
-            out[2 * k * gram.packed_stride + slot] += v_sum(sums)
-            out[(2 * k + 1) * gram.packed_stride + slot] += v_sum(squares)
-
-
-cdef void add_diagonals(
-    const Gram* gram, const Model* model, Workspace* work, GramSpace* space, double* out
-) noexcept nogil:
-    """`out` has two rows of dense slots an output. Then each term has two rows of outputs."""
-    cdef Py_ssize_t at, entry, length, count = work.tile.count
-    cdef Py_ssize_t width = model.width, size = 2 * gram.packed_stride
-    cdef const int64_t* terms = <const int64_t*>work.entry_terms
-    cdef double* values = work.entry_values
-    cdef double* scattered = out + width * size
-    cdef double* weights
-    cdef double value
-    cdef Product product = Product(
-        out, size, work.link.curvature, work.link.stride, 1, space.packed, gram.packed_stride, count
-    )
-    if model.layout.n_columns == gram.n_dense:
-        add_column_diagonals(gram, model, work, space, out)
-    else:
-        pack_dense(gram, model, work, space)
-        multiply_add(product, model.n_outputs, gram.n_dense + 1)
-        for at in range(count * gram.packed_stride):
-            space.weighted[at] = space.packed[at] * space.packed[at]
-        product.out, product.right = out + gram.packed_stride, space.weighted
-        multiply_add(product, model.n_outputs, gram.n_dense + 1)
-    if gram.n_terms == gram.n_dense:
-        return
-    fetch_terms(model.layout, &work.tile, scattered, 2 * width)
-    if width > 1:
-        clear(work.by_row, count * width)
-        transpose(work.link.curvature, work.link.stride, work.by_row, width, model.n_outputs, count)
-    for at in range(count):
-        length = read_entries(model.layout, work.tile.rows[at], work.entry_terms, values)
-        if model.layout.indptr != NULL:
-            for entry in range(length if 2 * width * gram.n_terms > CACHED_VALUES else 0):
-                prefetch(scattered + 2 * width * terms[entry])
-            merge_repeats(work.entry_terms, values, length, work.tile.rows[at], space)
-        if width == 1:
-            for entry in range(length):
-                value = work.link.curvature[at] * values[entry]
-                scattered[2 * terms[entry]] += value
-                scattered[2 * terms[entry] + 1] += value * values[entry]
-            continue
-        weights = work.by_row + at * width
-        walk_row(terms, <const double*>values, length, scattered, 2 * width, weights, width, True)
-        for entry in range(length):
-            values[entry] *= values[entry]
-        walk_row(
-            terms, <const double*>values, length, scattered + width, 2 * width, weights, width, True
+    cdef const Layout* layout = model.layout
+    cdef const int32_t* indptr = <const int32_t*>layout.indptr
+    cdef Py_ssize_t row = work.tile.rows[at]
+    if is_usual_csr(layout):
+        return keep_scattered(
+            gram, work, <const int32_t*>layout.indices + indptr[row],
+            <const double*>layout.values + indptr[row], indptr[row + 1] - indptr[row],
         )
+    return keep_scattered(
+        gram, work, <const int64_t*>work.entry_terms, work.entry_values,
+        read_entries(layout, row, work.entry_terms, work.entry_values),
+    )
+
+
+cdef inline Py_ssize_t keep_scattered(
+    const Gram* gram, Workspace* work, const index* terms, const double* values, Py_ssize_t length
+) noexcept nogil:
+    cdef const int32_t* slots = gram.slots
+    cdef Py_ssize_t* kept_slots = work.entry_terms
+    cdef double* kept_values = work.entry_values
+    cdef Py_ssize_t entry, slot, count = 0, n_dense = gram.n_dense
+    for entry in range(length):
+        slot = slots[terms[entry]]
+        kept_slots[count], kept_values[count] = slot, values[entry]
+        count += slot > n_dense
+    return count
 
 
 cdef inline void scale_rows(
@@ -356,23 +277,6 @@ cdef void add_curvature(
                 add_grams(gram, model, work, space, space.weights, waiting, out)
                 out += waiting * matrix_size(gram)
                 waiting = 0
-
-
-cdef cnp.ndarray unpack_diagonals(const Gram* gram, const Model* model, const double* sums):
-    cdef Py_ssize_t k, power, slot, size = gram.n_terms + 1, n_outputs = model.n_outputs
-    cdef const double* scattered = sums + 2 * model.width * gram.packed_stride
-    cdef cnp.ndarray result = new_array(3, 2, n_outputs, size)
-    cdef double* out = data_of(result)
-    for power in range(2):
-        if gram.n_terms > gram.n_dense:
-            transpose(
-                scattered + power * model.width, 2 * model.width, out + 1, size, size - 1, n_outputs
-            )
-        for k in range(n_outputs):
-            for slot in range(gram.n_dense + 1):
-                out[gram.places[slot]] = sums[(2 * k + power) * gram.packed_stride + slot]
-            out += size
-    return result
 
 
 cdef cnp.ndarray unpack_grams(const Gram* gram, Py_ssize_t n_outputs, const double* sums):

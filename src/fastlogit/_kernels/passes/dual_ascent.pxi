@@ -9,8 +9,8 @@
 # is solved for together with them, and takes up most of what they have in common.
 #
 # Needs sweep.pxi: Sweep; linear_predictor.pxi: Workspace, backward, intercept_at;
-# log_likelihood.pxi: Link, binary_loss, softmax_loss; tiles.pxi: Tile; response.pxi: hash_bits;
-# dual_step.pxi: at_least_tiny.
+# log_likelihood.pxi: Link, binary_loss, softmax_loss; tiles.pxi: Tile, fetch_entries;
+# response.pxi: hash_bits; dual_step.pxi: at_least_tiny.
 
 from libc.math cimport fmod, sqrt
 
@@ -99,6 +99,8 @@ cdef class DualAscent(Sweep):
                     tile.rows[STREAMS + at] = min(
                         last, neighbour(rows[at]) if turn + 1 < NEIGHBOURS else rows[STREAMS + at]
                     )
+                for at from turn <= at < STREAMS by NEIGHBOURS:
+                    self.fetch_run(rows[STREAMS + at] & -<Py_ssize_t>NEIGHBOURS)
                 self.response.read_scattered(tile, &work.link)
                 for at in range(STREAMS):
                     if rows[at] > last:
@@ -133,6 +135,15 @@ cdef class DualAscent(Sweep):
                 prefetch(layout.indptr + first * (8 if layout.wide_indices else 4))
             run += self.jump - (self.n_runs if run + self.jump >= self.n_runs else 0)
         return run
+
+    cdef inline void fetch_run(self, Py_ssize_t first) noexcept nogil:
+        """Prefetch a whole run of short rows. Long ones are prefetched as they come."""
+        cdef const Layout* layout = self.model.layout
+        cdef Py_ssize_t at
+        if layout.indptr != NULL and self.rows.entries_per_row * NEIGHBOURS <= 160:
+            fetch_entries(layout, first, min(<Py_ssize_t>NEIGHBOURS, layout.n_rows - first))
+        for at in range(layout.n_factors):
+            prefetch(layout.factors[at].terms + first)
 
     cdef double measure(self, Workspace* work) noexcept nogil:
         """The tile's loss. It leaves the residuals and curvatures in the link."""

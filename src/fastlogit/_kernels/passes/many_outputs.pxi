@@ -150,6 +150,11 @@ cdef inline void walk_row(
             walk_strip(terms, values, count, table + k, stride, outputs + k, backward, <Three*>NULL)
 
 
+cdef inline bint is_usual_csr(const Layout* layout) noexcept nogil:
+    """Whether it has 32-bit indices and float64 values, for which loops read it in place."""
+    return layout.indptr != NULL and not (layout.wide_indices or layout.single)
+
+
 cdef void walk_scattered(
     const Model* model, Workspace* work, double* table, bint backward
 ) noexcept nogil:
@@ -157,13 +162,12 @@ cdef void walk_scattered(
     cdef const Layout* layout = model.layout
     cdef const int32_t* indptr = <const int32_t*>layout.indptr
     cdef Py_ssize_t at, row, count, width = model.width
-    # The usual kind of CSR is read in place.
-    cdef bint in_place = indptr != NULL and not (layout.wide_indices or layout.single)
+    cdef bint in_place = is_usual_csr(layout)
     fetch_terms(layout, &work.tile, table, width)
     for at in range(work.tile.count):
         row = work.tile.rows[at]
         if indptr != NULL and not (backward or work.tile.consecutive):
-            fetch_entries(layout, work.tile.rows[work.tile.size + at])
+            fetch_entries(layout, work.tile.rows[work.tile.size + at], 1)
         if in_place:
             walk_row(
                 <const int32_t*>layout.indices + indptr[row],

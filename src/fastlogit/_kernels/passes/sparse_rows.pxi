@@ -12,7 +12,6 @@ cdef enum:
     RUN = 2048  # the most entries in that buffer: 16 kB, half of a first-level cache
 
 cdef double[16] ONES_THEN_ZEROS = [1, 1, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0]
-cdef double[2] KEEP = [0, 1]
 
 
 cdef void forward_run(
@@ -56,47 +55,47 @@ cdef void backward_run(
 
 cdef void forward_sparse(
     const Tile* tile, const index* indptr, const index* indices, const real* values,
-    const double* coef, double* logits,
+    const double* coef, double* logits, Py_ssize_t n_stored,
 ) noexcept nogil:
-    cdef Py_ssize_t at, part, entry, stop, last, ahead = 512
-    cdef double[4] sums
-    for at in range(tile.count):
-        entry, stop = indptr[tile.rows[at]], indptr[tile.rows[at] + 1]
-        if not tile.consecutive:  # then the row at this place of a later tile is prefetched
-            ahead = indptr[tile.rows[tile.size + at]] - entry
+    cdef Py_ssize_t first, at, entry, stop, ahead = 512
+    cdef const Py_ssize_t* rows = tile.rows
+    cdef vec[LANES] sums
+    cdef vec total, last
+    for first from 0 <= first < tile.size by LANES:
+        for at in range(LANES):
+            entry, stop = indptr[rows[first + at]], indptr[rows[first + at] + 1]
+            if not tile.consecutive:  # then the row at this place of a later tile is prefetched
+                ahead = indptr[rows[tile.size + first + at]] - entry
+            total = v_zero()
+            while entry + LANES < stop:
+                prefetch(values + entry + ahead)
+                prefetch(indices + entry + ahead)
+                total = v_fma(v_read(values + entry), v_pick(coef, indices + entry), total)
+                entry += LANES
             prefetch(values + stop + ahead)
             prefetch(indices + stop + ahead)
-        for part in range(4):
-            sums[part] = 0
-        while entry + 4 <= stop:
-            prefetch(values + entry + ahead)
-            prefetch(indices + entry + ahead)
-            for part in range(4):
-                sums[part] += values[entry + part] * coef[indices[entry + part]]
-            entry += 4
-        # The last few go without a branch, as a row's length cannot be predicted.
-        for part in range(3):
-            last = max(0, min(entry + part, stop - 1))
-            sums[part] += KEEP[entry + part < stop] * values[last] * coef[indices[last]]
-        logits[at] += (sums[0] + sums[1]) + (sums[2] + sums[3])
+            # The last few go without a branch, as a row's length cannot be predicted. They are read
+            # with the start of the next row, which is masked.
+            if entry + LANES <= n_stored:
+                last = v_mul(v_read(values + entry), v_load(&ONES_THEN_ZEROS[8 - (stop - entry)]))
+                total, entry = v_fma(last, v_pick(coef, indices + entry), total), stop
+            sums[at] = total
+            while entry < stop:
+                logits[first + at] += values[entry] * coef[indices[entry]]
+                entry += 1
+        v_store(logits + first, v_add(v_load(logits + first), v_sum_each(sums)))
 
 
 cdef void backward_sparse(
     const Tile* tile, const index* indptr, const index* indices, const real* values,
     const double* residual, double* gradient,
 ) noexcept nogil:
-    cdef Py_ssize_t at, part, entry, stop, last
+    cdef Py_ssize_t at, entry
     cdef double factor
     for at in range(tile.count):
-        entry, stop, factor = indptr[tile.rows[at]], indptr[tile.rows[at] + 1], residual[at]
-        while entry + 4 <= stop:
-            for part in range(4):
-                gradient[indices[entry + part]] += factor * values[entry + part]
-            entry += 4
-        for part in range(3):
-            last = max(0, min(entry + part, stop - 1))
-            # What is past the end goes to the spare term.
-            gradient[indices[last] | -(entry + part >= stop)] += factor * values[last]
+        factor = residual[at]
+        for entry in range(indptr[tile.rows[at]], indptr[tile.rows[at] + 1]):
+            gradient[indices[entry]] += factor * values[entry]
 
 
 cdef inline void walk_sparse_as(
@@ -114,7 +113,7 @@ cdef inline void walk_sparse_as(
     elif backward:
         backward_sparse(tile, indptr, indices, values, given, out)
     else:
-        forward_sparse(tile, indptr, indices, values, given, out)
+        forward_sparse(tile, indptr, indices, values, given, out, indptr[layout.n_rows])
 
 
 cdef void walk_sparse(

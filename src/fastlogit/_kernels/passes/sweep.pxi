@@ -4,8 +4,8 @@
 # log_likelihood.pxi: binary_loss, softmax_loss, damp_curvature, sum_reciprocals;
 # linear_predictor.pxi: Model,
 # Workspace and their layout, backward, sum_residuals; many_outputs.pxi: exchange_dense;
-# curvature.pxi: Gram, Kind, assign_slots, add_curvature, unpack_*; shared/products.pxi: DEPTH,
-# transpose.
+# curvature.pxi: Gram, Kind, assign_slots, add_curvature, unpack_grams; diagonals.pxi:
+# unpack_diagonals; shared/products.pxi: DEPTH, transpose.
 
 from fastlogit._kernels.rows cimport Rows
 from fastlogit._kernels.shared.runtime cimport (

@@ -56,11 +56,13 @@ cdef inline void fetch_rows(
             prefetch(row + byte)
 
 
-cdef inline void fetch_entries(const Layout* layout, Py_ssize_t row) noexcept nogil:
-    """Prefetch a row of a CSR matrix, up to where the hardware prefetcher takes over."""
+cdef inline void fetch_entries(
+    const Layout* layout, Py_ssize_t row, Py_ssize_t count
+) noexcept nogil:
+    """Prefetch some rows of a CSR matrix, up to where the hardware prefetcher takes over."""
     cdef Py_ssize_t entry, first = read_index(layout.indptr, layout.wide_indices, row)
-    cdef Py_ssize_t stop = min(first + 128, read_index(layout.indptr, layout.wide_indices, row + 1))
-    for entry from first <= entry < stop + 7 by 8:
+    cdef Py_ssize_t stop = read_index(layout.indptr, layout.wide_indices, row + count)
+    for entry from first <= entry < min(stop, first + 128) + 7 by 8:
         prefetch(layout.values + entry * (4 if layout.single else 8))
         prefetch(layout.indices + entry * (8 if layout.wide_indices else 4))
 

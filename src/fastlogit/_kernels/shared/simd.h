@@ -2,7 +2,8 @@
  *
  * Intrinsics, because MSVC has no vector extensions and GCC keeps exp scalar without
  * -ffast-math. The *_part loads read only the first n < LANES values, and zero the rest.
- * v_max(a, b) returns b where b is NaN.
+ * v_max(a, b) returns b where b is NaN. v_pick(t, i) is t at the next LANES indices of i, by single
+ * loads, since a gather instruction is slower on many processors.
  */
 #ifndef FASTLOGIT_SIMD_H
 #define FASTLOGIT_SIMD_H
@@ -48,6 +49,8 @@ typedef __m512d vec;
 #define v_load_part(p, n) _mm512_maskz_loadu_pd(V_FIRST(n), p)
 #define v_load_single(p) _mm512_cvtps_pd(_mm256_loadu_ps(p))
 #define v_load_single_part(p, n) _mm512_cvtps_pd(_mm256_maskz_loadu_ps(V_FIRST(n), p))
+#define v_pick(t, i) _mm512_setr_pd((t)[(i)[0]], (t)[(i)[1]], (t)[(i)[2]], (t)[(i)[3]], \
+                                    (t)[(i)[4]], (t)[(i)[5]], (t)[(i)[6]], (t)[(i)[7]])
 #define v_fma _mm512_fmadd_pd
 #define v_if_less(a, b, yes, no) _mm512_mask_blend_pd(_mm512_cmp_pd_mask(a, b, _CMP_LT_OQ), no, yes)
 #define v_bits_up(a) _mm512_castsi512_pd(_mm512_slli_epi64(_mm512_castpd_si512(a), 52))
@@ -90,6 +93,7 @@ typedef __m256d vec;
 #define v_load_part(p, n) _mm256_maskload_pd(p, _mm256_cvtepi32_epi64(V_FIRST(n)))
 #define v_load_single(p) _mm256_cvtps_pd(_mm_loadu_ps(p))
 #define v_load_single_part(p, n) _mm256_cvtps_pd(_mm_maskload_ps(p, V_FIRST(n)))
+#define v_pick(t, i) _mm256_setr_pd((t)[(i)[0]], (t)[(i)[1]], (t)[(i)[2]], (t)[(i)[3]])
 #define v_fma _mm256_fmadd_pd
 #define v_if_less(a, b, yes, no) _mm256_blendv_pd(no, yes, _mm256_cmp_pd(a, b, _CMP_LT_OQ))
 #define v_bits_up(a) _mm256_castsi256_pd(_mm256_slli_epi64(_mm256_castpd_si256(a), 52))
@@ -121,6 +125,7 @@ typedef __m128d vec;
 #define v_load_part(p, n) _mm_load_sd(p)
 #define v_load_single(p) _mm_cvtps_pd(_mm_castsi128_ps(_mm_loadl_epi64((const __m128i *)(p))))
 #define v_load_single_part(p, n) _mm_set_sd(*(p))
+#define v_pick(t, i) _mm_setr_pd((t)[(i)[0]], (t)[(i)[1]])
 #define v_fma(a, b, c) _mm_add_pd(_mm_mul_pd(a, b), c)
 #define v_bits_up(a) _mm_castsi128_pd(_mm_slli_epi64(_mm_castpd_si128(a), 52))
 #define v_bits_down(a) _mm_castsi128_pd(_mm_srli_epi64(_mm_castpd_si128(a), 52))
@@ -158,6 +163,7 @@ typedef float64x2_t vec;
 #define v_load_part(p, n) vsetq_lane_f64(*(p), v_set(0.0), 0)
 #define v_load_single(p) vcvt_f64_f32(vld1_f32(p))
 #define v_load_single_part(p, n) vsetq_lane_f64((double)*(p), v_set(0.0), 0)
+#define v_pick(t, i) vsetq_lane_f64((t)[(i)[1]], v_set((t)[(i)[0]]), 1)
 #define v_fma(a, b, c) vfmaq_f64(c, a, b)
 #define v_if_less(a, b, yes, no) vbslq_f64(vcltq_f64(a, b), yes, no)
 #define v_bits_up(a) vreinterpretq_f64_u64(vshlq_n_u64(vreinterpretq_u64_f64(a), 52))

@@ -16,6 +16,7 @@ cdef extern from "simd.h" nogil:
     vec v_load_part(const double* values, Py_ssize_t count)
     vec v_load_single(const float* values)
     vec v_load_single_part(const float* values, Py_ssize_t count)
+    vec v_pick(const double* table, ...)  # and a pointer to indices of any type
     void v_store(double* out, vec a)
     vec v_add(vec a, vec b)
     vec v_sub(vec a, vec b)
