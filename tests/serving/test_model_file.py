@@ -299,14 +299,11 @@ def test_a_wide_lasso_has_a_small_file_and_learns_alike(path):
     assert_equal(*(each.partial_fit(wide, y).coef_ for each in streams))
 
 
-def test_a_large_path_is_saved_unless_the_user_drops_it(path):
+def test_a_large_path_stays_out_of_the_file(path):
     wide = np.random.default_rng(0).normal(size=(40, 11_000))
     model = fl.LogisticRegressionCV(alphas=np.geomspace(1e4, 1e3, 10), cv=2).fit(wide, Y)
-    assert_equal(reloaded(model, path).coefs_path_, model.coefs_path_)
-    whole_size, model.coefs_path_ = path.stat().st_size, None
     loaded = reloaded(reloaded(model, path), path)
     assert loaded.coefs_path_ is None
-    assert path.stat().st_size < whole_size / 2
     assert_equal(loaded.predict_proba(wide), model.predict_proba(wide))
 
 

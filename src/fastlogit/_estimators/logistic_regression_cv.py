@@ -88,7 +88,6 @@ class LogisticRegressionCV(PenalizedClassifier):
         The held-out score. A row's log loss counts as at most -log(1e-5).
     coefs_path_, intercepts_path_ : ndarray
         `coef_` and `intercept_` of each fit to all rows, indexed [ratio, alpha] before the rest.
-        For a smaller model file, set `coefs_path_` to None before saving.
     coef_ : ndarray of shape (1, terms) or (classes, terms)
         The coefficients, in the columns' own units. Two classes have one row of them.
     intercept_ : ndarray of shape (1,) or (classes,)
@@ -136,7 +135,9 @@ class LogisticRegressionCV(PenalizedClassifier):
         "_scoring": Field(str),
         "l1_ratios_": Field(float, ("ratios",), low=0, high=1),
         "alphas_": Field(float, ("ratios", "alphas"), low=0),
-        "coefs_path_": Field(float, ("ratios", "alphas", "outputs", "terms"), optional=True),
+        "coefs_path_": Field(
+            float, ("ratios", "alphas", "outputs", "terms"), optional=True, most_nonzeros=100_000
+        ),
         "intercepts_path_": Field(float, ("ratios", "alphas", "outputs")),
         "scores_": Field(float, ("ratios", "alphas", None)),
     }

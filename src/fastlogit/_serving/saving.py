@@ -99,6 +99,8 @@ def _encode(value: Any, field: Field) -> Any:
         return json_values.encode_value(field.kind(value))
     if field.kind is str:
         return [str(each) for each in value]
+    if np.size(value) > field.most_nonzeros and np.count_nonzero(value) > field.most_nonzeros:
+        return None
     return json_values.encode_array(np.asarray(value, field.kind))
 
 
