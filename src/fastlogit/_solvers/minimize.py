@@ -7,6 +7,9 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from functools import cache
+
 import numpy as np
 
 from fastlogit._objective.curvature import Curvature, HessianInverse
@@ -33,6 +36,19 @@ SMOOTH_METHODS: dict[str, type[Method]] = {
 }
 SOLVERS = ("auto", *SMOOTH_METHODS, "proximal-newton")
 
+REUSED_BYTES = 2**24
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Allocate and free one large block, which is never touched.
+
+    glibc hands freed memory back to the system unless it has seen a block of about that size. Each
+    pass would then fault its scratch memory in again, which can take a third of a fit's time.
+    """
+    with suppress(MemoryError):
+        np.empty(REUSED_BYTES, np.uint8)
+
 
 def minimize(
     objective: Objective,
@@ -48,6 +64,7 @@ def minimize(
     `patience` limits the iterations of stage 1, for a problem that is likely to need stage 3.
     Of terms that repeat each other, the last in `order` is the aliased one; see `Aliasing`.
     """
+    _keep_freed_memory()
     if objective.source.is_grouped:
         from fastlogit._solvers.grouped import minimize_grouped
 

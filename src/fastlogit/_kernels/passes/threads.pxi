@@ -75,8 +75,8 @@ cdef class Pass(Linear):
         )
         if cost < 2 * LEAST_THREAD_COST:
             return self.add_serially()
-        # Scattered terms miss the cache, so their rows take several times what `row_cost` says.
-        if self.model.layout.most_entries and cost >= 50.0 * self.size and self.n_rows >= 128:
+        # The second range halves the time, so it is worth more than later ones.
+        if cost >= 50.0 * self.size and self.n_rows >= 128:
             most_ranges = max(most_ranges, 2.0)
         if self.most_ranges:
             most_ranges = min(most_ranges, self.most_ranges)
