@@ -10,6 +10,7 @@ from scipy.special import softmax
 
 import fastlogit as fl
 from fastlogit._data.design import Design
+from fastlogit._fitting import sparse_copy
 from fastlogit._fitting.sparse_copy import with_sparse_copy
 from fastlogit._sources.source import Block
 from fastlogit._sources.training import Training
@@ -172,3 +173,20 @@ def test_dummies_get_the_estimate_and_errors_of_the_dense_matrix():
         X[11, column] = np.nan
         with pytest.raises(ValueError, match=f"row 11, column {column} .*missing='indicator'"):
             fl.LogisticRegression().fit(X, y)
+
+
+@pytest.mark.parametrize(
+    ("classes", "options"),
+    [(2, {"cov_type": "hc3"}), (3, {"cov_type": "cluster"}), (2, {"firth": True})],
+)
+def test_inference_on_the_copy_is_that_on_the_matrix(monkeypatch, classes, options):
+    X, y = dummies(6003, 121)
+    X[:, 9] = 1e4 + np.arange(len(y)) % 7
+    y[::2] = np.arange(len(y))[::2] // 2 % classes
+    groups = np.arange(len(y)) % 499 if "cluster" in options.values() else None
+    assert copy_of(X).columns
+    model = fl.Logit(**options).fit(X, y, groups=groups)
+    monkeypatch.setattr(sparse_copy, "LEAST_VALUES", np.inf)
+    expected = fl.Logit(**options).fit(X, y, groups=groups)
+    np.testing.assert_allclose(model.coef_, expected.coef_, atol=1e-4)
+    np.testing.assert_allclose(model.std_err_, expected.std_err_, rtol=1e-4)

@@ -1,6 +1,6 @@
 """A start for a ridge fit on sparse rows of small norm, such as tf-idf vectors.
 
-A row's stiffness is its curvature times ‖x‖² / λ. Where that is below about 1, an epoch of dual
+A row's stiffness is its curvature times ‖x‖² / λ. Where that is about 0.2, an epoch of dual
 coordinate ascent cuts the gap to a tenth, however the columns overlap, and costs about one pass.
 `_kernels/passes/dual_ascent.pxi` has the method. The proof is made afterwards, as for any start.
 """

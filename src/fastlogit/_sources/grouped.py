@@ -181,14 +181,8 @@ def with_intercept(values: Floats) -> Floats:
 
 def stored_noise(block: Block, rows: Indices) -> Floats:
     """About the norm, over these rows, of two roundings of each term as it is stored."""
-    design = block.design
     sizes = np.abs(block.outline.center) * (2 * np.sqrt(len(rows)))
-    epsilons = np.full(design.n_terms, np.finfo(np.float64).eps)
-    if design.matrix is not None:
-        epsilons[:] = np.finfo(design.matrix.dtype).eps
-    for column in design.columns:
-        epsilons[column.term] = np.finfo(column.values.dtype).eps
-    noise: Floats = sizes * epsilons
+    noise: Floats = sizes * block.design.epsilons()
     return noise
 
 
