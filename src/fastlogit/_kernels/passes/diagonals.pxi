@@ -19,7 +19,7 @@ cdef inline bint may_repeat(
     for entry in range(length if entry < length else 0):
         n_suspect += last_rows[terms[entry]] == <uint16_t>row
         last_rows[terms[entry]] = <uint16_t>row
-    return n_suspect
+    return n_suspect > 0
 
 
 cdef inline void merge_repeats(
