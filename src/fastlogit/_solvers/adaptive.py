@@ -177,10 +177,7 @@ def minimize_adaptively(
     price = costs.row_space_price(objective)
     if price / 2 >= goal.max_iter:
         return run_method(Adaptive(objective, goal, borrowed), goal, start)
-    theta = start.theta if isinstance(start, Point) else start
-    point = (
-        objective.first_point(Diagonal) if theta is None else objective.evaluate(theta, Diagonal)
-    )
+    point = _point_at(objective, start, Diagonal)
     assert point.curvature is not None
     # Wide data is often easy, so unless it looks hard, first spend half of the row space's price on
     # the data as it is.
@@ -205,16 +202,19 @@ def _finish(objective: Objective, goal: Goal, theta: Floats, history: list[float
 
 def run_method(method: Method, goal: Goal, start: Floats | Point | None) -> Descent:
     """Descend to a proof, from `start` or else from the fit without any term."""
-    objective, kind = method.objective, method.start()
+    point = _point_at(method.objective, start, method.start())
+    return descend(method, point, goal, Certified(method.objective, goal), start is None)
+
+
+def _point_at(objective: Objective, start: Floats | Point | None, kind: Kind | None) -> Point:
+    """The start, with this kind of curvature. A point that has it already takes no pass."""
     if start is None:
-        point = objective.first_point(kind)
-    elif not isinstance(start, Point):
-        point = objective.evaluate(start, kind)
-    elif kind is None or type(start.curvature) is kind:
-        point = start
-    else:
-        point = objective.evaluate(start.theta, kind)
-    return descend(method, point, goal, Certified(objective, goal), start is None)
+        return objective.first_point(kind)
+    if not isinstance(start, Point):
+        return objective.evaluate(start, kind)
+    if kind is None or type(start.curvature) is kind:
+        return start
+    return objective.evaluate(start.theta, kind)
 
 
 def _find_overlap(objective: Objective, curvature: Diagonal) -> Overlap | None:

@@ -27,7 +27,8 @@ from fastlogit._sources.source import Block
 from fastlogit._typing import Floats
 
 # In K, a column of large values would round the others away. So no term's variance may be more than
-# this many times its ridge, which is raised where need be. That moves the optimum very little.
+# this many times its ridge, which is raised where need be. If many such columns separate the
+# classes, that moves the optimum, and the descent on the rows as given has the rest to do.
 MOST_STIFFNESS = 1e6
 
 MOST_STEPS = 30  # it takes about 8
