@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import os
+import pickle
 import random
 import shutil
 import stat
@@ -47,7 +48,7 @@ def signed(document):
 def test_a_round_trip_is_exact(case, path):
     model, loaded = case.model, reloaded(case.model, path)
     assert type(loaded) is type(model)
-    assert loaded.get_params() == model.get_params()
+    assert (loaded.get_params(), repr(loaded)) == (model.get_params(), repr(model))
     assert_equal(loaded.predict_proba(case.X), case.expected)
     for name in dir(model):
         if name.endswith("_") and not name.startswith("_") and hasattr(model, name):
@@ -80,8 +81,9 @@ def test_a_wide_model_and_odd_levels(path):
     model = fl.LogisticRegression().fit(np.random.default_rng(0).normal(size=(40, 1500)), Y)
     assert_equal(reloaded(model, path).coef_, model.coef_)
     table = {"a": [0.5, 2, np.inf, 2] * 10, "b": X[:, 0] > 0, "c": ["\ud800"] * 20 + ["\0x"] * 20}
-    model = fl.LogisticRegression(categorical=["a", "b", "c"]).fit(table, Y)
-    assert reloaded(model, path).terms_ == model.terms_
+    table['{"":null}'] = np.arange(40) % 7
+    model = fl.LogisticRegression(categorical=list(table)).fit(table, Y)
+    assert reloaded(model, path).terms_ == copy.deepcopy(model).terms_ == model.terms_
 
 
 def test_parameters_that_json_lacks(path):
@@ -116,7 +118,7 @@ def test_reformatting_is_no_edit(path, encoding):
     [
         (lambda text: "", "is empty"),
         (lambda text: text[:-9], "cut short"),
-        (lambda text: text.replace('"alpha":1.0', '"alpha":2.0'), "edited or damaged"),
+        (lambda text: text.replace('"n_columns":3', '"n_columns":4'), "edited or damaged"),
         (lambda text: text.replace('"version":2', '"version":3'), "version 3.*Upgrade"),
         (lambda text: "a,b\n1,2\n", "not a fastlogit model"),
         (lambda text: '["fastlogit",' + "[" * 200_000, "while decoding a JSON array"),
@@ -295,14 +297,20 @@ def test_a_wide_lasso_has_a_small_file_and_learns_alike(path):
     assert 0 < np.count_nonzero(model.coef_) < 1000
     assert path.stat().st_size < 150_000
     assert loaded.coef_.tobytes() == model.coef_.tobytes()
-    streams = (fl.SGDLogisticRegression.from_model(each) for each in (model, loaded))
+    streams = [fl.SGDLogisticRegression.from_model(each) for each in (model, loaded)]
+    assert_equal(*(each.partial_fit(wide, y).coef_ for each in streams))
+    assert len(pickled := pickle.dumps(model)) < 2 * model.coef_.nbytes
+    assert pickle.loads(pickled).coef_.tobytes() == model.coef_.tobytes()
+    streams[1] = pickle.loads(pickle.dumps(streams[0]))
     assert_equal(*(each.partial_fit(wide, y).coef_ for each in streams))
 
 
 def test_a_large_path_stays_out_of_the_file(path):
     wide = np.random.default_rng(0).normal(size=(40, 11_000))
     model = fl.LogisticRegressionCV(alphas=np.geomspace(1e4, 1e3, 10), cv=2).fit(wide, Y)
-    loaded = reloaded(reloaded(model, path), path)
+    with pytest.warns(UserWarning, match="leaves out coefs_path_, which has over 100,000"):
+        model.save(path)
+    loaded = reloaded(fl.load(path), path)
     assert loaded.coefs_path_ is None
     assert_equal(loaded.predict_proba(wide), model.predict_proba(wide))
 

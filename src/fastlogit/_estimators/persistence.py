@@ -63,8 +63,14 @@ class Persistent(Estimator):
     @classmethod
     def _fields(cls) -> dict[str, Field]:
         """What `FittedState.state` holds."""
-        plain = {name.strip("_"): field for name, field in cls._saved_attributes.items()}
-        return plain | cls._record_fields
+        plain = zip(cls._saved_names(), cls._saved_attributes.values(), strict=True)
+        return dict(plain) | cls._record_fields
+
+    @classmethod
+    @cache
+    def _saved_names(cls) -> dict[str, str]:
+        """By its name in a file, each of `_saved_attributes`."""
+        return {name.strip("_"): name for name in cls._saved_attributes}
 
     @classmethod
     @cache
@@ -73,10 +79,10 @@ class Persistent(Estimator):
         return next(each for each in cls.__mro__ if each.__module__ == "fastlogit")
 
     def _saved_values(self) -> dict[str, Any]:
-        return {name.strip("_"): getattr(self, name) for name in self._saved_attributes}
+        return {key: getattr(self, name) for key, name in self._saved_names().items()}
 
     def _saved_attributes_of(self, fitted: FittedState) -> dict[str, Any]:
-        return {name: fitted.state[name.strip("_")] for name in self._saved_attributes}
+        return {name: fitted.state[key] for key, name in self._saved_names().items()}
 
     def _common_attributes(self) -> tuple[Schema, Array, Floats, Floats, Floats]:
         """They come from one fit. A fit sets them in one call, and this reads them in one."""
@@ -89,7 +95,7 @@ class Persistent(Estimator):
         """It shares the model's arrays, which a later fit replaces and does not change."""
         self._check_fitted()
         attributes = vars(self).copy()  # at one instant, in case another thread is fitting
-        state = {name.strip("_"): attributes[name] for name in self._saved_attributes}
+        state = {key: attributes[name] for key, name in self._saved_names().items()}
         if "curvature" in state:  # A fit may have left it as `Scattered`.
             state["curvature"] = np.asarray(state["curvature"])
         return FittedState._make((*_read_common(attributes), state))

@@ -23,12 +23,15 @@ def with_coarse_curvature(fitted: FittedState) -> FittedState:
     Streams start from this too, so a model and its file learn alike. A second call changes nothing.
     """
     moments = fitted.state.get("curvature")
-    if moments is None:
+    if moments is None or len(fitted.center) <= MOST_EXACT_TERMS:
         return fitted
     is_idle = ~(fitted.coef.any(axis=0) | (fitted.center != 0) | fills_many_rows(moments))
     if np.count_nonzero(is_idle) <= MOST_EXACT_TERMS:
         return fitted
-    moments, idle = moments.copy(), 1 + np.flatnonzero(is_idle)
-    fractions, exponents = np.frexp(moments[1][:, idle])
-    moments[0][:, idle], moments[1][:, idle] = 0, np.ldexp(np.ceil(2 * fractions) / 2, exponents)
-    return fitted._replace(state=fitted.state | {"curvature": moments})
+    is_kept, coarse = np.append(True, ~is_idle), np.zeros(moments.shape)
+    # A float rounds up to a power of 2 when the 52 bits of its fraction carry into its exponent.
+    bits, fraction = coarse[1].view(np.uint64), np.uint64(2**52 - 1)
+    np.add(moments[1].view(np.uint64), fraction, out=bits)
+    bits &= ~fraction
+    np.copyto(coarse, moments, where=is_kept)
+    return fitted._replace(state=fitted.state | {"curvature": coarse})

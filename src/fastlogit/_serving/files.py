@@ -18,7 +18,7 @@ PathOrFile: TypeAlias = "Path | IO[Any]"
 PAUSES = [0.01] * 10 + [0.1] * 49
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, *pieces: bytes) -> None:
     """Readers see the old file or the new one, whatever stops the writer."""
     target = os.path.realpath(os.fsdecode(path))  # a link stays a link
     old = None
@@ -35,18 +35,19 @@ def write_atomically(path: Path, data: bytes) -> None:
         with open(
             draft, "xb", opener=lambda name, flags: os.open(name, flags, permissions)
         ) as file:
-            file.write(data)
+            file.writelines(pieces)
             file.flush()
             os.fsync(file.fileno())
         if old is not None:
             _copy_owner(old, draft)
             os.chmod(draft, permissions)  # the umask may have narrowed them
         _replace(draft, target)
-    except OSError as error:  # name the user's file, not the draft
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
+    except BaseException as error:
         with suppress(OSError):
             os.unlink(draft)
+        if isinstance(error, OSError):  # name the user's file, not the draft
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+        raise
 
 
 def _copy_owner(old: os.stat_result, draft: str) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import binascii
 import zlib
 from collections.abc import Mapping, Set
-from math import isfinite, prod
+from math import copysign, isfinite, prod
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ MOST_SPELT_OUT = 100  # values of an array that are written as decimals, which i
 LEAST_SHARE_OF_ZEROS = 0.25
 MOST_VALUES = 2**30  # of a compressed array, which bounds the memory that a small file can ask for
 LARGEST_EXACT_INTEGER = 2**53  # The only number in JavaScript, a float64, has 53 significant bits.
+_RESPELT = frozenset((dict, list, int, float))
 _KIND_NAMES = {
     dict: "an object",
     list: "a list",
@@ -57,32 +58,30 @@ def members(value: Any, name: str, *keys: str) -> list[Any]:
 
 
 def encode_array(array: Array) -> dict[str, Any]:
+    """Any base64 is left as `bytes`, for `write_document`."""
     kind = {"f": "float64", "i": "int64", "u": "int64", "b": "bool"}[array.dtype.kind]
     head = {"type": kind, "shape": list(array.shape)}
     values = np.ascontiguousarray(array, ARRAY_TYPES[kind]).ravel()
-    if array.size <= MOST_SPELT_OUT and _survives_as_text(values):
-        return head | {"values": values.astype(kind).tolist()}
+    if array.size <= MOST_SPELT_OUT and _survive_as_text(listed := values.astype(kind).tolist()):
+        return head | {"values": listed}
     nonzero = values.view(f"u{values.itemsize}") != 0  # by its bits, which keeps -0.0
     if np.count_nonzero(nonzero) > (1 - LEAST_SHARE_OF_ZEROS) * array.size or (
         not MOST_SPELT_OUT < array.size <= MOST_VALUES
     ):
-        return head | {"base64": _as_base64(values.tobytes())}
+        return head | {"base64": binascii.b2a_base64(values.data, newline=False)}
     planes = values[nonzero].view(np.uint8).reshape(-1, values.itemsize).T
     data = np.packbits(nonzero).tobytes() + planes.tobytes()
     # Planes of floats repeat only in runs, so a search for other matches would be wasted.
     packer = zlib.compressobj(1, strategy=zlib.Z_RLE)
-    return head | {"sparse": _as_base64(packer.compress(data) + packer.flush())}
+    packed = packer.compress(data) + packer.flush()
+    return head | {"sparse": binascii.b2a_base64(packed, newline=False)}
 
 
-def _survives_as_text(values: Array) -> bool:
+def _survive_as_text(values: list[Any]) -> bool:
     """Whether any JSON tool keeps these numbers. JavaScript writes -0.0 as 0."""
-    if values.dtype.kind == "f":
-        return bool((np.isfinite(values) & ((values != 0) | ~np.signbit(values))).all())
-    return all(abs(value) <= LARGEST_EXACT_INTEGER for value in values.tolist())
-
-
-def _as_base64(data: bytes) -> str:
-    return binascii.b2a_base64(data, newline=False).decode()
+    if values and type(values[0]) is float:
+        return all(isfinite(each) if each else copysign(1, each) > 0 for each in values)
+    return all(abs(value) <= LARGEST_EXACT_INTEGER for value in values)
 
 
 def _expand(raw: bytes, dtype: np.dtype[Any], size: int, name: str) -> Array:
@@ -132,24 +131,27 @@ def decode_array(value: Any, name: str) -> Array:
     return array.reshape(shape)
 
 
-def encode_value(value: Any) -> Any:
-    """Scalars and containers of them. Anything else is a TypeError."""
+def encode_value(value: Any, keeps_floats: bool = False) -> Any:
+    """Scalars and containers of them. Anything else is a TypeError.
+
+    A file spells 1.0 as 1. `keeps_floats` is for a value whose reader cannot tell which it was.
+    """
     if value is None or type(value) in (str, bool):
         return value
     if isinstance(value, np.generic):
         value = float(value) if isinstance(value, np.floating) else value.item()
-    if isinstance(value, float) and not isfinite(value):
+    if isinstance(value, float) and (not isfinite(value) or (keeps_floats and value.is_integer())):
         return {"float": repr(value)}
     if isinstance(value, int) and abs(value) > LARGEST_EXACT_INTEGER:
         return {"int": str(int(value))}
     if isinstance(value, str | int | float):
         return value
     if isinstance(value, tuple):
-        return {"tuple": [encode_value(each) for each in value]}
+        return {"tuple": encode_value(list(value), keeps_floats)}
     if isinstance(value, Mapping):
-        return {"dict": [[encode_value(key), encode_value(held)] for key, held in value.items()]}
+        return {"dict": encode_value(list(map(list, value.items())), keeps_floats)}
     if isinstance(value, list | range | Set):
-        return [encode_value(each) for each in value]
+        return [encode_value(each, keeps_floats) for each in value]
     raise TypeError(f"a {type(value).__name__} has no JSON form")
 
 
@@ -158,7 +160,7 @@ def encode_parameter(value: Any) -> Any:
     if isinstance(value, Omitted):
         return {"omitted": value.name}
     try:
-        return encode_value(value.tolist() if hasattr(value, "tolist") else value)
+        return encode_value(value.tolist() if hasattr(value, "tolist") else value, True)
     except TypeError:
         return {"omitted": type(value).__name__}
 
@@ -171,11 +173,15 @@ def is_plain_list(values: list[Any]) -> bool:
 
 def with_plain_numbers(value: Any) -> Any:
     """JSON data with each number in one spelling, since tools such as jq write 1.0 as 1."""
-    if type(value) is dict:
-        return {key: with_plain_numbers(held) for key, held in value.items()}
-    if type(value) is list:
+    kind = type(value)
+    if kind is dict:
+        return {
+            key: with_plain_numbers(held) if type(held) in _RESPELT else held
+            for key, held in value.items()
+        }
+    if kind is list:
         return value if is_plain_list(value) else list(map(with_plain_numbers, value))
-    if type(value) in (int, float) and value % 1 == 0:
+    if (kind is float and value.is_integer()) or kind is int:
         return int(value) if abs(value) <= LARGEST_EXACT_INTEGER else float(value)
     return value
 
@@ -186,7 +192,7 @@ def decode_value(value: Any, name: str) -> Any:
     if type(value) is not dict:
         return value
     match value:
-        case {"float": "nan" | "inf" | "-inf" as text}:
+        case {"float": str(text)}:
             return float(text)
         case {"int": str(digits)}:
             return int(digits)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import io
 import json
 import os
+from collections.abc import Iterable
 from hashlib import sha256
+from itertools import chain
 from typing import IO, Any, cast
 
 import numpy as np
@@ -32,35 +34,58 @@ CLASS_TYPES = {
     **{f"float{bits}": (float, int) for bits in (16, 32, 64)},
 }
 
-_canonical = json.JSONEncoder(separators=(",", ":"), sort_keys=True, allow_nan=False).encode
+# It stands for an array's base64, which needs no escaping and would take most of the encoder's
+# time. A user's text cannot look like it, as the quotes within a string are escaped.
+_GAP = b'{"":null}'
+_END = b"}\n"
+
+
+def _canonical(model: Any) -> list[bytes]:
+    """The text that the checksum covers, in pieces. A value that is `bytes` must be base64."""
+    held: list[bytes] = []
+
+    def hold(base64: bytes) -> dict[str, None]:
+        held.append(base64)
+        return {"": None}
+
+    text = json.dumps(model, separators=(",", ":"), sort_keys=True, allow_nan=False, default=hold)
+    pieces = text.encode().split(_GAP, len(held))
+    joints = ((b'"', base64, b'"', rest) for base64, rest in zip(held, pieces[1:], strict=True))
+    return [pieces[0], *chain.from_iterable(joints)]
+
+
+def _digest(pieces: Iterable[bytes | memoryview]) -> str:
+    digest = sha256()
+    for piece in pieces:
+        digest.update(piece)
+    return digest.hexdigest()
+
+
+def _head(digest: str) -> bytes:
+    return f'{{"format":"fastlogit","version":{VERSION},"sha256":"{digest}","model":\n'.encode()
 
 
 def write_document(path: PathOrFile, model: dict[str, Any]) -> None:
-    digest = _digest(with_plain_numbers(model))
-    head = f'{{"format":"fastlogit","version":{VERSION},"sha256":"{digest}","model":{{'
-    lines = ",\n".join(f'"{key}":{_canonical(value)}' for key, value in model.items())
-    text = f"{head}\n{lines}\n}}}}\n"  # It is ASCII.
-    if len(text) > MAX_BYTES:
-        raise ValueError(f"The file would take {len(text):,} bytes; the limit is {MAX_BYTES:,}.")
+    """The file holds the very text that the checksum covers, so that is made only once."""
+    pieces = _canonical(with_plain_numbers(model))
+    pieces = [_head(_digest(pieces)), *pieces, _END]
+    if (size := sum(map(len, pieces))) > MAX_BYTES:
+        raise ValueError(f"The file would take {size:,} bytes; the limit is {MAX_BYTES:,}.")
     if not hasattr(path, "write"):
-        write_atomically(path, text.encode())
+        write_atomically(path, *pieces)
     elif isinstance(path, io.TextIOBase) or hasattr(path, "encoding"):  # tempfile has wrappers
-        path.write(text)
+        path.write(b"".join(pieces).decode())
     else:
-        rest = memoryview(text.encode())
+        rest = b"".join(pieces)
         while rest:  # An unbuffered file may take only a part.
-            rest = rest[path.write(rest.tobytes()) or len(rest) :]
+            rest = rest[path.write(rest) or len(rest) :]
 
 
-def _digest(model: Any) -> str:
-    return sha256(_canonical(model).encode()).hexdigest()
-
-
-def _read_all(file: IO[Any]) -> bytes:
+def _read_all(file: IO[Any], expected: int = 0) -> bytes:
     """In pieces, so that a file of another kind, or an endless one, is refused early."""
     pieces: list[bytes] = []
     size = 0
-    while piece := file.read(2**20):
+    while piece := file.read(max(expected - size, 2**16)):
         pieces.append(piece.encode(errors="surrogatepass") if isinstance(piece, str) else piece)
         if size < 256 <= size + len(pieces[-1]):
             _check_start(b"".join(pieces))
@@ -80,10 +105,10 @@ def read_document(path: PathOrFile) -> tuple[Any, int]:
     if hasattr(path, "read"):
         data = _read_all(cast("IO[Any]", path))
     else:
-        with open(os.fspath(path), "rb") as file:
+        with open(os.fspath(path), "rb", buffering=0) as file:
             if (size := os.fstat(file.fileno()).st_size) > MAX_BYTES:
                 raise ValueError(f"it has {size:,} bytes, and the limit is {MAX_BYTES:,}")
-            data = _read_all(file)
+            data = _read_all(file, size)
     try:
         document = json.loads(data)
     except ValueError as error:
@@ -93,8 +118,11 @@ def read_document(path: PathOrFile) -> tuple[Any, int]:
     version = expect(document.get("version"), "version", int)
     check_version(version)
     *_, digest, model = members(document, "the file", "format", "version", "sha256", "model")
-    # Version 1 took the numbers as they were spelt.
-    if _digest(with_plain_numbers(model)) != digest and _digest(model) != digest:
+    if (
+        _digest([memoryview(data)[len(_head("0" * 64)) : -len(_END)]]) != digest
+        and _digest(_canonical(model)) != digest  # Version 1 took the numbers as they were spelt.
+        and _digest(_canonical(with_plain_numbers(model))) != digest
+    ):
         raise ValueError("its checksum does not match, so it was edited or damaged")
     return model, version
 

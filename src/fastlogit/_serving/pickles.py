@@ -10,6 +10,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fastlogit._serving.fields import FittedState
 from fastlogit._serving.json_values import Omitted
 from fastlogit._serving.linear_model import LinearModel
@@ -18,6 +20,7 @@ from fastlogit._serving.schema_file import decode_schema, encode_schema
 from fastlogit._serving.versions import VERSION, check_version, upgrade
 
 KEY = "fastlogit model"  # no attribute's name has a space
+FEWEST_PACKED = 20_000  # Copying fewer zeros takes less time than looking for them.
 
 
 class Contents(NamedTuple):
@@ -31,16 +34,43 @@ class Contents(NamedTuple):
 
 def encode_pickle(contents: Contents) -> dict[str, Any]:
     parameters, fitted = contents.parameters, contents.fitted
-    omitted = {name: each.name for name, each in parameters.items() if isinstance(each, Omitted)}
-    model = {
+    omitted = {}
+    if Omitted in map(type, parameters.values()):
+        omitted = {name: each.name for name, each in parameters.items() if type(each) is Omitted}
+        parameters = {name: each for name, each in parameters.items() if name not in omitted}
+    model: dict[str, Any] = {
         "version": VERSION,
         "estimator": contents.estimator,
-        "parameters": {name: each for name, each in parameters.items() if name not in omitted},
+        "parameters": parameters,
         "omitted": omitted,
     }
     if fitted is not None:
-        model |= fitted._asdict() | {"schema": encode_schema(fitted.schema)}
+        model |= fitted._asdict()
+        model["schema"] = encode_schema(fitted.schema, trusted=True)
+        if fitted.coef.size >= FEWEST_PACKED:
+            model |= {"coef": _packed(fitted.coef), "center": _packed(fitted.center)}
+            model |= {"state": {name: _packed(each) for name, each in fitted.state.items()}}
+            model["is_packed"] = True
     return contents.attributes | {KEY: model}
+
+
+def _packed(value: Any) -> Any:
+    """An array of floats that a sample shows to be mostly zeros, as a dict of the others."""
+    if type(value) is not np.ndarray or value.dtype != np.float64 or value.size < FEWEST_PACKED:
+        return value
+    bits = value.ravel().view(np.uint64)  # which keeps -0.0
+    if np.count_nonzero(sample := bits[::97]) > len(sample) // 3:
+        return value
+    places = np.flatnonzero(bits != 0)
+    return {"shape": value.shape, "places": places, "values": value.take(places)}
+
+
+def _unpacked(value: Any) -> Any:
+    if type(value) is not dict:
+        return value
+    array = np.zeros(value["shape"])
+    array.put(value["places"], value["values"])
+    return array
 
 
 def decode_pickle(state: dict[str, Any], estimator: str) -> Contents:
@@ -50,6 +80,9 @@ def decode_pickle(state: dict[str, Any], estimator: str) -> Contents:
     else:
         model, attributes = _from_first_release(attributes, estimator)
     _check_pickle_version(model["version"])
+    if "is_packed" in model:
+        model = model | {name: _unpacked(model[name]) for name in ("coef", "center")}
+        model["state"] = {name: _unpacked(each) for name, each in model["state"].items()}
     omitted = {name: Omitted(kind) for name, kind in model["omitted"].items()}
     model = upgrade(model | {"parameters": model["parameters"] | omitted}, model["version"])
     return Contents(
@@ -62,7 +95,10 @@ def decode_pickle(state: dict[str, Any], estimator: str) -> Contents:
 
 def encode_linear_model(model: LinearModel) -> dict[str, Any]:
     """What a scorer's pickle holds: the fields that every model file has for predicting."""
-    return model._asdict() | {"version": VERSION, "schema": encode_schema(model.schema)}
+    return model._asdict() | {
+        "version": VERSION,
+        "schema": encode_schema(model.schema, trusted=True),
+    }
 
 
 def decode_linear_model(state: dict[str, Any]) -> LinearModel:
@@ -117,5 +153,5 @@ def _from_first_release(
         names = ("selection_method", "selection_attributes", "selection_figures")
         state |= dict(zip(names, steps, strict=True))
     model |= {name.strip("_"): rest.pop(name, None) for name in ("coef_", "intercept_", "_center")}
-    model |= {"schema": encode_schema(rest.pop("_schema")), "classes": rest.pop("classes_")}
+    model |= {"schema": encode_schema(rest.pop("_schema"), True), "classes": rest.pop("classes_")}
     return model | {"state": state}, rest

@@ -15,6 +15,7 @@ from fastlogit._serving.schema_file import decode_schema, encode_schema
 from fastlogit._serving.versions import upgrade
 from fastlogit._sources.arguments import count_outputs
 from fastlogit._version import __version__
+from fastlogit._warnings import warn
 
 COEFFICIENTS = {
     "coef": Field(float, ("outputs", "terms")),
@@ -44,6 +45,12 @@ def write_model(path: PathOrFile, saved: SavedModel, fields: Mapping[str, Field]
         **{name: _encode(getattr(fitted, name), each) for name, each in COEFFICIENTS.items()},
         "state": {name: _encode(fitted.state[name], each) for name, each in fields.items()},
     }
+    for name, each in fields.items():
+        if model["state"][name] is None and fitted.state[name] is not None:
+            warn(
+                f"The file leaves out {name}_, which has over {each.most_nonzeros:,} non-zeros. "
+                f"A pickle keeps it. To save without this warning, set {name}_ to None."
+            )
     model_file.write_document(path, model)
 
 
@@ -123,18 +130,22 @@ def _check(value: Any, name: str, field: Field, sizes: dict[str, int]) -> dict[s
         shape = value.shape
     else:
         raise ValueError(f"{name} must be an array of {field.kind.__name__}")
-    pairs = list(zip(field.shape, shape, strict=False))
-    sizes = {size: found for size, found in pairs if isinstance(size, str)} | sizes
-    wanted = tuple(sizes.get(size, size) if isinstance(size, str) else size for size in field.shape)
-    if len(shape) != len(wanted) or any(
-        size not in (None, found) for size, found in zip(wanted, shape, strict=True)
-    ):
-        raise ValueError(f"{name} has shape {shape}, but the model needs {wanted}")
+    if field.shape:
+        pairs = zip(field.shape, shape, strict=False)
+        sizes = {size: found for size, found in pairs if type(size) is str} | sizes
+        wanted = tuple(
+            [sizes.get(size, size) if type(size) is str else size for size in field.shape]
+        )
+        if shape != wanted and (
+            len(shape) != len(wanted)
+            or any(size not in (None, found) for size, found in zip(wanted, shape, strict=True))
+        ):
+            raise ValueError(f"{name} has shape {shape}, but the model needs {wanted}")
     if field.kind is float and field.finite and not np.isfinite(value).all():
         raise ValueError(f"{name} must be finite")
     if field.kind is int and not shape and abs(value) >= 2**128:
         raise ValueError(f"{name} is far too large")
     is_bounded = (field.low, field.high) != (-np.inf, np.inf)
-    if is_bounded and np.any((value < field.low) | (value > field.high)):
+    if is_bounded and np.count_nonzero((value < field.low) | (value > field.high)):
         raise ValueError(f"{name} must be from {field.low} to {field.high}")
     return sizes

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastlogit._data.encoding import MOST_OPERANDS, Combinations
-from fastlogit._data.schema import Cross, Feature, Levels, Schema
+from fastlogit._data.schema import Cross, Feature, Levels, Schema, numbered_names
 from fastlogit._data.transforms import STEP_ARGUMENTS, Step, Transform
 from fastlogit._serving.json_values import (
     decode_array,
@@ -48,12 +48,13 @@ def _members(value: Any, name: str, defaults: dict[str, Any], *keys: str) -> lis
     return members(defaults | expect(value, name, dict), name, *keys, *defaults)
 
 
-def encode_schema(schema: Schema) -> dict[str, Any]:
+def encode_schema(schema: Schema, trusted: bool = False) -> dict[str, Any]:
+    """`trusted` is for a pickle, which takes arrays as they are, and many texts as one."""
     return {
         "n_columns": schema.n_features,
-        "names": None if schema.feature_names is None else list(schema.feature_names),
-        "columns": [_encode_column(each) for each in schema.features] or None,
-        "interactions": [_encode_cross(each) for each in schema.interactions],
+        "names": None if schema.feature_names is None else _listed(schema.feature_names, trusted),
+        "columns": [_encode_column(each, trusted) for each in schema.features] or None,
+        "interactions": [_encode_cross(each, trusted) for each in schema.interactions],
         "missing": schema.missing,
         "unseen": "error" if schema.drop_reference else "zero",
     } | _without(
@@ -68,15 +69,30 @@ def encode_schema(schema: Schema) -> dict[str, Any]:
     )
 
 
-def _encode_column(feature: Feature) -> dict[str, Any] | None:
+def _listed(values: tuple[Any, ...], trusted: bool) -> list[Any] | str:
+    """Pickling many texts one by one takes five times as long as joining and splitting them."""
+    if trusted and values and type(values[0]) is str:
+        text = "\0".join(values)
+        if text.count("\0") == len(values) - 1:
+            return text
+    listed = list(values)
+    return listed if trusted or is_plain_list(listed) else list(map(encode_value, listed))
+
+
+def _unlisted(value: Any, name: str, trusted: bool) -> Any:
+    if trusted and type(value) is str:
+        return value.split("\0")
+    return decode_value(value, name) if dict in map(type, expect(value, name, list)) else value
+
+
+def _encode_column(feature: Feature, trusted: bool) -> dict[str, Any] | None:
     if feature.levels is None:
         if not (feature.has_missing or feature.fill):
             return None
         return {"missing_term": bool(feature.has_missing), "fill": float(feature.fill)}
-    levels = list(feature.levels)
     return {
         "missing_term": bool(feature.has_missing),
-        "levels": levels if is_plain_list(levels) else encode_value(levels),
+        "levels": _listed(feature.levels, trusted),
         "reference": encode_value(feature.reference),
     } | _without(_LEVELS_DEFAULTS, feature.has_other, feature.is_list)
 
@@ -95,12 +111,12 @@ def _encode_function(feature: Feature) -> dict[str, Any]:
     }
 
 
-def _encode_cross(cross: Cross) -> list[int] | dict[str, Any]:
+def _encode_cross(cross: Cross, trusted: bool) -> list[int] | dict[str, Any]:
     operands, known = list(map(int, cross.operands)), cross.combinations
     further = _without(
         _CROSS_DEFAULTS,
         list(cross.with_reference),
-        known and encode_array(known.slots),
+        known and ({"array": known.slots} if trusted else encode_array(known.slots)),
         known is not None and known.has_other,
     )
     return {"operands": operands} | further if further else operands
@@ -117,8 +133,8 @@ def decode_schema(value: Any, trusted: bool = False) -> Schema:
         raise ValueError("offset_sign must be -1, 0 or 1")
     if expect(count, "n_columns", int) < 0:
         raise ValueError("n_columns is negative")
-    if expect(names, "names", list, type(None)) is not None:
-        names = tuple(names)
+    if names is not None:
+        names = tuple(_unlisted(names, "names", trusted))
         if not (trusted or set(map(type, names)) <= {str}):
             raise ValueError("a column's name must be text")
         if not (trusted or len(names) == len(set(names)) == count):
@@ -141,8 +157,8 @@ def decode_schema(value: Any, trusted: bool = False) -> Schema:
     if len(expect(columns, "columns", list)) != count:
         raise ValueError(f"columns must hold {count} entries")
     features = [
-        _decode_column(column, names[at] if names else f"x{at}", trusted)
-        for at, column in enumerate(columns)
+        Feature(name) if column is None else _decode_column(column, name, trusted)
+        for name, column in zip(names or numbered_names(count), columns, strict=True)
     ]
     if missing == "error" and any(feature.has_missing for feature in features):
         raise ValueError("a column has a term for missing values, which the schema refuses")
@@ -168,8 +184,6 @@ def _positions(value: Any, name: str, count: int) -> tuple[int, ...]:
 
 
 def _decode_column(column: Any, name: str, trusted: bool) -> Feature:
-    if column is None:
-        return Feature(name)
     place = f"column {name!r:.60}"
     if "levels" not in expect(column, place, dict):
         has_missing, fill = members(column, place, "missing_term", "fill")
@@ -183,9 +197,8 @@ def _decode_column(column: Any, name: str, trusted: bool) -> Feature:
         expect(flag, f"{key} of {place}", bool)
         for key, flag in zip(("missing_term", *_LEVELS_DEFAULTS), flags, strict=True)
     )
-    levels, reference = expect(levels, f"levels of {place}", list), decode_value(reference, place)
-    if dict in map(type, levels):
-        levels = decode_value(levels, place)
+    levels = _unlisted(levels, f"levels of {place}", trusted)
+    reference = decode_value(reference, place)
     if not trusted:
         everything = levels if reference is None else [*levels, reference]
         kinds = set(map(type, everything))
@@ -260,7 +273,8 @@ def _decode_cross(value: Any, operands: list[Feature], trusted: bool) -> Cross:
         raise ValueError("with_reference must name operands that have a reference")
     if slots is None:
         return cross
-    slots, widths = decode_array(slots, "combinations"), cross.widths(operands, numeric=False)
+    slots = slots["array"] if trusted else decode_array(slots, "combinations")
+    widths = cross.widths(operands, numeric=False)
     if slots.dtype.kind != "i" or slots.shape[1:] != (len(widths),) or not widths:
         raise ValueError("combinations must have a whole number for each categorical operand")
     known = Combinations(slots, expect(has_other, "other_term", bool))
