@@ -24,7 +24,8 @@ from fastlogit._objective.objective import Objective
 from fastlogit._objective.penalty import TermControls
 from fastlogit._solvers.alpha_spans import alpha_spans
 from fastlogit._solvers.goal import Goal, Solution
-from fastlogit._solvers.path import Columns, Path, PathFit, small_columns
+from fastlogit._solvers.path import Path, PathFit
+from fastlogit._solvers.small_lasso import Columns, small_columns
 from fastlogit._sources.class_weights import class_factors, with_class_weight
 from fastlogit._sources.folds import Folds
 from fastlogit._sources.source import Block

@@ -16,6 +16,11 @@ def linear_decrease(objective: Objective, point: Point, theta: Floats) -> float:
     return smooth - objective.penalty.nonsmooth_change(point.theta, theta)
 
 
+def between(start: Floats, target: Floats, length: float) -> Floats:
+    """A straight path, whose end is exactly on any kinks that `target` is on."""
+    return target if length == 1 else start + length * (target - start)
+
+
 def backtrack(
     objective: Objective,
     origin: Point,

@@ -24,6 +24,7 @@ from fastlogit._solvers.lbfgs import Lbfgs
 from fastlogit._solvers.method import Method
 from fastlogit._solvers.newton import Newton
 from fastlogit._solvers.proximal_newton import minimize_proximally
+from fastlogit._solvers.small_lasso import minimize_if_small
 from fastlogit._solvers.stopping import has_proof
 from fastlogit._typing import Floats, Indices
 
@@ -144,7 +145,8 @@ def _descend(
     if solver == "auto" and is_smooth:
         return minimize_adaptively(objective, goal, start, borrowed)
     if solver in ("auto", "proximal-newton"):
-        return minimize_proximally(objective, goal, start, borrowed)
+        small = None if is_smooth or start is not None else minimize_if_small(objective, goal)
+        return small or minimize_proximally(objective, goal, start, borrowed)
     if not is_smooth:
         what = "an L1 penalty" if objective.penalty.bounds is None else "within bounds"
         raise ValueError(f"solver={solver!r} cannot fit {what}; use solver='auto'.")

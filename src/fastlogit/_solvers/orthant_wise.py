@@ -26,15 +26,15 @@ class OrthantWise:
         # A saturated term has next to no curvature, and would be flung to zero at any length.
         self.largest_scales = 1e4 * diagonal.scales
 
-    def advance(self, point: Point, subgradient: Floats) -> Point | None:
+    def advance(self, point: Point) -> Point | None:
         """A lower point, if there is one."""
         self.n_steps += 1
         refresh = self.n_steps in (2, 5, 10) or self.n_steps % 20 == 0
         evaluate = partial(self.objective.evaluate, kind=Diagonal if refresh else None)
-        found = backtrack(self.objective, point, self._path(point, subgradient), evaluate)
+        found = backtrack(self.objective, point, self._path(point), evaluate)
         if found is None and self.memory.pairs:
             self.memory.pairs.clear()
-            return self.advance(point, subgradient)
+            return self.advance(point)
         if found is not None:
             self.memory.remember(found, point)
             if found.curvature is not None:
@@ -42,8 +42,9 @@ class OrthantWise:
                 np.minimum(self.diagonal.scales, self.largest_scales, out=self.diagonal.scales)
         return found
 
-    def _path(self, point: Point, subgradient: Floats) -> Callable[[float], Floats]:
+    def _path(self, point: Point) -> Callable[[float], Floats]:
         penalty, width = self.objective.penalty, self.objective.shape[1]
+        subgradient = penalty.subgradient(point.gradient, point.theta)
         moving = np.flatnonzero(~penalty.at_kink(point.theta) | (subgradient != 0))
         values, pull = point.theta[moving], subgradient[moving]
         scales, means = self.diagonal.scales.ravel()[moving], self.diagonal.means.ravel()[moving]

@@ -4,10 +4,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
-
-from fastlogit._kernels.linalg import DenseLasso, rounding_loss
-from fastlogit._objective.certificate import KL_SHARE, SUM_ERROR, relative_gap
 from fastlogit._objective.curvature import Diagonal, Hessian
 from fastlogit._objective.objective import Objective
 from fastlogit._objective.parameters import move_intercepts
@@ -15,6 +11,7 @@ from fastlogit._objective.penalty import Penalty, TermControls
 from fastlogit._solvers import costs
 from fastlogit._solvers.goal import Goal, Solution
 from fastlogit._solvers.minimize import minimize
+from fastlogit._solvers.small_lasso import Columns, SmallLasso
 from fastlogit._sources.products import row_weights, sums_and_squares
 from fastlogit._sources.source import Block
 from fastlogit._typing import Floats
@@ -26,8 +23,6 @@ MOST_NEWTON_PRICE = 12.0
 
 MOST_KEPT_BYTES = 1e8  # of a Hessian between fits, since every fold's path may be under way
 
-MOST_COLUMN_VALUES = 2**19  # 4 MB. Only so small a design is copied for `DenseLasso`.
-MOST_DENSE_STEPS = 15  # from the fit before, it seldom needs more than 5
 MOST_DENSE_FAILURES = 2  # in a row, after which a path does without it
 
 
@@ -38,25 +33,6 @@ class PathFit(NamedTuple):
     loss: float  # the value without the penalty
     gap: float
     solution: Solution | None  # None if `DenseLasso` made the fit, and so has proven it
-
-
-class Columns(NamedTuple):
-    """A small design by column, which the paths of all folds share."""
-
-    values: Floats  # (1 + terms, rows), less the centre
-    center: Floats
-
-
-def small_columns(block: Block, fit_intercept: bool) -> Columns | None:
-    """None unless the design is small and has two classes."""
-    n_rows, n_terms = block.design.n_rows, block.design.n_terms
-    if block.n_outputs > 1 or n_rows * (1 + n_terms) > MOST_COLUMN_VALUES:
-        return None
-    block.design.check_finite()
-    center = block.outline.center * fit_intercept
-    values = np.ones((1 + n_terms, n_rows))
-    np.subtract(block.design.dense(0, n_rows).T, center[:, None], out=values[1:])
-    return Columns(values, center)
 
 
 class Path:
@@ -124,46 +100,30 @@ class _DensePath:
 
     def __init__(self, objective: Objective, columns: Floats, goal: Goal) -> None:
         self.objective, self.columns, self.goal = objective, columns, goal
-        self.kernel: DenseLasso | None = None
+        self.fitter: SmallLasso | None = None
         self.n_failures = 0
         block = objective.source
         assert isinstance(block, Block)
-        self.block = block
         # No row has more curvature than at a logit of zero, so these moments bound any others.
-        self.moments = sums_and_squares(block, objective.center, row_weights(block) / 4)[
-            :, None
-        ].copy()
+        moments = sums_and_squares(block, objective.center, row_weights(block) / 4)
+        self.moments = moments[:, None].copy()
 
     def fit(self, penalty: Penalty, last: PathFit | None) -> PathFit | None:
         if self.n_failures >= MOST_DENSE_FAILURES:
             return None
-        goal, kernel = self.goal, self.kernel or self._start(last)
-        assert penalty.lasso is not None
-        # A tenth of the relative goal is left for the rounding of the logits.
-        found = kernel.fit(
-            *(penalty.ridge, penalty.lasso, penalty.bounds),
-            *(0.9 * goal.relative, goal.absolute, min(goal.max_iter, MOST_DENSE_STEPS)),
-        )
-        if found is not None:
-            (value, bound), theta = found, kernel.theta.copy()
-            rounding = rounding_loss(theta, self.objective.center, self.moments)
-            gap = relative_gap(bound, rounding, value)
-            if goal.accepts(gap):
-                self.kernel, self.n_failures = kernel, 0
-                return PathFit(self.objective, theta, value, kernel.loss, gap, None)
-        self.kernel, self.n_failures = None, self.n_failures + 1
+        fitter = self.fitter or SmallLasso(self.objective, self.columns, self._start(last))
+        if fitter.fit(penalty, self.goal):
+            theta, _, gap = fitter.proof(self.moments)
+            if self.goal.accepts(gap):
+                self.fitter, self.n_failures = fitter, 0
+                return PathFit(self.objective, theta, fitter.value, fitter.kernel.loss, gap, None)
+        self.fitter, self.n_failures = None, self.n_failures + 1
         return None
 
-    def _start(self, last: PathFit | None) -> DenseLasso:
-        objective, block = self.objective, self.block
-        theta = objective.start()
-        if last is not None:
-            theta = move_intercepts(last.theta, objective.center - last.objective.center)
-        offset = np.zeros(len(block.target)) if block.offset is None else block.offset
-        return DenseLasso(
-            *(self.columns, block.target.astype(np.float64), row_weights(block), offset),
-            *(theta, objective.fit_intercept, KL_SHARE, SUM_ERROR),
-        )
+    def _start(self, last: PathFit | None) -> Floats:
+        if last is None:
+            return self.objective.start()
+        return move_intercepts(last.theta, self.objective.center - last.objective.center)
 
 
 def _lightened(solution: Solution) -> Solution:

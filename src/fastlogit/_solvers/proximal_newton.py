@@ -3,7 +3,7 @@
 Each step minimises the penalty plus a quadratic model of the loss; see Lee, Sun and Saunders
 (2014), "Proximal Newton-type methods for minimizing composite functions". A pass gives the gradient
 of every term, but the Hessian of only those that are non-zero or closest to becoming so. A costly
-Hessian serves several steps. A set too large for one goes to the orthant-wise method instead.
+Hessian serves several steps. A set too large for one goes to without_hessian.py instead.
 """
 
 from __future__ import annotations
@@ -13,14 +13,12 @@ from math import inf, log
 
 import numpy as np
 
-from fastlogit._kernels.linalg import dot
 from fastlogit._objective.certificate import Proof, certify_in_part
 from fastlogit._objective.curvature import Curvature, Diagonal, DiagonalInverse, Hessian
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._solvers import costs
-from fastlogit._solvers.backtracking import backtrack, linear_decrease
+from fastlogit._solvers.backtracking import backtrack, between, linear_decrease
 from fastlogit._solvers.goal import Descent, Goal
-from fastlogit._solvers.orthant_wise import OrthantWise
 from fastlogit._solvers.stopping import (
     MOST_FAILED_PROOFS,
     MOST_NEWTON_STEPS,
@@ -29,10 +27,10 @@ from fastlogit._solvers.stopping import (
     PartialProof,
     unproven,
 )
+from fastlogit._solvers.without_hessian import WithoutHessian
 from fastlogit._solvers.working_model import WorkingModel, working_set
 from fastlogit._typing import Floats, Indices, Mask
 
-FIRST_BUDGET = 25.0  # the orthant-wise steps that a working set's Hessian may cost at first
 NEWTON_PRICE = 0.5  # a Hessian that adds only this share to a step's cost is taken at each step
 OUTSIDE_SHARE = 0.3  # of the gain in sight; if terms outside the set offer more, it is renewed
 
@@ -50,11 +48,10 @@ class ProximalNewton:
             diagonal.curvature.fills() if objective.source.outline.entries_per_row else None
         )
 
-    def can_afford(self, wanted: Indices, n_fallback_steps: int) -> bool:
-        """The longer the fallback has taken, the more a Hessian is worth."""
+    def can_afford(self, wanted: Indices, budget: float) -> bool:
         n_filled = 0 if self.fills is None else self.fills[wanted].sum()
         self.price = costs.working_set_price(self.objective, len(wanted), n_filled)
-        return self.price <= FIRST_BUDGET + n_fallback_steps / 3
+        return self.price <= budget
 
     def propose(
         self, point: Point, scores: Floats, wanted: Indices, allowed: float
@@ -105,7 +102,7 @@ class ProximalNewton:
             used = _nonzero_terms(objective, target)
             used[wanted] = True
             evaluate = partial(evaluate, kind=Hessian, terms=used.nonzero()[0])
-        found = backtrack(objective, point, partial(_between, point.theta, target), evaluate)
+        found = backtrack(objective, point, partial(between, point.theta, target), evaluate)
         if found is not None and found.curvature is None:
             model.learn(point, found)
         return found
@@ -123,17 +120,17 @@ def minimize_proximally(
         borrowed = point.curvature
     assert borrowed is not None
     diagonal, penalty = DiagonalInverse(borrowed, objective), objective.penalty
-    newton, fallback = ProximalNewton(objective, diagonal), OrthantWise(objective, diagonal)
+    newton, fallback = ProximalNewton(objective, diagonal), WithoutHessian(objective, diagonal)
     history, fading = [objective.value(point)], Fading(objective)
     n_failures, last_bound = 0, inf
     while len(history) <= goal.max_iter:
         allowed = goal.allowed(history[-1])
         scores, moving = penalty.term_scores(point.gradient, point.theta, diagonal.scales)
         wanted = working_set(objective, scores, moving)
-        if newton.can_afford(wanted, fallback.n_steps):
+        if newton.can_afford(wanted, fallback.hessian_budget()):
             point, target, proof = newton.propose(point, scores, wanted, allowed)
         else:
-            target, proof = None, _partial_proof(fallback, point, allowed, n_failures)
+            target, proof = None, fallback.prove(point, allowed, n_failures)
         if proof is not None:
             if proof.gap != proof.gap or (proof.bound <= allowed and goal.accepts(proof.gap)):
                 if target is not None and newton.model:  # The next fit of a path starts with it.
@@ -150,7 +147,7 @@ def minimize_proximally(
         found = None if target is None else newton.advance(point, target, wanted)
         if found is None:
             newton.model = None
-            found = fallback.advance(point, penalty.subgradient(point.gradient, point.theta))
+            found = fallback.advance(point)
         if found is None:
             break
         point = found
@@ -161,19 +158,6 @@ def minimize_proximally(
     if len(history) > goal.max_iter:
         proof = PartialProof(objective, fallback.diagonal).prove(point)
     return Descent(point, proof, False, history, fallback.diagonal)
-
-
-def _partial_proof(
-    method: OrthantWise, point: Point, allowed: float, n_failures: int
-) -> Proof | None:
-    """A proof without a working set's Hessian, if one seems within reach."""
-    objective, diagonal = method.objective, method.diagonal
-    subgradient = objective.penalty.subgradient(point.gradient, point.theta)
-    if not dot(subgradient, subgradient * diagonal.scales.ravel()) <= allowed:
-        return None
-    attempt = PartialProof(objective, diagonal)
-    is_near = attempt.expected_bound(point) <= allowed / 2 ** (1 + 3 * n_failures)
-    return attempt.prove(point) if is_near else None
 
 
 def _may_prove(objective: Objective, point: Point, gains: Floats, allowed: float) -> bool:
@@ -188,10 +172,6 @@ def _may_prove(objective: Objective, point: Point, gains: Floats, allowed: float
     solved = penalty.subgradient(penalty.ridge * theta, theta)
     slope = np.where(is_waiting, penalty.ridge * theta - point.gradient, solved)
     return penalty.conjugate_gap(theta, slope, 0 * theta, objective.value(point)) <= 4 * allowed
-
-
-def _between(start: Floats, target: Floats, length: float) -> Floats:
-    return target if length == 1 else start + length * (target - start)
 
 
 def _nonzero_terms(objective: Objective, theta: Floats) -> Mask:

@@ -95,6 +95,30 @@ class RowSystem:
         allowed: float,
     ) -> Floats | None: ...
 
+class ColumnModel:
+    def __init__(
+        self,
+        columns: tuple[Indices, Indices, Indices, Floats],
+        scales: Floats,
+        chances: Floats | None,
+        intercept_slopes: Floats | None,
+        firsts: Indices,
+        outputs: Indices,
+        gradient: Floats,
+        start: Floats,
+        ridge: Floats,
+        l1: Floats,
+        bounds: Floats | None,
+        radius: float,
+    ) -> None: ...
+    @property
+    def theta(self) -> Floats: ...
+    @property
+    def intercept_moves(self) -> Floats: ...
+    @property
+    def n_sweeps(self) -> int: ...
+    def minimize(self, share: float, most_sweeps: int) -> None: ...
+
 class DenseLasso:
     def __init__(
         self,
@@ -111,6 +135,8 @@ class DenseLasso:
     def theta(self) -> Floats: ...
     @property
     def loss(self) -> float: ...
+    @property
+    def history(self) -> list[float]: ...
     def fit(
         self,
         ridge: Floats,

@@ -1,14 +1,15 @@
-# Proximal Newton with its proof, for the many small fits of a path with two classes.
+# Proximal Newton with its proof, for a small design with two classes.
 #
 # A general fit reads every column three times, and on small data spends as long again in Python.
 # This one holds the design by column. It reads those of the working set, and any other only when
 # its slope may have reached its kink, as in the safe rules of Ndiaye, Fercoq, Gramfort and Salmon
 # (2017), "Gap safe screening rules for sparsity enforcing penalties".
 #
-# The proof is that of `_objective/certificate.py`, with a step in the intercept alone. There is no
-# line search: a fit that goes astray is left to the general solver.
+# The proof is that of `_objective/certificate.py`, with a step in the intercept alone. A fit that
+# goes astray is left to the general solver.
 #
-# Needs lasso.pxi: solve_lasso; penalty.pxi: Kinks and its functions, conjugate_gap.
+# Needs lasso.pxi: solve_lasso; penalty.pxi: Kinks and its functions, conjugate_gap;
+# passes/log_likelihood.pxi: Link, binary_loss.
 
 from fastlogit._kernels.shared.runtime cimport CACHE_LINE, data_of, new_array, vector_data
 from fastlogit._kernels.shared.vectors cimport add_scaled, inner
@@ -17,6 +18,10 @@ from fastlogit._kernels.shared.vectors cimport add_scaled, inner
 # blocked one is faster.
 cdef double MOST_PRODUCTS = 4e6
 cdef double SLOW_FALL = 0.03  # a Hessian is renewed after a step that leaves this share of the gap
+
+cdef enum:
+    LEAST_NEW = 24  # a working set may grow by so many terms at once, or else double
+    MOST_HALVINGS = 5  # of a step that leads uphill
 
 
 cdef class DenseLasso:
@@ -27,14 +32,15 @@ cdef class DenseLasso:
     """
 
     cdef const double[:, ::1] columns
-    cdef const double[::1] target, weights, offset
+    cdef const double[::1] offset
     cdef Py_ssize_t n_rows, width
-    cdef bint fit_intercept
+    cdef bint fit_intercept, unit_weights
     cdef double kl_share, sum_error
     cdef readonly cnp.ndarray theta
     cdef readonly double loss
-    # For each row: the logit, e^-|logit|, w p (1 - p), w (q - y) at the dual point, and a spare.
-    cdef double[::1] logits, decays, curvatures, residuals, spare
+    cdef readonly list history  # of the last fit: the objective at its start and after each step
+    # For each row: the values of a `Link`, and then w (q - y) at the dual point.
+    cdef double[::1] logits, target, weights, spare, curvatures, residuals
     # For each parameter: its column's norm, its slope -Σ x w (q - y) as last measured, the
     # `distance` at that time, and how far the slope may be off now.
     cdef double[::1] norms, slopes, measured_at, errors
@@ -54,12 +60,18 @@ cdef class DenseLasso:
         if not (target.shape[0] == weights.shape[0] == offset.shape[0] == n_rows > 0):
             raise ValueError("There must be one target, weight and offset a row.")
         vector_data(theta, width)
-        self.columns, self.target, self.weights, self.offset = columns, target, weights, offset
+        self.columns, self.offset, self.unit_weights = columns, offset, True
         self.n_rows, self.width, self.fit_intercept = n_rows, width, fit_intercept
         self.kl_share, self.sum_error, self.theta = kl_share, sum_error, np.array(theta)
-        by_row = np.zeros((5, n_rows + CACHE_LINE))  # with room for whole vectors
-        self.logits, self.decays, self.curvatures, self.residuals, self.spare = by_row
-        self.norms, self.slopes, self.measured_at, self.errors = np.zeros((4, width))
+        cdef double[:, ::1] by_row = np.zeros((6, n_rows + CACHE_LINE))  # for whole vectors
+        cdef double[:, ::1] by_term = np.zeros((4, width))
+        self.logits, self.target, self.weights = by_row[0], by_row[1], by_row[2]
+        self.spare, self.curvatures, self.residuals = by_row[3], by_row[4], by_row[5]
+        self.norms, self.slopes = by_term[0], by_term[1]
+        self.measured_at, self.errors = by_term[2], by_term[3]
+        for row in range(n_rows):
+            self.target[row], self.weights[row] = target[row], weights[row]
+            self.unit_weights &= weights[row] * (weights[row] - 1) == 0
         self.working, self.is_working = np.zeros(width, np.intp), np.zeros(width, np.uint8)
         self.hessian = new_array(2, 0, 0)
         for at in range(width):
@@ -76,15 +88,26 @@ cdef class DenseLasso:
         cdef Kinks kinks = kinks_of(l1, bounds, self.width)
         cdef const double* ridges = vector_data(ridge, self.width)
         cdef double* theta = data_of(self.theta)
-        cdef double value, allowed, bound, last_bound = INFINITY
-        cdef Py_ssize_t at, n_steps
+        cdef double value, allowed, bound, last_bound = INFINITY, last_value = INFINITY
+        cdef Py_ssize_t at, _, n_steps
+        cdef cnp.ndarray before = self.theta
+        self.history = []
         for n_steps in range(max_iter + 1):
             PyErr_CheckSignals()
-            value = self.loss
-            for at in range(self.width):
-                value += (l1[at] + ridges[at] * fabs(theta[at]) / 2) * fabs(theta[at])
+            for _ in range(MOST_HALVINGS):
+                value = self.loss
+                for at in range(self.width):
+                    value += (l1[at] + ridges[at] * fabs(theta[at]) / 2) * fabs(theta[at])
+                if value <= last_value * (1 + 1e-12):  # a smaller rise may be rounding
+                    break
+                for at in range(self.width):
+                    theta[at] = (theta[at] + data_of(before)[at]) / 2
+                self.evaluate()
+            else:
+                break
             if not (value < INFINITY and fabs(self.shift) < INFINITY):
                 break
+            self.history.append(value)
             is_new = self.measure(&kinks)
             allowed = min(relative * value, absolute)
             bound = self.divergence + conjugate_gap(
@@ -98,49 +121,35 @@ cdef class DenseLasso:
             if is_new or n_steps == 1 or not bound <= SLOW_FALL * last_bound:
                 if not self.renew_hessian(&kinks):
                     break
-            self.step(&kinks, ridges, allowed)
+            before, last_bound, last_value = self.theta.copy(), bound, value
+            self.step(&kinks, ridges, allowed, value)
             self.evaluate()
-            last_bound = bound
         return None
 
     cdef void evaluate(self) noexcept:
         """The loss and the dual point at θ."""
         cdef Py_ssize_t at, n_rows = self.n_rows
         cdef const double* theta = data_of(self.theta)
-        cdef double* logits = &self.logits[0]
         cdef double* spare = &self.spare[0]
-        cdef double larger, smaller, miss, move, slope = 0, curvature = 0, moved = 0
-        cdef vec decay
-        memcpy(logits, &self.offset[0], n_rows * sizeof(double))
+        cdef Link link = Link(
+            0, &self.logits[0], &self.target[0], &self.weights[0], spare, &self.curvatures[0], NULL
+        )
+        memcpy(link.logits, &self.offset[0], n_rows * sizeof(double))
         for at in range(self.width):
             if theta[at] != 0:
-                add_scaled(logits, theta[at], &self.columns[at, 0], n_rows)
-        for at from 0 <= at < n_rows by LANES:
-            decay = v_exp(v_sub(v_zero(), v_abs(v_load(logits + at))))
-            v_store(&self.decays[at], decay)
-            v_store(spare + at, v_log1p(decay))
-        self.loss = 0
-        for at in range(n_rows):
-            larger = 1 / (1 + self.decays[at])
-            smaller = self.decays[at] * larger
-            # The share of the row in the class that the logit speaks against.
-            miss = self.target[at] if logits[at] < 0 else 1 - self.target[at]
-            self.loss += self.weights[at] * (spare[at] + miss * fabs(logits[at]))
-            self.curvatures[at] = self.weights[at] * larger * smaller
-            spare[at] = self.weights[at] * (miss * larger - (1 - miss) * smaller)
-            spare[at] *= -1 if logits[at] < 0 else 1
-            slope += spare[at]
-            curvature += self.curvatures[at]
+                add_scaled(link.logits, theta[at], &self.columns[at, 0], n_rows)
+        self.loss = binary_loss(&link, n_rows, True, self.unit_weights)
+        cdef double slope = inner(spare, &self.columns[0, 0], n_rows)
+        cdef double curvature = inner(link.curvature, &self.columns[0, 0], n_rows)
         self.shift = slope / curvature if self.fit_intercept else 0
         # A shift of at most a half keeps half of each probability, as `kl_share` assumes.
         self.divergence = self.kl_share * slope * self.shift
         if not fabs(self.shift) <= 0.5:
             self.divergence = INFINITY
-        for at in range(n_rows):
-            spare[at] -= self.shift * self.curvatures[at]
-            move, self.residuals[at] = spare[at] - self.residuals[at], spare[at]
-            moved += move * move
-        self.distance += sqrt(moved)
+        add_scaled(spare, -self.shift, link.curvature, n_rows)
+        add_scaled(&self.residuals[0], -1, spare, n_rows)
+        self.distance += sqrt(inner(&self.residuals[0], &self.residuals[0], n_rows))
+        memcpy(&self.residuals[0], spare, n_rows * sizeof(double))
 
     cdef bint measure(self, const Kinks* kinks) noexcept:
         """Bring each slope that matters up to date. Returns whether the working set lacks one."""
@@ -161,19 +170,37 @@ cdef class DenseLasso:
             self.errors[at] = error
         return is_new
 
-    cdef bint renew_hessian(self, const Kinks* kinks) except -1:
-        """For the parameters that do not stay at zero. False if they are too many."""
-        cdef Py_ssize_t at, other, row, count = 0, n_rows = self.n_rows
+    cdef Py_ssize_t choose(self, const Kinks* kinks) except -1:
+        """Make a working set of the parameters in use, and of those most urged to leave zero."""
+        cdef Py_ssize_t at, rank, count = 0, n_used = 0, n_waiting = 0
         cdef const double* theta = data_of(self.theta)
+        cdef cnp.ndarray found = new_array(1, self.width)
+        cdef double* urges = data_of(found)
+        cdef double least = 0
+        urges[0] = INFINITY if self.fit_intercept else -1
+        for at in range(1, self.width):
+            if theta[at] != 0:
+                urges[at], n_used = INFINITY, n_used + 1
+            elif stays(kinks, at, 0, self.slopes[at], 0):
+                urges[at] = -1
+            else:
+                urges[at] = (fabs(self.slopes[at]) - kinks.l1[at]) / (self.norms[at] + 1e-300)
+                n_waiting += 1
+        cdef Py_ssize_t room = max(n_used, <Py_ssize_t>LEAST_NEW)
+        if n_waiting > room:
+            rank = self.width - self.fit_intercept - n_used - room
+            least = np.partition(found, rank)[rank]
+        for at in range(self.width):
+            self.is_working[at], self.working[count] = urges[at] >= least, at
+            count += self.is_working[at]
+        return count
+
+    cdef bint renew_hessian(self, const Kinks* kinks) except -1:
+        """For a new working set. False if that is too large."""
+        cdef Py_ssize_t at, other, row, count = self.choose(kinks), n_rows = self.n_rows
         cdef double* weighted = &self.spare[0]
         cdef const double* column
         cdef const double* curvatures = &self.curvatures[0]
-        for at in range(self.width):
-            self.is_working[at] = self.fit_intercept if at == 0 else not stays(
-                kinks, at, theta[at], self.slopes[at], 0
-            )
-            self.working[count] = at
-            count += self.is_working[at]
         if n_rows * (count * count / 2.0) > MOST_PRODUCTS:
             return False
         self.hessian = new_array(2, count, count)
@@ -188,7 +215,9 @@ cdef class DenseLasso:
                 )
         return True
 
-    cdef int step(self, const Kinks* kinks, const double* ridges, double allowed) except -1:
+    cdef int step(
+        self, const Kinks* kinks, const double* ridges, double allowed, double value
+    ) except -1:
         """Move θ to the minimum of the model over the working set."""
         cdef Py_ssize_t at, place, count = self.hessian.shape[0]
         cdef double* theta = data_of(self.theta)
@@ -209,7 +238,9 @@ cdef class DenseLasso:
             if bounds is not None:
                 data_of(bounds)[at] = kinks.low[place]
                 data_of(bounds)[count + at] = kinks.high[place]
-        cdef cnp.ndarray found = solve_lasso(hessian, gradient, start, l1, allowed / 100, bounds)[0]
+        cdef cnp.ndarray found = solve_lasso(
+            hessian, gradient, start, l1, allowed / 100, bounds, value
+        )[0]
         for at in range(count):
             theta[self.working[at]] = data_of(found)[at]
         return 0

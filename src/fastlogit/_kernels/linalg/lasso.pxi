@@ -30,17 +30,24 @@ cdef inline void move_parameter(const Lasso* lasso, Py_ssize_t at, double value)
         add_scaled(lasso.gradient, change, lasso.hessian + at * lasso.size, lasso.size)
 
 
+cdef inline double coordinate_minimum(
+    const Kinks* kinks, Py_ssize_t at, double value, double slope, double curvature
+) noexcept nogil:
+    cdef double pull = curvature * value - slope, l1 = kinks.l1[at]
+    value -= (slope + copysign(l1, pull)) / curvature
+    return within_bounds(kinks, at, value if fabs(pull) > l1 else 0)
+
+
 cdef double descend_coordinates(const Lasso* lasso) noexcept nogil:
     """Minimise along each coordinate once. Returns Σ curvature × step²."""
     cdef Py_ssize_t at
-    cdef double curvature, pull, l1, value, progress = 0
+    cdef double curvature, value, progress = 0
     for at in range(lasso.size):
-        curvature, l1 = lasso.hessian[at * (lasso.size + 1)], lasso.kinks.l1[at]
+        curvature = lasso.hessian[at * (lasso.size + 1)]
         if curvature > 0:
-            pull, value = curvature * lasso.theta[at] - lasso.gradient[at], 0
-            if fabs(pull) > l1:
-                value = lasso.theta[at] - (lasso.gradient[at] + copysign(l1, pull)) / curvature
-            value = within_bounds(&lasso.kinks, at, value)
+            value = coordinate_minimum(
+                &lasso.kinks, at, lasso.theta[at], lasso.gradient[at], curvature
+            )
             progress += curvature * (value - lasso.theta[at]) * (value - lasso.theta[at])
             move_parameter(lasso, at, value)
     return progress

@@ -20,6 +20,7 @@ import numpy as np
 cnp.import_array()
 
 include "../shared/products.pxi"
+include "../passes/log_likelihood.pxi"
 include "algebra.pxi"
 include "coordinates.pxi"
 include "cholesky.pxi"
@@ -27,4 +28,5 @@ include "penalty.pxi"
 include "diagonal.pxi"
 include "row_system.pxi"
 include "lasso.pxi"
+include "column_model.pxi"
 include "dense_lasso.pxi"
