@@ -230,3 +230,33 @@ def test_the_exact_square_of_a_float32_year_stays():
     year = np.arange(2018, 2023, dtype=np.float32)
     model = fl.Logit().fit(np.c_[year, year**2], [30, 20, 15, 20, 30], trials=50)
     assert model.aliased_ == []
+
+
+@pytest.mark.parametrize("mean", [0, 2000])
+@pytest.mark.parametrize(
+    ("formula", "missing", "aliased"),
+    [
+        ("~ (a + b + c) * g", "error", ["c", "c:g[y]"]),
+        ("~ (a + b + c) * u", "error", ["c", "c:u"]),
+        ("~ a:u + b:u + c:u | g", "error", ["c:u"]),
+        ("~ a + b + c + u", "indicator", ["c"]),
+    ],
+)
+def test_terms_that_are_made_from_a_float32_sum_are_aliased(formula, missing, aliased, mean):
+    X, y = rounded_sum(mean)
+    frame = pd.DataFrame(X, columns=["a", "b", "c"])
+    if missing == "indicator":  # The filled values are means, which add up too.
+        frame.iloc[::50] = np.nan
+        aliased = [*aliased, "b[<missing>]", "c[<missing>]"]
+    frame["g"], frame["u"] = np.resize(["x", "y"], len(y)), np.cos(np.arange(len(y)))
+    with pytest.warns(fl.CollinearityWarning):
+        model = fl.Logit(formula=formula, missing=missing).fit(frame, y)
+    assert sorted(model.aliased_) == sorted(aliased)
+
+
+def test_products_of_float32_columns_far_from_zero_stay():
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(2000, 0.1, (2, 500)).astype(np.float32)
+    y = rng.logistic(size=500) < 100 * (a - 2000) * (b - 2000)
+    model = fl.Logit(formula="~ a * b").fit({"a": a, "b": b}, y)
+    assert model.aliased_ == [] and abs(model.params_[-1] - 100) < 3 * model.std_err_[-1] < 60

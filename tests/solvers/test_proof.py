@@ -46,7 +46,7 @@ def assert_proven(model, X, y):
     assert true_gap(model, X, y) - 1e-14 <= model.gap_ <= getattr(model, "tol", 1e-8)
 
 
-@pytest.mark.parametrize("seed", range(140))
+@pytest.mark.parametrize("seed", [*range(140), 7354, 7565])
 def test_hard_problems(seed):
     assert not proof.judge(seed).wrong
 

@@ -12,6 +12,7 @@ from fastlogit._typing import Floats, Indices, Reals, Terms
 # Its square is 1e280, so a weighted sum of squares has 28 digits of room below float64's 1.8e308.
 LARGEST_VALUE = 1e140
 VALUES_PER_SCAN = 2**20  # So many stay in the last cache, for the second of two readings.
+FLOAT32_EPSILON = 2.0**-23
 MISSING_ADVICE = "Fill it, drop the row, or fit with missing='indicator'."
 
 
@@ -40,6 +41,14 @@ class Factor(NamedTuple):
     complete: bool = False  # Whether every row holds a 1, so that the terms sum to the intercept.
 
 
+class Multiples(NamedTuple):
+    """Terms `start` to `stop`, which have a table's float32 `column` as a factor."""
+
+    column: int
+    start: int
+    stop: int
+
+
 def _numbered(term: int) -> str:
     return f"column {term}"
 
@@ -64,6 +73,20 @@ class Design(NamedTuple):
     describe: Callable[[int], str] = _numbered  # Names a term's column in errors. It must pickle.
     first_row: int = 0  # Where this batch or partition starts in the whole data, for errors.
     copied_epsilons: Floats | None = None  # Those of the design that this one is an exact copy of.
+    multiples: tuple[
+        Multiples, ...
+    ] = ()  # They share their column's rounding, whatever their type.
+
+    def holds_float32(self) -> bool:
+        return bool(self.multiples or (self.epsilons() >= FLOAT32_EPSILON).any())
+
+    def narrowed(self, terms: Indices) -> Design:
+        """For a design of only these rising terms. The caller must still replace the values."""
+        epsilons = None if self.copied_epsilons is None else self.copied_epsilons[terms]
+        multiples = [
+            Multiples(at, *terms.searchsorted(ends).tolist()) for at, *ends in self.multiples
+        ]
+        return self._replace(n_terms=len(terms), copied_epsilons=epsilons, multiples=(*multiples,))
 
     def epsilons(self) -> Floats:
         """The relative precision of each term's values, as the user gave them."""

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from fastlogit._data.arrays import as_matrix
-from fastlogit._data.design import Column, Design, Factor
+from fastlogit._data.columns import Numbers
+from fastlogit._data.design import Column, Design, Factor, Multiples
 from fastlogit._data.encoding import NO_TERM, UNSEEN, Encoding, Product
 from fastlogit._data.entries import Entries, entries_of, gather
 from fastlogit._data.schema import Schema
@@ -52,7 +53,19 @@ def encode_table(
         terms, entries = stored
         parts = [each for each in parts if not (type(each) is Column and each.term in terms)]
         parts.append(entries)
-    return assemble(design(), parts, schema.is_sparse)
+    return assemble(design(multiples=_multiples(read, schema.encoding)), parts, schema.is_sparse)
+
+
+def _multiples(read: ReadColumns, encoding: Encoding) -> tuple[Multiples, ...]:
+    """Products, filled gaps and CSR are float64, which hides how their columns were rounded."""
+    narrow = {at for at, values in read.ready.items() if values.itemsize == 4}
+    for at, column in read.others.items():
+        if type(column) is Numbers and column.values.dtype == np.float32:
+            narrow.add(at)
+    products = encoding.products if narrow else ()
+    return tuple(
+        [Multiples(at, *each[:2]) for each in products for at in each.variables if at in narrow]
+    )
 
 
 def _is_identity(schema: Schema) -> bool:

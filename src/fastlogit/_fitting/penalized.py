@@ -86,10 +86,6 @@ def fit_penalized(
             solution = minimize(objective, goal._replace(report=report), solver, start)
     else:  # a context manager would cost a small fit a few percent
         solution = minimize(objective, goal, solver, start)
-    if not alpha and objective.penalty.bounds is None:
-        from fastlogit._inference.rounding import without_rounded_repeats
-
-        solution = without_rounded_repeats(solution, lambda each: minimize(each, goal, solver))
     return checked_attributes(training, solution, settings)
 
 
@@ -100,9 +96,8 @@ def checked_attributes(
     separated = False
     if not solution.objective.penalty.covers_all_terms:
         from fastlogit._inference.diagnosis import diagnose
-        from fastlogit._inference.maximum import with_clean_directions
 
-        solution, separated = diagnose(with_clean_directions(solution), training.schema)
+        solution, separated = diagnose(solution, training.schema)
     if not (solution.converged or separated):
         warn_of_solution(solution, training.schema, settings.goal, settings.solver, training.places)
     attributes = fitted_attributes(training, solution)

@@ -105,9 +105,7 @@ def _renumbered(terms: Indices, numbers: Indices, block: Block) -> Block:
     renumber(sparse.indices[: len(indices)], numbers, indices)
     describe = partial(_describe, design.describe, terms)
     sparse = sparse._replace(indices=indices)
-    epsilons = None if design.copied_epsilons is None else design.copied_epsilons[terms]
-    smaller = design._replace(n_terms=len(terms), sparse=sparse, copied_epsilons=epsilons)
-    return block.with_design(smaller._replace(describe=describe))
+    return block.with_design(design.narrowed(terms)._replace(sparse=sparse, describe=describe))
 
 
 def _describe(describe: Callable[[int], str], terms: Indices, term: int) -> str:

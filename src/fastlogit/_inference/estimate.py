@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from math import inf, lgamma, log, nan, sqrt
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -19,10 +18,8 @@ from fastlogit._inference.maximum import (
     left_out_of,
     maximize_firth,
     unpenalized,
-    with_clean_directions,
 )
 from fastlogit._inference.report import printable
-from fastlogit._inference.rounding import without_rounded_repeats
 from fastlogit._inference.sandwich import COV_TYPES, Sampling
 from fastlogit._kernels.linalg import Cholesky
 from fastlogit._objective.covariance import Covariance, covariance_of, raw_squares
@@ -384,9 +381,6 @@ def estimate(
         solution = maximize_firth(objective, goal, order)
     else:
         solution = minimize(objective, goal, "auto", start, borrowed, order=order)
-    if not alpha:
-        refit = partial(maximize_firth if firth else minimize, goal=goal, order=order)
-        solution = with_clean_directions(without_rounded_repeats(solution, refit, order))
     objective, factor, separation = solution.objective, solution.factor, solution.separation
     if type(factor) is Cholesky and factor.smallest_share <= ACCURATE_PIVOT:
         from fastlogit._objective.information import factor_information

@@ -22,9 +22,6 @@ PRECISE = Goal(relative=1e-17, absolute=1e-8, max_iter=200, with_hessian=True)
 # A sum counts as zero along a flat direction below this share of its terms. The directions of
 # nearly collinear columns are known only to about half the digits.
 FLAT_SHARE = 1e-7
-# An entry of such a direction is rounding below this share of the sum of all. Clearing some tens of
-# those moves no row by `FLAT_SHARE`.
-NOISE_SHARE = FLAT_SHARE / 100
 
 
 def unpenalized(source: Source, center: Floats | None, left_out: Mask | None) -> Objective:
@@ -56,7 +53,7 @@ def maximize_firth(objective: Objective, goal: Goal, order: Indices | None = Non
     aliased = found.dependent
     objective = objective.with_center(aliasing.center).holding(aliased)
     firth, starts = Firth(objective), [objective.start()]
-    if aliasing.magnitudes.spans_widely().any():
+    if aliasing.rows.magnitudes.spans_widely().any():
         # Rows with huge values make a local minimum at which their column has no effect.
         plain = minimize(objective, Goal(max_iter=goal.max_iter))
         starts += [plain.theta] * plain.converged
@@ -76,28 +73,6 @@ def maximize_firth(objective: Objective, goal: Goal, order: Indices | None = Non
         aliased=aliased if aliased.any() else None,
         relations=aliasing.relations(found) if aliased.any() else None,
     )
-
-
-def with_clean_directions(solution: Solution) -> Solution:
-    """Clear the entries of a separation's flat directions that are only rounding.
-
-    Such an entry would mark its term as diverging, with every row that holds it.
-    """
-    objective, separation = solution.objective, solution.separation
-    if separation is None or objective.source.is_grouped:  # Those of groups are clean already.
-        return solution
-    from fastlogit._objective.null_space import magnitudes_of
-
-    # An entry is judged at its term's largest value, and the others at a modest one of theirs.
-    sizes = magnitudes_of(objective.source)
-    largest = sizes.greatest + np.abs(np.append(0, objective.center))
-    modest = np.where(sizes.spans_widely(), sizes.least_nonzero, sizes.typical)
-    modest[1:] = np.minimum(modest, sizes.greatest - sizes.least)[1:]
-    entries = np.abs(separation.flat).reshape(len(separation.flat), -1, len(largest))
-    totals = (entries * modest).sum(axis=(1, 2), keepdims=True)
-    is_noise = (entries * largest < NOISE_SHARE * totals).reshape(separation.flat.shape)
-    flat = np.where(is_noise & ~separation.pinned, 0.0, separation.flat)
-    return solution._replace(separation=separation._replace(flat=flat))
 
 
 def diverging(flat: Floats, center: Floats) -> Mask:

@@ -12,8 +12,8 @@ from fastlogit._data.schema import Attribute
 from fastlogit._inference.estimate import ChiSquare, Estimate, chi_square, estimate
 from fastlogit._inference.maximum import left_out_of, unpenalized
 from fastlogit._inference.sandwich import Sampling
-from fastlogit._inference.stored_aliasing import StoredAliasing
 from fastlogit._kernels.linalg import dot, multiply
+from fastlogit._objective.aliasing import Aliasing
 from fastlogit._objective.curvature import Curvature, Hessian, hessian_of
 from fastlogit._objective.firth import Firth
 from fastlogit._objective.information import factor_information
@@ -51,7 +51,7 @@ class Family:
     ) -> None:
         self.source, self.attributes, self.fit_intercept = source, attributes, fit_intercept
         self.firth, self.sampling, self.goal = firth, sampling, goal
-        self.aliasing = StoredAliasing(source, source.outline.center * fit_intercept)
+        self.aliasing = Aliasing(source, source.outline.center * fit_intercept)
         # This centre costs no row its digits, so no fit moves it, and all θ can be compared.
         self.center = self.aliasing.center
         self.n_equations = likelihood_of(source.outline.n_outputs).n_equations

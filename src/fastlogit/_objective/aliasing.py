@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import numpy as np
 
+from fastlogit._objective.grouped_aliasing import GroupedVariations
 from fastlogit._objective.null_space import (
     NullSpace,
+    PairVariations,
+    Variations,
     as_design,
     magnitudes_of,
-    null_space,
-    unit_gram,
 )
 from fastlogit._objective.pairs import pairs_of
 from fastlogit._objective.parameters import Parameters, move_intercepts
+from fastlogit._sources.grouped import GroupedSource
 from fastlogit._sources.source import Source
 from fastlogit._typing import Floats, Indices, Mask
 
@@ -26,25 +26,28 @@ LEAST_PART = 1e-7
 class Aliasing:
     """Tells the aliased terms of any model on these rows. Masks cover the intercept and terms.
 
-    "Earlier" follows `order`, a list of the intercept and all terms, or else the design.
+    "Earlier" follows `order`, a list of the intercept and all terms, or else the design. With
+    groups, a term is aliased if earlier ones match it within them.
     """
+
+    rows: Variations
 
     def __init__(self, source: Source, center: Floats, order: Indices | None = None) -> None:
         self.order = np.arange(len(center) + 1) if order is None else order
-        self.magnitudes = magnitudes_of(source)
-        self.center = self.magnitudes.safe_center(center)
-        self.rows = pairs_of(source, self.center).then(as_design)
-
-    @cached_property
-    def gram(self) -> Floats:
-        return unit_gram(self.rows)
+        if isinstance(source, GroupedSource):
+            self.center, self.rows = center, GroupedVariations(source)
+        else:
+            magnitudes = magnitudes_of(source)
+            self.center = magnitudes.safe_center(center)
+            pairs = pairs_of(source, self.center).then(as_design)
+            self.rows = PairVariations(pairs, self.center, magnitudes)
 
     def among(self, left_out: Mask, last: Mask | None = None) -> NullSpace:
         """The aliased terms of the model that lacks those `left_out`, and then gains the `last`."""
         order = self.order[~left_out[self.order]]
         if last is not None:
             order = np.append(order, np.flatnonzero(last))
-        return null_space(self.rows, self.center, self.magnitudes, order, self.gram)
+        return self.rows.null_space(order)
 
     def in_objective(self, objective: Parameters) -> tuple[NullSpace, Floats | None]:
         """The aliased terms among those without a penalty, which a fit can do without.
@@ -66,10 +69,11 @@ class Aliasing:
     def relations(self, aliased: NullSpace) -> Floats:
         """For each aliased term, a d with x · d = 0 in every row x, on the columns as given.
 
-        It is scaled so that the parts of x · d add up to about 1 in size, in a typical row.
+        With groups, x · d is only the same within each. It is scaled so that the parts of x · d
+        add up to about 1 in size, in a typical row.
         """
         raw = move_intercepts(aliased.directions, -self.center)
-        parts = np.abs(raw) * self.magnitudes.typical
+        parts = np.abs(raw) * self.rows.magnitudes.typical
         sizes = parts.sum(axis=1, keepdims=True)
         return np.where(parts > LEAST_PART * sizes, raw / sizes, 0.0)
 

@@ -27,6 +27,9 @@ LARGEST_MATRIX = 10_000  # parameters, whose Hessian takes 800 MB
 LEAST_PIVOT = 1e-12
 TRUSTED_PIVOT = 1e-10
 ACCURATE_PIVOT = 1e-6
+# A larger pivot is never taken for the rounding of float32. Only values that vary by less than four
+# millionths of their size would lose so much.
+ROUNDED_PIVOT = 1e-3
 
 
 class Curvature:

@@ -1,47 +1,64 @@
-"""Terms that the groups determine, alone or together with earlier terms."""
+"""How the terms vary within groups. The groups determine any combination that does not."""
 
 from __future__ import annotations
 
+from functools import cached_property, partial
+
 import numpy as np
 
-from fastlogit._objective.null_space import NullSpace
-from fastlogit._objective.pairs import Compensated
-from fastlogit._objective.refinement import RefinedFactor
+from fastlogit._objective.null_space import (
+    STORED_ROUNDINGS,
+    Magnitudes,
+    NullSpace,
+    Variation,
+    Variations,
+    as_design,
+    float32_rounding,
+    leveled_weights,
+    magnitudes_of,
+)
+from fastlogit._objective.pairs import Compensated, pairs_of
 from fastlogit._sources.grouped import GroupedSource, as_curvature, with_intercept
-from fastlogit._typing import Floats, Indices, Mask
+from fastlogit._sources.products import gram, sums_and_squares
+from fastlogit._typing import Floats, Indices
 
 LEAST_PART = 1e-7  # of a relation's size; a term with less is in it only by the solver's error
 
 
-class GroupedAliasing:
-    """As `Aliasing`, but a combination of terms is null if it does not vary within the groups."""
+class GroupedVariations(Variations):
+    def __init__(self, source: GroupedSource) -> None:
+        self.source = source
 
-    def __init__(self, source: GroupedSource, order: Indices | None = None) -> None:
-        self.source, self.center = source, source.outline.center
-        self.order = np.arange(len(self.center) + 1) if order is None else order
+    @cached_property
+    def magnitudes(self) -> Magnitudes:  # type: ignore[override]
+        return magnitudes_of(self.source.block)
 
-    def among(self, left_out: Mask, last: Mask | None = None) -> NullSpace:
+    def null_space(self, order: Indices) -> NullSpace:
         if sample := self.source.some_groups():  # What varies in some groups varies in all.
-            found = GroupedAliasing(sample, self.order).among(left_out, last)
+            found = GroupedVariations(sample).null_space(order)
             if not found.dependent.any():
                 return found
-        order = self.order[~left_out[self.order]]
-        if last is not None:
-            order = np.append(order, np.flatnonzero(last))
-        gram, multiply, noise = self.source.variation
+        return super().null_space(order)
+
+    def weighted(self, scales: Floats | None) -> Variation:
+        source, block, weights = self.source, self.source.block, None
+        if scales is not None:
+            pairs = pairs_of(block, self.magnitudes.safe_center(block.outline.center))
+            weights = pairs.then(as_design).then(partial(leveled_weights, scales)).held.direct[0]
+        within, multiply, noise = source.spread if weights is None else source.spread_with(weights)
+        rows, zeros = np.flatnonzero(source.kept), np.zeros(len(within))
+        weights = np.ones(len(rows)) if weights is None else weights[rows]
+        epsilon = with_intercept(block.design.epsilons())
+        stored = np.sqrt(sums_and_squares(block, zeros, weights, rows)[1])
+        noise = with_intercept(noise) + STORED_ROUNDINGS * epsilon * stored
         # A pivot is judged beside its own column, which would pass one that is nothing but noise.
-        varies = gram.diagonal() > noise**2
-        matrix = as_curvature(gram * np.outer(varies, varies), "full")
+        varies = within.diagonal() > noise[1:] ** 2
+        matrix = as_curvature(within * np.outer(varies, varies), "full")
         assert matrix is not None
 
         def times(vector: Floats) -> Compensated:
             return Compensated(with_intercept(multiply(vector[1:] * varies) * varies), 0 * vector)
 
-        null = RefinedFactor(matrix[0], times, order, noise=with_intercept(noise)).null
-        dependent, norms = np.zeros(len(left_out), bool), np.sqrt(matrix[0].diagonal())
-        dependent[list(null)] = True
-        directions = np.array([null[at] for at in sorted(null)]).reshape(-1, len(dependent))
-        parts = np.abs(directions) * norms
-        directions[parts < LEAST_PART * parts.sum(axis=1, keepdims=True)] = 0
-        directions[np.arange(len(null)), dependent] = 1
-        return NullSpace(directions, dependent)
+        uncentred = partial(gram, block, zeros, weights, None, rows)
+        rounding = float32_rounding(uncentred, epsilon, block.design.multiples)
+        return Variation(matrix[0], times, noise, rounding, LEAST_PART)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Callable
+from functools import cached_property, partial
 from operator import methodcaller
 from typing import NamedTuple
 
 import numpy as np
 
+from fastlogit._data.design import FLOAT32_EPSILON, Multiples
 from fastlogit._kernels.passes import magnitude_ranges
+from fastlogit._objective.curvature import ROUNDED_PIVOT
 from fastlogit._objective.pairs import Compensated, PairCurvature, Pairs
 from fastlogit._objective.refinement import RefinedFactor
 from fastlogit._sources.source import Block, Source
@@ -24,6 +27,12 @@ EXACT_RESOLUTION = 1e-14  # which allows only for the rounding of the combinatio
 # Where a column's values span more than this, the large ones may hide what the small ones show.
 WIDE_RANGE = 1e6
 
+# Near 2000, float32 rounds by 1e-4. So a sum of such values that varies by 1 keeps a part far above
+# float64's rounding. The root mean square of a rounding error is at most 0.29 of a type's epsilon,
+# times the value. Twice that finds sums of a few columns, and spares the square of a year that
+# takes five values.
+ROUNDING = 0.6 * FLOAT32_EPSILON
+
 
 class Magnitudes(NamedTuple):
     """Of the values in the rows with weight, for the intercept and each term."""
@@ -33,6 +42,7 @@ class Magnitudes(NamedTuple):
     greatest: Floats
     typical: Floats  # about the geometric mean of those that are not zero, and 1 if none is
     epsilon: Floats  # the machine epsilon of the type that the values came in
+    multiples: tuple[Multiples, ...]  # as in `Design`
 
     def spans_widely(self) -> Mask:
         return self.greatest > WIDE_RANGE * self.least_nonzero
@@ -43,7 +53,7 @@ class Magnitudes(NamedTuple):
 
 
 def magnitudes_of(source: Source) -> Magnitudes:
-    extremes, count, exponents = source.total(_magnitudes)
+    extremes, count, exponents, multiples = source.total(_magnitudes)
     least, least_nonzero, greatest, epsilon = extremes.values
     return Magnitudes(
         least=-least,
@@ -51,14 +61,15 @@ def magnitudes_of(source: Source) -> Magnitudes:
         greatest=greatest,
         typical=2 ** (exponents / np.maximum(count, 1)),
         epsilon=epsilon,
+        multiples=tuple(set(multiples)),
     )
 
 
-def _magnitudes(block: Block) -> tuple[Greatest, Floats, Floats]:
+def _magnitudes(block: Block) -> tuple[Greatest, Floats, Floats, tuple[Multiples, ...]]:
     least, least_nonzero, greatest, count, exponents = magnitude_ranges(block.rows, block.weights)
     epsilons = np.append(np.finfo(np.float64).eps, block.design.epsilons())
     extremes = np.array([-least, -least_nonzero, greatest, epsilons])
-    return Greatest(extremes), count, exponents
+    return Greatest(extremes), count, exponents, block.design.multiples
 
 
 class NullSpace(NamedTuple):
@@ -68,65 +79,130 @@ class NullSpace(NamedTuple):
     dependent: Mask
 
 
-def null_space(
-    pairs: View[Pairs],
-    center: Floats,
-    magnitudes: Magnitudes,
-    order: Indices,
-    gram: Floats | None = None,
-    exact: bool = False,
-) -> NullSpace:
-    """The directions that change no live margin, and move only the parameters in `order`.
+class Variation(NamedTuple):
+    """How the margins vary with θ, under some weights for the rows."""
 
-    One of those is dependent if it is a combination of earlier ones. `gram` is `unit_gram(pairs)`,
-    if the caller has it. If `exact`, the values count as stored, and not as rounded.
-    """
-    found = _null_space(pairs.then(_unit_weights), center, magnitudes, order, gram, exact)
-    width = len(center) + 1
-    involved = np.asarray(found.directions.reshape(-1, width).any(axis=0))
-    if not magnitudes.spans_widely()[involved].any():
-        return found
-    # Scaling a row changes no rank, and now the rows with huge values are scaled down. Rounding can
-    # only hide rank, so the weights that show the most of it, and the earliest, are right.
-    candidates = [found]
-    for scales in (magnitudes.least_nonzero, magnitudes.typical):
-        weighted = pairs.then(partial(_leveled_weights, 1 / scales))
-        candidates.insert(0, _null_space(weighted, center, magnitudes, order, None, exact))
-    return min(candidates, key=lambda each: (len(each.directions), each.dependent[order].tolist()))
+    gram: Floats
+    multiply: Callable[[Floats], Compensated]  # gives `gram` times a vector, from the rows
+    noise: Floats  # for each parameter, the norm that may be left of a combination that is zero
+    rounding: Floats | None  # see `float32_rounding`
+    least_part: float  # an entry of a direction that adds a smaller share than this is an error
 
 
-def unit_gram(pairs: View[Pairs]) -> Floats:
-    return pairs.then(_unit_weights).total(PairCurvature.matrix)[0]
+class Variations:
+    """Some rows, whose `Variation` a subclass can give under several weights."""
+
+    magnitudes: Magnitudes
+    exact = False  # whether the values count as stored, and not as rounded
+
+    def weighted(self, scales: Floats | None) -> Variation:
+        """With equal weights, or with those that `leveled_weights` makes of the `scales`."""
+        raise NotImplementedError
+
+    def null_space(self, order: Indices) -> NullSpace:
+        """The directions that change no live margin, and move only the parameters in `order`.
+
+        One of those is dependent if it is a combination of earlier ones.
+        """
+        found = _null_space(self.weighted(None), order)
+        if not len(found.directions):
+            return found
+        sizes = self.magnitudes
+        involved = np.asarray(found.directions.reshape(-1, len(sizes.least)).any(axis=0))
+        if not sizes.spans_widely()[involved].any():
+            return found
+        # Scaling a row changes no rank, and now the rows with huge values are scaled down. Rounding
+        # can only hide rank, so where weights first disagree, those that show more of it are right.
+        # Values that count as exact have one rank in any order, and there the most of it decides.
+        scales = sizes.typical, sizes.least_nonzero
+        candidates = [*(_null_space(self.weighted(each), order) for each in scales), found]
+        return min(
+            candidates,
+            key=lambda each: (self.exact * len(each.directions), each.dependent[order].tolist()),
+        )
 
 
-def _null_space(
-    curvature: View[PairCurvature],
-    center: Floats,
-    magnitudes: Magnitudes,
-    order: Indices,
-    gram: Floats | None,
-    exact: bool,
-) -> NullSpace:
-    if gram is None:
+class PairVariations(Variations):
+    def __init__(
+        self, pairs: View[Pairs], center: Floats, magnitudes: Magnitudes, exact: bool = False
+    ) -> None:
+        self.pairs, self.center, self.magnitudes, self.exact = pairs, center, magnitudes, exact
+
+    def weighted(self, scales: Floats | None) -> Variation:
+        return self._even if scales is None else self._of(partial(leveled_weights, scales))
+
+    @cached_property
+    def _even(self) -> Variation:
+        return self._of(_unit_weights)
+
+    def _of(self, weigh: Callable[[Pairs], PairCurvature]) -> Variation:
+        curvature, center, sizes = (
+            self.pairs.then(weigh),
+            np.append(0, self.center),
+            self.magnitudes,
+        )
         (gram,) = curvature.total(PairCurvature.matrix)
-    size = len(gram)
 
-    def multiply(vector: Floats) -> Compensated:
-        product: Compensated = curvature.total(methodcaller("product", vector))[0]
-        return product
+        def multiply(vector: Floats) -> Compensated:
+            product: Compensated = curvature.total(methodcaller("product", vector))[0]
+            return product
 
-    norms = np.sqrt(np.abs(gram.diagonal())).reshape(-1, len(center) + 1)
-    stored = norms + norms[:, :1] * np.abs(np.append(0, center))
-    noise = (RESOLUTION * norms + STORED_ROUNDINGS * magnitudes.epsilon * stored).ravel()
-    if exact:
-        noise = EXACT_RESOLUTION * norms.ravel()
-    null = RefinedFactor(gram, multiply, order, noise=noise).null
-    dependent, directions = np.zeros(size, bool), np.zeros((len(null), size))
+        def uncentred() -> Floats:
+            half = gram + np.outer(center, gram[0])
+            found: Floats = half + np.outer(half[:, 0], center)
+            return found
+
+        norms = np.sqrt(np.abs(gram.diagonal()))
+        noise, rounding = EXACT_RESOLUTION * norms, None
+        if not self.exact:
+            stored = norms + norms[0] * np.abs(center)
+            noise = RESOLUTION * norms + STORED_ROUNDINGS * sizes.epsilon * stored
+            rounding = float32_rounding(uncentred, sizes.epsilon, sizes.multiples)
+        return Variation(gram, multiply, noise, rounding, 0.1 * EXACT_RESOLUTION)
+
+
+def float32_rounding(
+    uncentred: Callable[[], Floats], epsilon: Floats, multiples: tuple[Multiples, ...]
+) -> Floats | None:
+    """The matrix N for which dᵀ N d bounds the squares of what float32 has rounded off x · d.
+
+    Columns are rounded independently, but the terms that are multiples of one column share its
+    error. `uncentred` gives their Gram matrix. The result is None if no column was float32.
+    """
+    is_own = epsilon >= FLOAT32_EPSILON
+    if not (multiples or is_own.any()):
+        return None
+    columns = {each.column: np.zeros(len(epsilon)) for each in multiples}
+    for column, start, stop in multiples:
+        columns[column][1 + start : 1 + stop], is_own[1 + start : 1 + stop] = 1, False
+    members = np.reshape(list(columns.values()), (-1, len(epsilon)))
+    found: Floats = ROUNDING**2 * uncentred() * (members.T @ members + np.diag(is_own))
+    return found
+
+
+def _null_space(variation: Variation, order: Indices) -> NullSpace:
+    gram, multiply, noise, rounding, least_part = variation
+    null: dict[int, Floats] = {}
+    while True:
+        factor = RefinedFactor(gram, multiply, order, noise=noise)
+        if rounding is None or factor.smallest_share > ROUNDED_PIVOT:
+            break
+        # A row of the inverse root is a relation, divided by the norm that it leaves.
+        roots = factor.inverse_root()[order]
+        repeats = ((roots @ rounding) * roots).sum(axis=1) >= 1
+        repeats &= np.square(roots) @ gram.diagonal() >= 1 / ROUNDED_PIVOT
+        if not repeats.any():
+            break
+        first = int(repeats.argmax())  # The later pivots were measured with this term still in.
+        null[int(order[first])] = roots[first] / roots[first, order[first]]
+        order = np.delete(order, first)
+    null |= factor.null
+    norms = np.sqrt(np.abs(gram.diagonal()))
+    dependent, directions = np.zeros(len(gram), bool), np.zeros((len(null), len(gram)))
     for direction, at in zip(directions, sorted(null), strict=True):
         dependent[at], direction[:] = True, null[at]
-        # An entry that adds less than the rounding of the others is itself rounding.
-        sizes = np.abs(direction) * norms.ravel()
-        direction[sizes <= 0.1 * EXACT_RESOLUTION * sizes.sum()] = 0
+        sizes = np.abs(direction) * norms
+        direction[sizes <= least_part * sizes.sum()] = 0
         direction[at] = 1
     return NullSpace(directions, dependent)
 
@@ -135,9 +211,10 @@ def _unit_weights(pairs: Pairs) -> PairCurvature:
     return PairCurvature(pairs, pairs.live.astype(np.float64))
 
 
-def _leveled_weights(scales: Floats, pairs: Pairs) -> PairCurvature:
+def leveled_weights(scales: Floats, pairs: Pairs) -> PairCurvature:
+    """Those that give each row a size of 1, with the terms in units of the `scales`."""
     with np.errstate(over="ignore"):  # such a row gets no weight
-        sizes = as_design(pairs).magnitudes(np.minimum(scales, 1e150))
+        sizes = as_design(pairs).magnitudes(np.minimum(1 / scales, 1e150))
         return PairCurvature(pairs, pairs.live / sizes**2)
 
 

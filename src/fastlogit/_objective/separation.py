@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlogit._objective.null_space import Magnitudes, null_space
+from fastlogit._objective.null_space import Magnitudes, PairVariations
 from fastlogit._objective.objective import Objective
 from fastlogit._objective.pairs import Pairs
 from fastlogit._objective.penalty import Penalty
@@ -30,6 +30,10 @@ LARGE_MARGIN = 8.0
 LEAST_RISE = 1e-13
 
 FINAL_MARGIN = 30.0  # at which a rival's probability is 1e-13
+
+# An entry of a flat direction is rounding below this share of the sum of all. Clearing some tens of
+# those moves no row by `FLAT_SHARE` in _inference/maximum.py.
+NOISE_SHARE = 1e-9
 
 
 class Separation(NamedTuple):
@@ -82,9 +86,8 @@ def find_recession(
     (n_separated,) = split.total(_count_separated)
     theta, order = objective.in_held_gauge(theta), np.flatnonzero(~held)
     while n_separated:
-        flat, pinned = null_space(
-            split.then(_overlap), objective.center, magnitudes, order, exact=True
-        )
+        overlap = PairVariations(split.then(_overlap), objective.center, magnitudes, exact=True)
+        flat, pinned = overlap.null_space(order)
         if not len(flat):
             break
         direction = _combine(theta, flat, pinned)
@@ -96,14 +99,29 @@ def find_recession(
     return None
 
 
-def describe(recessions: Sequence[Recession], is_reached: bool) -> Separation:
+def describe(
+    recessions: Sequence[Recession], magnitudes: Magnitudes, center: Floats, is_reached: bool
+) -> Separation:
     """The separation that these directions make, each among the pairs that the last one left."""
     n_rows, n_live = recessions[-1].overlap().total(_count_rows)
     flat = np.vstack([each.flat for each in recessions])
     pinned = np.logical_or.reduce([each.pinned for each in recessions])
+    flat[_is_rounding(flat, magnitudes, center) & ~pinned] = 0
     return Separation(
         flat=flat, pinned=pinned, n_rows=n_rows, complete=not n_live, is_reached=is_reached
     )
+
+
+def _is_rounding(flat: Floats, sizes: Magnitudes, center: Floats) -> Mask:
+    """Such an entry would mark its term as diverging, with every row that holds it."""
+    # An entry is judged at its term's largest value, and the others at a modest one of theirs.
+    largest = sizes.greatest + np.abs(np.append(0, center))
+    modest = np.where(sizes.spans_widely(), sizes.least_nonzero, sizes.typical)
+    modest[1:] = np.minimum(modest, sizes.greatest - sizes.least)[1:]
+    entries = np.abs(flat).reshape(len(flat), -1, len(largest))
+    totals = (entries * modest).sum(axis=(1, 2), keepdims=True)
+    found: Mask = (entries * largest < NOISE_SHARE * totals).reshape(flat.shape)
+    return found
 
 
 def _combine(theta: Floats, flat: Floats, pinned: Mask) -> Floats:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastlogit._objective.aliasing import Aliasing
 from fastlogit._objective.curvature import Hessian
-from fastlogit._objective.grouped_aliasing import GroupedAliasing
 from fastlogit._objective.information import factor_information
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._objective.separation import FINAL_MARGIN, Separation
@@ -48,7 +48,7 @@ def minimize_grouped(
     assert isinstance(source, GroupedSource)
     theta = np.zeros(objective.size) if start is None else start
     if objective.penalty.is_zero:
-        found = GroupedAliasing(source, order).among(objective.held())
+        found = Aliasing(source, objective.center, order).among(objective.held())
         if found.dependent.any():
             aliased, objective = found.dependent, objective.holding(found.dependent)
             theta = np.where(aliased, 0.0, theta)
@@ -127,7 +127,7 @@ def _find_recession(objective: Objective, theta: Floats) -> Recession | None:
     def flat_in(overlap: GroupedSource | None) -> tuple[Floats, Mask]:
         if overlap is None:
             return np.eye(len(held))[~held], ~held
-        return GroupedAliasing(overlap).among(held)
+        return Aliasing(overlap, objective.center).among(held)
 
     def flat_part(overlap: GroupedSource | None) -> Floats:
         flat, pinned = flat_in(overlap)

@@ -161,8 +161,10 @@ class BarrierProblem:
             others = [objective.penalty.clip(each) for each in others]
             theta = objective.penalty.clip(theta)  # which only mends rounding
             value, theta = BarrierProblem(objective, self.magnitudes).lowest_of([theta, *others])
-            excess = value - best.value + min(best.bound, best.value)
-            separation = describe(recessions, excess <= NEAR_INFIMUM * objective.null_value())
+            # A value below the other pairs' optimum shows that the move has changed those too.
+            excess = abs(value - best.value) + min(best.bound, best.value)
+            is_reached = excess <= NEAR_INFIMUM * objective.null_value()
+            separation = describe(recessions, self.magnitudes, objective.center, is_reached)
         history[-1] = value
         _, _, gradient, curvature = objective.evaluate(
             theta, Hessian if goal.with_hessian else Diagonal
@@ -226,7 +228,7 @@ def _central_path(
 ) -> Iterator[Iterate]:
     """Iterates, until rounding allows no more progress."""
     penalty = objective.penalty
-    n_barriers = max(1, pairs.total(_count_live)[0] + penalty.n_barriers(held))
+    n_barriers = max(1, pairs.total(count_live)[0] + penalty.n_barriers(held))
     margins = pairs.then(partial(margins_at, theta))
     value = margins.total(Margins.loss)[0] + penalty.value(theta)
     least_value = 0.0 if penalty.covers_all_terms else LEAST_VALUE * objective.null_value()
@@ -250,6 +252,7 @@ def _central_path(
             bound_freeing=bound_freeing,
         )
 
+        search = partial(_search, most_rise=value + barrier * n_barriers)
         least_barrier = 0.1 * AIM * goal.allowed(value) / n_barriers
         is_stalled = n_stalls >= MOST_STALLS
         is_centered = bound < inf and decrement <= barrier * max(
@@ -263,12 +266,12 @@ def _central_path(
             lowest = max(FASTEST_FALL * barrier, least_barrier)
             step, decrement = system.solve(_gradient(objective, margins, theta, lowest))
             line = margins.then(partial(line_along, step))
-            length = _search(partial(_slope, objective, line, theta, step, lowest), decrement)
+            length = search(partial(_slope, objective, line, theta, step, lowest), decrement)
             barrier, n_stalls = max(lowest, barrier * min(1 - length, SLOWEST_FALL)), 0
             if barrier > lowest:
-                length = _search(partial(_slope, objective, line, theta, step, barrier), decrement)
+                length = search(partial(_slope, objective, line, theta, step, barrier), decrement)
         else:
-            length = _search(partial(_slope, objective, line, theta, step, barrier), decrement)
+            length = search(partial(_slope, objective, line, theta, step, barrier), decrement)
         before = _smoothed_value(objective, margins, theta, barrier)
         theta = theta - length * step
         margins = pairs.then(partial(margins_after, -length * step, theta))
@@ -280,7 +283,7 @@ def _central_path(
             barrier = max(barrier, RESCUE * min(gain, value) / n_barriers)
 
 
-def _count_live(pairs: Pairs) -> tuple[int]:
+def count_live(pairs: Pairs) -> tuple[int]:
     return (int(np.count_nonzero(pairs.live)),)
 
 
@@ -349,16 +352,18 @@ def _bound(
     )
 
 
-def _search(slope_at: Callable[[float], float], decrement: float) -> float:
+def _search(slope_at: Callable[[float], float], decrement: float, most_rise: float) -> float:
     """A length near the minimum along a step, from slopes alone, as values lose their digits first.
 
-    Where a row's barrier rises steeply, it ends a little short of that.
+    Where a row's barrier rises steeply, it ends a little short of that. A misfit row with next to no
+    curvature can make the decrement far exceed the objective, and a slope that is small beside it
+    still ruinous. So no length is taken that might raise the objective by `most_rise`.
     """
     low, high, length, growth = 0.0, inf, 1.0, 2.0
     low_slope, high_slope = -decrement, inf
     while decrement > 0 and high > 1.02 * low and high > 1 / LONGEST_STEP**2 and low < LONGEST_STEP:
         slope = slope_at(length)
-        if abs(slope) * max(length, 1) <= 0.1 * decrement:
+        if abs(slope) * max(length, 1) <= 0.1 * decrement and slope * length <= most_rise:
             return length
         if slope < 0:
             low, low_slope = length, slope

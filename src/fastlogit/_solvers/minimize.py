@@ -2,6 +2,7 @@
 
 1. The chosen method runs until the certificate proves the goal, which on most data is the end.
 2. If it cannot, and some terms have no penalty, any aliased ones are fixed and it runs again.
+   A fit without any penalty also comes here if it may have fitted the rounding of float32.
 3. If it still cannot, the interior-point method goes on from there, and also tells separation.
 """
 
@@ -12,7 +13,8 @@ from functools import cache
 
 import numpy as np
 
-from fastlogit._objective.curvature import Curvature, HessianInverse
+from fastlogit._data.design import FLOAT32_EPSILON
+from fastlogit._objective.curvature import ROUNDED_PIVOT, TRUSTED_PIVOT, Curvature, HessianInverse
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._objective.parameters import move_intercepts
 from fastlogit._solvers.adaptive import minimize_adaptively, run_method
@@ -26,6 +28,7 @@ from fastlogit._solvers.newton import Newton
 from fastlogit._solvers.proximal_newton import minimize_proximally
 from fastlogit._solvers.small_lasso import minimize_if_small
 from fastlogit._solvers.stopping import has_proof
+from fastlogit._sources.source import Block
 from fastlogit._typing import Floats, Indices
 
 SMOOTH_METHODS: dict[str, type[Method]] = {
@@ -73,7 +76,9 @@ def minimize(
         return minimize_grouped(objective, goal, theta, order)
     first = goal if patience is None else goal._replace(max_iter=min(patience, goal.max_iter))
     descent = _descend(objective, first, solver, start, borrowed)
-    if descent.reached:
+    if descent.reached and not (
+        objective.penalty.is_zero and _may_fit_rounding(objective, descent)
+    ):
         return _solution(objective, goal, descent)
     if not (goal.with_hessian or has_proof(objective)):
         return _solution(objective, goal, descent)
@@ -100,7 +105,7 @@ def minimize(
             theta = objective.penalty.clip(without_aliased(theta - nearest, found) + nearest)
             descent = _descend(objective, rest, solver, theta, None)
             theta, history = descent.proof.theta, history + descent.history[1:]
-    problem = BarrierProblem(recentered, aliasing.magnitudes)
+    problem = BarrierProblem(recentered, aliasing.rows.magnitudes)
     if descent.reached or (len(history) > goal.max_iter and not goal.with_hessian):
         solution = _solution(objective, goal, descent._replace(history=history))
     elif objective.penalty.covers_all_terms and not objective.penalty.is_smooth:
@@ -111,6 +116,19 @@ def minimize(
         solution = minimize_or_separate(problem, goal, theta, history)
     relations = None if aliased is None else aliasing.relations(found)
     return solution._replace(aliased=aliased, relations=relations)
+
+
+def _may_fit_rounding(objective: Objective, descent: Descent) -> bool:
+    """Whether some term lies so far from zero that its rounding to float32 could leave a pivot."""
+    inverse, source = descent.inverse, objective.source
+    share = inverse.factor.smallest_share if isinstance(inverse, HessianInverse) else TRUSTED_PIVOT
+    # Batches and partitions would need a pass to tell their types.
+    if share > ROUNDED_PIVOT or (isinstance(source, Block) and not source.design.holds_float32()):
+        return False
+    squares = inverse.curvature.moments()[1, -1, 1:]
+    # No row has a curvature above a quarter of its weight.
+    roundings = (FLOAT32_EPSILON * source.outline.center) ** 2 * source.outline.class_weights.sum()
+    return bool(((roundings / 4 > share * squares) & (squares > 0)).any())
 
 
 def _minimize_along(

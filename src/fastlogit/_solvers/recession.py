@@ -19,7 +19,7 @@ from fastlogit._objective.objective import Objective
 from fastlogit._objective.penalty import Penalty
 from fastlogit._objective.separation import Recession, find_recession
 from fastlogit._solvers.goal import Goal, Solution
-from fastlogit._solvers.interior_point import BarrierProblem, Iterate
+from fastlogit._solvers.interior_point import BarrierProblem, Iterate, count_live
 from fastlogit._sources.source import Block
 from fastlogit._typing import Floats
 
@@ -37,7 +37,7 @@ def minimize_or_separate(
     whole: BarrierProblem, goal: Goal, theta: Floats, history: list[float]
 ) -> Solution:
     """`theta` is where the faster methods ended. On most data it already shows the direction."""
-    starts = [theta]
+    starts, n_live = [theta], inf
     for guide in chain([theta], _guides(whole)):
         problem, starts = _with(whole, _find(whole, guide)), [theta, whole.like(theta, guide)]
         iterates = problem.iterates(goal, starts)
@@ -47,6 +47,10 @@ def minimize_or_separate(
         iterates, further = _until_decided(problem, goal, chain([first], iterates))
         if further is None:
             return problem.solve(goal, iterates, history, starts)
+        if guide is not theta:
+            n_before, n_live = n_live, problem.pairs.total(count_live)[0]
+            if n_live == n_before:
+                break  # A ridge ten thousand times weaker has shown nothing new.
     # No ridge has shown all of the separation at once, so set it aside a direction at a time.
     problem, latest = whole, starts
     while True:

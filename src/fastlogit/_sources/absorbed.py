@@ -17,7 +17,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from copy import copy
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from math import inf, nan
 from typing import NamedTuple
 
@@ -31,9 +31,8 @@ from fastlogit._sources.grouped import (
     GroupedSource,
     Grouping,
     Observations,
-    Variation,
+    Spread,
     as_curvature,
-    stored_noise,
     with_intercept,
 )
 from fastlogit._sources.source import Block, CurvatureName, DualSums, Sums
@@ -326,31 +325,27 @@ class AbsorbedRows(GroupedSource):
         twin.is_rough = True
         return twin
 
-    def _demean(self, z: Floats, squares: Floats, slopes: Floats) -> Floats:
-        """Regress z, whose columns have these `squares`, on the effects without weights.
+    def _demean(self, z: Floats, h: Floats, squares: Floats, slopes: Floats) -> Floats:
+        """Regress z, whose columns have these `squares` under the weights h, on the effects.
 
         Returns the cross products of `within`.
         """
-        ones, allowed = np.ones(len(self.weights)), EXACT**2 * squares
+        allowed = EXACT**2 * squares
         slopes[:, allowed == 0] = 0  # From any other start, a column of zeros could not meet that.
-        zeros = np.zeros(len(ones))
-        return regress_on_effects(self.levels, z, ones, zeros, slopes, allowed)[0]
+        return regress_on_effects(self.levels, z, h, np.zeros(len(h)), slopes, allowed)[0]
 
-    @cached_property
-    def variation(self) -> Variation:
-        work, count = self.work, self.n_terms
-        # These slopes are a good start for the first evaluation's.
-        slopes = work.slopes if work.last is None else np.zeros(work.slopes.shape)
-        work.is_current = False
-        gram = self._demean(self.z, self.squares, slopes)[:count, :count]
-
-        @cache
-        def demeaned() -> tuple[Floats, Floats]:
-            self._demean(self.z, self.squares, unweighted := np.zeros(slopes.shape))
-            return self.levels.within(self.z, unweighted), np.ones(len(self.z))
-
-        noise = RESOLUTION * np.sqrt(self.squares[:count]) + stored_noise(self.block, self.order)
-        return Variation(gram, lambda vector: _gram_times(*demeaned(), vector), noise)
+    def spread_with(self, weights: Floats | None) -> Spread:
+        work, count, z = self.work, self.n_terms, self.z
+        h, squares, slopes = np.ones(len(self.weights)), self.squares, np.zeros(work.slopes.shape)
+        if weights is not None:
+            h[: len(z)] = weights.take(self.order)
+            squares = np.einsum("r,rc,rc->c", h[: len(z)], z, z)
+        gram = self._demean(z, h, squares, slopes)[:count, :count]
+        if weights is None and work.last is None:  # They are a good start for the first evaluation.
+            work.slopes[:] = slopes
+        within = cache(partial(self.levels.within, z, slopes))
+        noise = RESOLUTION * np.sqrt(squares[:count])
+        return Spread(gram, lambda vector: _gram_times(within(), h, vector), noise)
 
     def observations(self, theta: Floats) -> Observations:
         """The block is a plain logit in x̃, with the same logits."""
@@ -437,7 +432,7 @@ class AbsorbedRows(GroupedSource):
         moves = np.zeros((len(self.z), whole_vectors(2)))
         moves[:, 0] = self._logits(*self._parts(whole), False)
         slopes = np.zeros((self.n_levels, moves.shape[1]))
-        self._demean(moves, np.einsum("rc,rc->c", moves, moves), slopes)
+        self._demean(moves, np.ones(len(self.weights)), np.einsum("rc,rc->c", moves, moves), slopes)
         level: Floats = whole - np.concatenate([np.zeros(1 + self.n_terms), slopes[:, 0]])
         return level
 

@@ -166,13 +166,13 @@ def _codes(design: Design, feature: Feature) -> Codes:
 
 def _without(design: Design, kept: Mask) -> Design:
     """The design of the `kept` terms. The others must be whole factors."""
-    places, n_terms = (np.cumsum(kept) - 1).astype(np.int32), int(kept.sum())
+    places, narrow = (np.cumsum(kept) - 1).astype(np.int32), design.narrowed(np.flatnonzero(kept))
     if design.sparse is not None:
         values, terms, indptr = design.sparse
         stays = kept[terms]
         ends = np.append(0, np.cumsum(stays))[indptr].astype(indptr.dtype)
         sparse = Sparse(values[stays], places[terms[stays]].astype(terms.dtype), ends)
-        return design._replace(n_terms=n_terms, sparse=sparse)
+        return narrow._replace(sparse=sparse)
     factors = []
     for factor in design.factors:
         if kept[factor.start]:
@@ -182,7 +182,7 @@ def _without(design: Design, kept: Mask) -> Design:
                 factor._replace(start=factor.start - shift, stop=factor.stop - shift, terms=terms)
             )
     columns = tuple(Column(int(places[term]), values) for term, values in design.columns)
-    return design._replace(n_terms=n_terms, columns=columns, factors=tuple(factors))
+    return narrow._replace(columns=columns, factors=tuple(factors))
 
 
 def _set_aside(

@@ -48,12 +48,12 @@ class Grouping(NamedTuple):
         return cls(counts[:size], counts[size : 2 * size], n_rows_aside, n_effects, columns)
 
 
-class Variation(NamedTuple):
-    """How the terms vary within groups, with the same weight on each row."""
+class Spread(NamedTuple):
+    """How the terms vary within groups."""
 
     gram: Floats  # over the terms
     multiply: Callable[[Floats], Floats]  # gives `gram` times a vector, from the rows
-    noise: Floats  # for each term, the norm that rounding may leave of a combination that is zero
+    noise: Floats  # for each term, the norm that this source may leave of a combination that is 0
 
 
 class Observations(NamedTuple):
@@ -102,7 +102,12 @@ class GroupedSource(Source):
         return self.some_groups()
 
     @cached_property
-    def variation(self) -> Variation:
+    def spread(self) -> Spread:
+        """With the same weight on each row."""
+        return self.spread_with(None)
+
+    def spread_with(self, weights: Floats | None) -> Spread:
+        """With these weights on the block's rows."""
         raise NotImplementedError
 
     def product(self, theta: Floats, vector: Floats) -> Floats:
@@ -177,13 +182,6 @@ def as_curvature(spread: Floats, name: CurvatureName | None) -> Floats | None:
 def with_intercept(values: Floats) -> Floats:
     """Values over the terms as values over θ."""
     return np.concatenate(([0.0], values))
-
-
-def stored_noise(block: Block, rows: Indices) -> Floats:
-    """About the norm, over these rows, of two roundings of each term as it is stored."""
-    sizes = np.abs(block.outline.center) * (2 * np.sqrt(len(rows)))
-    noise: Floats = sizes * block.design.epsilons()
-    return noise
 
 
 def places_in(starts: Indices, sizes: Indices) -> tuple[Indices, Indices]:

@@ -5,7 +5,6 @@ _kernels/passes/strata.pxi has the equations.
 
 from __future__ import annotations
 
-from functools import cached_property
 from math import inf
 from typing import Any, NamedTuple
 
@@ -20,10 +19,9 @@ from fastlogit._sources.grouped import (
     GroupedSource,
     Grouping,
     Observations,
-    Variation,
+    Spread,
     as_curvature,
     places_in,
-    stored_noise,
     with_intercept,
 )
 from fastlogit._sources.products import outputs
@@ -152,24 +150,26 @@ class Strata(GroupedSource):
             return None
         return Strata(self.block, self.codes, self.n_strata, self.strata.every(step))
 
-    @cached_property
-    def variation(self) -> Variation:
+    def spread_with(self, weights: Floats | None) -> Spread:
         # At θ = 0, the Hessian of a choice among a stratum's rows is their covariance.
-        block, count = self.block, len(self.strata.weights)
-        even = self.strata._replace(
-            n_events=np.ones(count, np.int64), weights=self.strata.sizes().astype(float)
-        )
+        block, (order, starts, _, _), sizes = self.block, self.strata, self.strata.sizes()
+        totals, offset = sizes.astype(float), None
+        if weights is not None:  # The heaviest row goes first, as the others are measured from it.
+            order = order[np.lexsort((-weights[order], np.arange(len(sizes)).repeat(sizes)))]
+            totals = np.add.reduceat(weights[order], starts[:-1])
+            offset = np.log(np.maximum(weights, np.finfo(float).tiny))
+        even = SortedStrata(order, starts, np.ones(len(sizes), np.int64), totals)
 
         def spread(**wanted: Any) -> Floats:
-            sweep = StrataSweep(block.rows, even, np.zeros(block.design.n_terms), **wanted)
+            sweep = StrataSweep(block.rows, even, np.zeros(block.design.n_terms), offset, **wanted)
             loss, _, found, _, _ = sweep.run(block.n_threads)
             if loss != loss:
                 block.design.check_finite()
             return found
 
         gram = spread(curvature="full")
-        noise = RESOLUTION * np.sqrt(gram.diagonal()) + stored_noise(block, even.order)
-        return Variation(gram, lambda vector: spread(direction=vector), noise)
+        noise = RESOLUTION * np.sqrt(gram.diagonal())
+        return Spread(gram, lambda vector: spread(direction=vector), noise)
 
     def observations(self, theta: Floats) -> Observations:
         weights = self.strata.weights
