@@ -355,9 +355,9 @@ def _bound(
 def _search(slope_at: Callable[[float], float], decrement: float, most_rise: float) -> float:
     """A length near the minimum along a step, from slopes alone, as values lose their digits first.
 
-    Where a row's barrier rises steeply, it ends a little short of that. A misfit row with next to no
-    curvature can make the decrement far exceed the objective, and a slope that is small beside it
-    still ruinous. So no length is taken that might raise the objective by `most_rise`.
+    Where a row's barrier rises steeply, it ends a little short of that. A misfit row with next to
+    no curvature can make the decrement far exceed the objective, and a slope that is small beside
+    it still ruinous. So no length is taken that might raise the objective by `most_rise`.
     """
     low, high, length, growth = 0.0, inf, 1.0, 2.0
     low_slope, high_slope = -decrement, inf
