@@ -16,8 +16,9 @@ from fastlogit._fitting.controls import (
     numeric_terms,
     standardized,
 )
+from fastlogit._fitting.merged_rows import with_rows_merged
 from fastlogit._fitting.penalized import Settings, checked_attributes
-from fastlogit._fitting.reduction import narrowed_controls, reduced, widened_terms
+from fastlogit._fitting.reduction import narrowed_controls, penalizes_all, reduced, widened_terms
 from fastlogit._fitting.reporting import progress, warn_of_solution
 from fastlogit._fitting.scoring import SIGNS
 from fastlogit._objective.objective import Objective
@@ -61,15 +62,11 @@ class Candidate:
         controls: TermControls,
         numeric: Mask | None,
         columns: Columns | None,
+        may_merge: bool,
         report: Callable[[float], None] | None,
     ) -> None:
-        self.settings, self.controls, self.numeric, self.report = (
-            settings,
-            controls,
-            numeric,
-            report,
-        )
-        self.columns = columns
+        self.settings, self.controls, self.numeric = settings, controls, numeric
+        self.columns, self.may_merge, self.report = columns, may_merge, report
         self.gap = 0.0  # the largest of any fit
         self.failure: Solution | None = None  # a fit that has not converged
 
@@ -83,7 +80,12 @@ class Candidate:
         ), controls
 
     def start_path(self, goal: Goal, block: Block, l1_ratio: float) -> Path:
-        return Path(*self._problem(block), l1_ratio, goal, self.settings.solver, self.columns)
+        columns = self.columns
+        if self.may_merge and (merged := with_rows_merged(block, True)) is not block:
+            has_kinks = l1_ratio > 0 or self.controls.bounds is not None
+            columns = small_columns(merged, self.settings.fit_intercept) if has_kinks else None
+            block = merged
+        return Path(*self._problem(block), l1_ratio, goal, self.settings.solver, columns)
 
     def observe(self, fit: PathFit) -> None:
         if self.report is not None:
@@ -124,10 +126,10 @@ def cross_validate(training: Training, settings: Settings, plan: Plan) -> dict[s
         raise ValueError("rule='1se' needs two or more folds, for a standard error.")
     has_kinks = any(plan.l1_ratios) or controls.bounds is not None
     columns = small_columns(block, settings.fit_intercept) if has_kinks else None
-    sign = SIGNS[plan.scoring]
+    sign, may_merge = SIGNS[plan.scoring], penalizes_all(is_penalized, controls)
     with progress(settings.verbose, "fits") as report:
         candidates = [
-            Candidate(settings, controls, numeric, columns, report)
+            Candidate(settings, controls, numeric, columns, may_merge, report)
             for numeric in _scalings(training, block, controls, plan)
         ]
         for each in candidates:

@@ -14,7 +14,13 @@ from fastlogit._fitting.controls import (
     numeric_terms,
     standardized,
 )
-from fastlogit._fitting.reduction import narrowed_controls, reduced, widened_attributes
+from fastlogit._fitting.merged_rows import with_rows_merged
+from fastlogit._fitting.reduction import (
+    narrowed_controls,
+    penalizes_all,
+    reduced,
+    widened_attributes,
+)
 from fastlogit._fitting.reporting import fit_record, progress, warn_of_solution
 from fastlogit._kernels.linalg import to_theta
 from fastlogit._objective.objective import Objective
@@ -24,6 +30,7 @@ from fastlogit._serving.fields import FittedState
 from fastlogit._solvers.goal import Goal, Solution
 from fastlogit._solvers.minimize import SOLVERS, minimize
 from fastlogit._sources.class_weights import with_class_weight
+from fastlogit._sources.source import Block
 from fastlogit._sources.training import Training
 from fastlogit._typing import Floats
 
@@ -69,6 +76,9 @@ def fit_penalized(
     by_term = None
     if controls is not NO_CONTROLS or standardize:
         by_term = controls.by_term(training.schema, training.source.outline.n_outputs, alpha > 0)
+    # Without a penalty on each term, a warning may have to count the rows.
+    if isinstance(training.source, Block) and penalizes_all(alpha > 0, by_term):
+        training = training._replace(source=with_rows_merged(training.source))
     training = reduced(training, alpha > 0, by_term)
     source = with_class_weight(training, class_weight)
     if by_term is None:

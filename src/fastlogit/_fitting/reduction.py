@@ -47,13 +47,16 @@ def reduced(training: Training, is_penalized: bool, controls: TermControls | Non
     if (
         outline.n_dense == 0
         and training.schema.is_plain  # levels and crosses become terms only if they occur
-        and is_penalized
-        and (controls is None or controls.factors[1:].all())
+        and penalizes_all(is_penalized, controls)
     ):
         training = _without_empty_terms(training, None if controls is None else controls.bounds)
         outline = training.source.outline
     _check_size(outline.n_terms, outline.n_outputs, MOST_FITTED, "terms to fit")
     return training
+
+
+def penalizes_all(is_penalized: bool, controls: TermControls | None) -> bool:
+    return is_penalized and (controls is None or bool(controls.factors[1:].all()))
 
 
 def _check_size(n_terms: int, n_outputs: int, limit: int, what: str) -> None:

@@ -8,57 +8,30 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from itertools import zip_longest
 
 import numpy as np
 
-from fastlogit._data.design import Design, Sparse
+from fastlogit._data.design import Design
 from fastlogit._data.entries import entries_between
-from fastlogit._kernels.encode import columns_following
+from fastlogit._kernels.repeats import terms_following
 from fastlogit._sources.source import Block, Source
 from fastlogit._sources.view import Greatest
-from fastlogit._typing import Array, Codes, Floats
+from fastlogit._typing import Array, Floats
 from fastlogit._warnings import SeparationWarning, warn
 
 # With fewer rows than this outside the commonest class, a column may well match y by chance.
 FEWEST_MATCHED_ROWS = 10
-# Of each class in a sparse X. A word that nine rows in ten hold is in so many once in 850 times.
-SCREENED_ROWS = 64
 
 
 def suspect_terms(block: Block) -> tuple[list[int]]:
     """The terms that may be y. A factor goes by its first term."""
     if block.trials is not None:
         return ([],)
-    design, codes, n_classes = block.design, block.target, max(2, block.n_outputs)
-    if block.inclusion is not None:  # A sample may lack some classes.
-        present, places = np.unique(codes, return_inverse=True)
-        codes, n_classes = places.astype(np.int32), len(present)
-        if n_classes < 2:
-            return ([],)
-    if design.sparse is not None:
-        return (_telling_terms(design.sparse, codes),)
-    following = columns_following(design, codes, n_classes)
-    return ([term for term, values in following if values.min() < values.max()],)
-
-
-def _telling_terms(sparse: Sparse, codes: Codes) -> list[int]:
-    """Those with a value that some evenly spread rows of class 0 or 1 all hold, and no others."""
-    values, terms, indptr = sparse
-    by_class = [np.flatnonzero(codes == code) for code in (0, 1)]
-    shared: list[set[tuple[int, float]] | None] = [None, None]
-    for pair in zip_longest(*(rows[:: len(rows) // SCREENED_ROWS or 1] for rows in by_class)):
-        for code, row in enumerate(pair):
-            if row is not None:
-                stored, own, other = slice(*indptr[row : row + 2]), shared[code], shared[1 - code]
-                entries = set(zip(terms[stored].tolist(), values[stored].tolist(), strict=True))
-                shared[code], shared[1 - code] = (
-                    entries if own is None else own & entries,
-                    other and other - entries,
-                )
-        if not any(shared):
-            break
-    return sorted({term for entries in shared for term, _ in entries or ()})
+    terms = terms_following(block.rows, block.target, max(2, block.n_outputs))
+    for factor in block.design.factors if terms else ():
+        others = [term for term in terms if not factor.start <= term < factor.stop]
+        terms = others + [factor.start] * (len(others) < len(terms) and factor.values is None)
+    return (sorted(terms),)
 
 
 def warn_of_target_in_x(
