@@ -17,7 +17,9 @@ FORMS = {
     "columns": np.asfortranarray,
     "float32": lambda X: X.astype(np.float32),
     "sparse": sparse.csr_array,
-    "table": lambda X: pd.DataFrame(X, columns=list("abcd")).astype({"a": "category", "b": str}),
+    "table": lambda X: pd.DataFrame(X, columns=list("abcd")).astype(
+        {"a": "category", "b": "category"}
+    ),
 }
 
 

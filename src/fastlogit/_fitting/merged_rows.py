@@ -25,7 +25,7 @@ def with_rows_merged(block: Block, is_for_path: bool = False) -> Block:
     is_quick = block.n_outputs == 1 and design.n_terms <= FEW_TERMS and not is_for_path
     most = min(n_rows // LEAST_SHRINKAGE, FEW_DISTINCT if is_quick else MOST_DISTINCT)
     # This mean is at least the shrinkage, and is far more where some rows are common.
-    if mean_repeats(block.rows, block.target) < 2 * n_rows / most:
+    if mean_repeats(block.rows, block.target) < 1.5 * n_rows / most:
         return block
     found = distinct_rows(block.rows, block.target, block.weights, most)
     if found is None:
