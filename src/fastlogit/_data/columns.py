@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -175,9 +175,8 @@ def _read_pandas(values: Any, place: str, as_levels: bool) -> Numbers | Categori
     dtype = values.dtype
     if dtype.name == "category":
         categories = dtype.categories
-        return _coded(
-            values.codes, len(categories), categories.tolist, categories.take, ordered=True
-        )
+        every = partial(pandas_list, categories)
+        return _coded(values.codes, len(categories), every, categories.take, ordered=True)
     if dtype.kind in "fiub" and not as_levels:
         return Numbers(values.to_numpy(dtype=np.float64, na_value=np.nan), nullable=True)
     if dtype.kind in "mM" or dtype.name.startswith("period"):
@@ -185,6 +184,15 @@ def _read_pandas(values: Any, place: str, as_levels: bool) -> Numbers | Categori
     if hasattr(dtype, "pyarrow_dtype") or getattr(dtype, "storage", None) == "pyarrow":
         return read_column(values.__arrow_array__(), place, as_levels)
     return _read_array(np.asarray(values, dtype=object), place, as_levels)
+
+
+def pandas_list(index: Any) -> list[Any]:
+    """`index.tolist()`, which for text that Arrow holds takes four times as long."""
+    if getattr(index.dtype, "storage", None) == "pyarrow":
+        text = index.array.__arrow_array__()
+        if not text.null_count:
+            return text.to_pylist()  # type: ignore[no-any-return]
+    return index.tolist()  # type: ignore[no-any-return]
 
 
 def _read_polars(values: Any, place: str) -> Categories:

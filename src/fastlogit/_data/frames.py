@@ -22,11 +22,11 @@ MOST_COPIED_VALUES = 2**20  # This keeps a copy of a whole frame to 8 MB.
 MOST_DROPPED = 200
 
 
-def polars_block(X: Any) -> Array | None:
+def polars_block(X: Any, dtypes: list[Any]) -> Array | None:
     """All the columns as one matrix, if they are few enough numbers with no null."""
     if not is_small(X.shape):
         return None
-    types = {each.__name__ for each in set(map(type, X.dtypes))}
+    types = {each.__name__ for each in set(map(type, dtypes))}
     if not (types <= {"Float64", "Int64"} or types == {"Float32"}):
         return None
     return _without_nulls(X.to_numpy())
@@ -42,12 +42,12 @@ def arrow_block(X: Any) -> Array | None:
     return _without_nulls(_arrow_matrix(X))
 
 
-def polars_numbers(X: Any) -> dict[int, Reals]:
+def polars_numbers(X: Any, names: list[str], dtypes: list[Any]) -> dict[int, Reals]:
     """By position, the columns of numbers without nulls, as the kernels read them."""
-    types, found = [type(dtype).__name__ for dtype in X.dtypes], {}
+    types, found = [type(dtype).__name__ for dtype in dtypes], {}
     others = [at for at, name in enumerate(types) if name != "Float64"]
     if is_small(X.shape) and 4 * len(others) < len(types) and len(others) < MOST_DROPPED:
-        floats, names = X.clone(), X.columns
+        floats = X.clone()
         for at in others:
             floats.drop_in_place(names[at])  # `drop` would plan a query, which is far slower.
         found = _by_position(

@@ -94,11 +94,9 @@ def make_design(X: Any, schema: Schema, owner: str = "model", first_row: int = 0
     return _encode(_align(source, schema, owner), schema, first_row)
 
 
-def read_table(
-    X: Any, schema: Schema, owner: str = "model", first_row: int = 0, *, typed: bool = True
-) -> ReadColumns:
-    """The columns of new rows, before they are encoded. Unless `typed`, only their values count."""
-    source = _align(open_input(X, expect_numbers=None if typed else False), schema, owner)
+def read_table(X: Any, schema: Schema, owner: str = "model", first_row: int = 0) -> ReadColumns:
+    """The columns of new rows, before they are encoded."""
+    source = _align(open_input(X, None if schema.is_plain else False), schema, owner)
     if isinstance(source, Design):
         raise ValueError(_SPARSE_FOR_TABLE)
     return _read_columns(source, schema, first_row)

@@ -2,70 +2,47 @@
 
 The calls are slow beside a small prediction. With pandas 3.1, listing the types takes about 25 µs,
 one column 15 µs, and a selection of columns 130 µs, while one cell or a view of a frame that is
-stored as one array takes 2 µs. Converting a whole frame takes about 1 µs for each array that it is
-stored in, plus 1 ns for each number, or 20 ns for each cell that becomes an object. The constants
-below follow from those times.
+stored as one array takes 2 µs. Converting a whole frame takes about 3 µs for each array that it is
+stored in, plus 1 ns for each number. The constants below follow from those times.
 """
 
 from __future__ import annotations
 
 import sys
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import repeat
 from numbers import Number
 from typing import Any
 
 import numpy as np
 
 from fastlogit._data.arrays import as_reals, contiguous
+from fastlogit._data.columns import pandas_list
 from fastlogit._data.design import Sparse
-from fastlogit._data.frames import is_small
 from fastlogit._kernels.encode import objects_as_floats
 from fastlogit._typing import Array, Reals
 
-FEWEST_SELECTED = 12  # Fewer columns are read sooner one by one than as a selection.
-# The same for a frame of one row, whose columns are single cells, and for a long frame, whose view
-# takes two selections.
-FEWEST_SELECTED_CELLS = FEWEST_VIEWED = 24
+FEWEST_SELECTED = 10  # Fewer columns are read sooner one by one than as a selection.
+FEWEST_VIEWED = 24  # The same for a long frame, whose view takes two selections.
 MOST_TRIED_VALUES = 2048  # Converting more in vain, to objects, costs more than listing the types.
-# Within these limits, a frame of several types is read sooner as one matrix of objects.
-MOST_OBJECT_ROWS, MOST_OBJECT_VALUES = 600, 10_000
-# Within these, a frame stored in many separate arrays is read sooner as a copy, of up to 32 MB.
-FEWEST_JOINED_COLUMNS, MOST_JOINED_ROWS, MOST_JOINED_VALUES = 100, 8000, 2**22
+# Within these limits, columns are read sooner as one copy, of up to 32 MB, than one by one.
+MOST_COPIED_ROWS, MOST_COPIED_VALUES = 6000, 2**22
 # All of these are read as float64.
 WIDENED_TYPES = {type(np.dtype(code)) for code in "?d" + np.typecodes["AllInteger"]}
-PLAIN_CELLS = frozenset((str, int, float, bool, type(None)))
-
-
-class PandasCells:
-    """Gives a `Table` its `numbers` and `column`, from one conversion of a small frame to objects.
-
-    That loses the columns' types, so it serves only a fitted model, which knows what each holds.
-    """
-
-    def __init__(self, opened: PandasFrame) -> None:
-        self.opened = opened
-        self.cells: Array = opened.frame.to_numpy(object).T
-
-    def numbers(self) -> dict[int, Reals]:
-        found = enumerate(map(objects_as_floats, self.cells, repeat(False)))
-        return {position: floats for position, floats in found if floats is not None}
-
-    def column(self, position: int) -> Any:
-        cells = self.cells[position]
-        is_plain = PLAIN_CELLS.issuperset(map(type, cells.tolist()))
-        return cells if is_plain else self.opened.column(position)
 
 
 class PandasFrame:
     """Gives a `Table` its `block`, `numbers` and `column`."""
 
-    def __init__(self, frame: Any) -> None:
+    def __init__(self, frame: Any, is_mixed: bool = False) -> None:
+        """A narrow frame that `is_mixed` will be read by columns, which then show their types."""
         self.frame = frame
-        self.labels: list[Any] = frame.columns.tolist()
+        self.labels: list[Any] = pandas_list(frame.columns)
         self.shape = (len(frame), len(self.labels))
+        self.columns: list[Any] = []
+        if is_mixed and len(self.labels) < FEWEST_SELECTED:
+            self.columns = [_values(series) for _, series in frame.items()]
+            self.dtypes = [each.dtype for each in self.columns]
 
     @cached_property
     def dtypes(self) -> list[Any]:
@@ -88,34 +65,30 @@ class PandasFrame:
                 return matrix
         types = set(map(type, self.dtypes))
         if len(types) == 1 and _is_numeric(self.dtypes[0]):
-            is_copied = is_small(self.shape) or self._is_worth_joining()
+            is_copied = self._suits_copy(self.shape[1])
             return self.frame.to_numpy() if is_copied else self._view(0, self.shape[1])
-        is_copied = types <= WIDENED_TYPES and (is_small(self.shape) or self._is_worth_joining())
+        is_copied = types <= WIDENED_TYPES and self._suits_copy(self.shape[1])
         return self.frame.to_numpy(np.float64) if is_copied else None
 
-    def suits_cells(self) -> bool:
-        n_rows, n_columns = self.shape
-        return 0 < n_rows <= MOST_OBJECT_ROWS and n_rows * n_columns <= MOST_OBJECT_VALUES
-
-    def _is_worth_joining(self) -> bool:
-        n_rows, n_columns = self.shape
-        return (
-            n_columns >= FEWEST_JOINED_COLUMNS
-            and n_rows <= MOST_JOINED_ROWS
-            and n_rows * n_columns <= MOST_JOINED_VALUES
-        )
+    def _suits_copy(self, n_columns: int) -> bool:
+        n_rows = self.shape[0]
+        return 0 < n_rows <= MOST_COPIED_ROWS and n_rows * n_columns <= MOST_COPIED_VALUES
 
     def numbers(self) -> dict[int, Reals]:
         """By position, the columns of NumPy's numeric types, as the kernels read them."""
-        fewest = FEWEST_SELECTED_CELLS if self.shape[0] == 1 else FEWEST_SELECTED
-        groups: dict[type, list[int]] = defaultdict(list)
-        for position, dtype_class in enumerate(map(type, self.dtypes)):
-            groups[dtype_class].append(position)
+        types = list(map(type, self.dtypes))
+        kinds = {
+            kind
+            for kind, dtype in dict(zip(types, self.dtypes, strict=True)).items()
+            if _is_numeric(dtype)
+        }
+        groups = [{kind} for kind in kinds]
+        if self._suits_copy(len(types)):  # One copy can take all the types that become float64.
+            groups = [kinds & WIDENED_TYPES, *({kind} for kind in kinds - WIDENED_TYPES)]
         found: dict[int, Reals] = {}
-        for positions in groups.values():
-            if not _is_numeric(self.dtypes[positions[0]]):
-                continue
-            if len(positions) < fewest or (matrix := self._select(positions)) is None:
+        for group in groups:
+            positions = [at for at, kind in enumerate(types) if kind in group]
+            if len(positions) < FEWEST_SELECTED or (matrix := self._select(positions)) is None:
                 found |= {at: contiguous(as_reals(self.column(at))) for at in positions}
                 continue
             columns = as_reals(matrix.T)
@@ -126,17 +99,11 @@ class PandasFrame:
 
     def column(self, position: int) -> Any:
         """A NumPy array or a pandas extension array. Neither has an index."""
-        if self.shape[0] == 1:
-            dtype = self.dtypes[position]
-            if _is_numeric(dtype):
-                return np.array([self.frame.iat[0, position]], dtype)
-            is_text = isinstance(dtype, sys.modules["pandas"].StringDtype)
-            if is_text and type(cell := self.frame.iat[0, position]) is str:
-                return np.array([cell], object)
+        if self.columns:
+            return self.columns[position]
         # Looking up a name is twice as fast, but other labels may be equal, as 1 and 1.0 are.
         label = self.labels[position]
-        series = self.frame[label] if type(label) is str else self.frame.iloc[:, position]
-        return series.values if isinstance(series.dtype, np.dtype) else series.array
+        return _values(self.frame[label] if type(label) is str else self.frame.iloc[:, position])
 
     def has_sparse_columns(self) -> bool:
         return sys.modules["pandas"].SparseDtype in map(type, self.dtypes)
@@ -162,11 +129,14 @@ class PandasFrame:
         return Sparse(np.concatenate(values, dtype=np.float64)[order], terms[order], indptr)
 
     def _select(self, positions: list[int]) -> Array | None:
-        """All the columns of one type as a matrix, if that is a view or a small copy."""
-        if is_small((self.shape[0], len(positions))):
+        """All the columns of some types as a matrix, if that is a view or a small copy."""
+        if self._suits_copy(len(self.labels)):
             # `take` would fail on big-endian columns. This also selects a type's nullable variants.
-            selected = self.frame.select_dtypes(self.dtypes[positions[0]].type)
-            return selected.to_numpy() if selected.shape[1] == len(positions) else None
+            scalars = {dtype.type for dtype in set(map(self.dtypes.__getitem__, positions))}
+            selected = self.frame.select_dtypes(scalars)
+            if selected.shape[1] != len(positions):
+                return None
+            return selected.to_numpy(np.float64 if len(scalars) > 1 else None)  # type: ignore[no-any-return]
         start, stop = positions[0], positions[-1] + 1
         return self._view(start, stop) if stop - start == len(positions) >= FEWEST_VIEWED else None
 
@@ -184,6 +154,10 @@ class PandasFrame:
             return None
         matrix: Array = (self.frame if is_whole else self.frame.iloc[:, start:stop]).to_numpy()
         return matrix
+
+
+def _values(series: Any) -> Any:
+    return series.values if isinstance(series.dtype, np.dtype) else series.array
 
 
 def omits_zeros(dtype: Any) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 from fastlogit._data import frames
 from fastlogit._data.arrays import as_array, check_shape, is_sparse, refuse_dask, sparse_design
 from fastlogit._data.design import Design, Sparse
-from fastlogit._data.pandas_frames import PandasCells, PandasFrame
+from fastlogit._data.pandas_frames import PandasFrame
 from fastlogit._kernels.encode import objects_as_floats
 from fastlogit._typing import Array, Reals
 
@@ -79,16 +79,14 @@ def open_frame(X: Any, expect_numbers: bool | None = None) -> Table | None:
     """A data frame or a dict of columns as a table, or None for anything else."""
     pandas, polars, pyarrow = map(sys.modules.get, ("pandas", "polars", "pyarrow"))
     if pandas is not None and isinstance(X, pandas.DataFrame):
-        opened = PandasFrame(X)
-        if expect_numbers is False and opened.suits_cells():
-            cells = PandasCells(opened)
-            return _named(opened.shape[0], opened.labels, cells.column, None, cells.numbers)
+        opened = PandasFrame(X, is_mixed=expect_numbers is False)
         block = opened.block(bool(expect_numbers))
         sparse = cache(opened.sparse) if block is None and opened.has_sparse_columns() else None
         return _named(opened.shape[0], opened.labels, opened.column, block, opened.numbers, sparse)
     if polars is not None and isinstance(X, polars.DataFrame):
-        block, numbers = frames.polars_block(X), partial(frames.polars_numbers, X)
-        return _named(len(X), X.columns, X.to_series, block, numbers)
+        names, dtypes = X.columns, X.dtypes
+        numbers = partial(frames.polars_numbers, X, names, dtypes)
+        return _named(len(X), names, X.to_series, frames.polars_block(X, dtypes), numbers)
     if pyarrow is not None and isinstance(X, pyarrow.Table | pyarrow.RecordBatch):
         X = X if isinstance(X, pyarrow.Table) else pyarrow.Table.from_batches([X])
         block, numbers = frames.arrow_block(X), partial(frames.arrow_numbers, X)

@@ -15,7 +15,7 @@ from fastlogit._data.alignment import check_alignment
 from fastlogit._data.arrays import is_dask, is_sparse, sparse_design
 from fastlogit._data.inputs import read_table
 from fastlogit._data.schema import Schema
-from fastlogit._data.table_rows import count_rows, ready_rows, rows_of
+from fastlogit._data.table_rows import count_rows, is_small_frame, ready_rows, rows_of
 from fastlogit._kernels.entry_logits import entry_logits
 from fastlogit._kernels.linalg import to_theta
 from fastlogit._kernels.passes import Prediction
@@ -45,7 +45,7 @@ def is_few(X: Any, schema: Schema, n_coefficients: int) -> bool:
     if type(X) is not dict and type(X) is not list and is_dask(X):
         return False
     n_cells = (count_rows(X) or 0) * schema.n_features
-    return 0 < n_cells * CELL_COST < n_coefficients + FIXED_COST
+    return 0 < n_cells * CELL_COST < n_coefficients + FIXED_COST or is_small_frame(X, schema)
 
 
 def read_entries(
@@ -59,7 +59,7 @@ def read_entries(
             return design.sparse if design.n_terms == schema.n_terms else None
         rows = ready_rows(X, schema, count_rows(X) or 0)
         if rows is None:
-            rows = rows_of(read_table(X, schema, typed=False), schema.n_features)
+            rows = rows_of(read_table(X, schema), schema.n_features)
         return reader.read_rows(rows, unseen)
     except (ValueError, TypeError):
         return None
