@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastlogit._kernels.encode import is_within
 from fastlogit._typing import Floats, Indices, Reals, Terms
 
 # Its square is 1e280, so a weighted sum of squares has 28 digits of room below float64's 1.8e308.
@@ -152,6 +153,8 @@ class Design(NamedTuple):
 
 
 def _first_bad(values: Reals) -> tuple[int, ...] | None:
+    if is_within(values, LARGEST_VALUE):
+        return None
     step, limit = max(1, VALUES_PER_SCAN // max(1, values[:1].size)), np.float64(LARGEST_VALUE)
     for start in range(0, len(values), step):
         part = values[start : start + step]

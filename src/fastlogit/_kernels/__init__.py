@@ -9,12 +9,12 @@ sgd/        Stochastic gradient descent. The loop over rows is in loop.pxi.
 shared/     What those three compile in: SIMD, scratch memory, and vector and matrix products.
 rows        A design's buffers as C pointers, for the passes and for SGD.
 row_reader  One row of Python values as terms, for the scorer and for `learn_one`.
-encode      Labels and categories as integer codes.
+encode/     Labels and categories as integer codes, and checks of the user's arrays.
 grouping    Rows sorted by group: counts, cluster sums, and the regression on absorbed effects.
 incidence   The steps that count the free parameters of three or more absorbed effects.
 cpu, cores  The instruction sets and the number of threads that this machine offers.
 
-Each of the first three folders is one extension module. Its .pyx file includes the .pxi files
+Each folder but shared/ is one extension module. Its .pyx file includes the .pxi files
 beside it, so that the C compiler can inline across them, and each .pxi file opens by naming what
 it needs from the others.
 

@@ -111,12 +111,17 @@ cdef class RowReader:
         return RowReader, (self.schema, self.as_level)
 
     def entries(self, x):
-        """The terms and values of a checked row, as lists."""
+        """The terms and values of a checked row, as arrays. The terms are None if it has all."""
         cdef Row row
         _owner = self.read(x, &row)
         self.check(&row)
-        terms = [term for term in row.terms[:row.count]] if row.terms else list(range(row.count))
-        return terms, [value for value in row.values[:row.count]]
+        cdef cnp.npy_intp count = row.count
+        cdef cnp.ndarray values = cnp.PyArray_EMPTY(1, &count, cnp.NPY_DOUBLE, 0), terms = None
+        memcpy(cnp.PyArray_DATA(values), row.values, count * sizeof(double))
+        if row.terms:
+            terms = cnp.PyArray_EMPTY(1, &count, cnp.NPY_INTP, 0)
+            memcpy(cnp.PyArray_DATA(terms), row.terms, count * sizeof(Py_ssize_t))
+        return terms, values
 
     def read_rows(self, rows, dict unseen=None, dict counts=None, Py_ssize_t first_row=0):
         """The checked rows of a table as CSR arrays: (values, terms, indptr).

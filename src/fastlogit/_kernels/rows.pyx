@@ -14,18 +14,18 @@ cnp.import_array()
 
 
 cdef const char* real_vector(values, Py_ssize_t length, bint* single) except? NULL:
-    cdef const float[::1] singles
-    cdef const double[::1] doubles
-    if len(values) < length:
+    """A wide table has thousands of these, so it takes no memoryview."""
+    cdef cnp.ndarray array = <cnp.ndarray?>values
+    if not (
+        cnp.PyArray_TYPE(array) in (cnp.NPY_FLOAT, cnp.NPY_DOUBLE)
+        and cnp.PyArray_NDIM(array) == 1
+        and cnp.PyArray_ISCARRAY_RO(array)
+    ):
+        raise ValueError("A design's vector must hold contiguous floats.")
+    if cnp.PyArray_DIM(array, 0) < length:
         raise ValueError("A design's vector is too short.")
-    single[0] = values.itemsize == 4
-    if length == 0:
-        return NULL
-    if single[0]:
-        singles = values
-        return <const char*>&singles[0]
-    doubles = values
-    return <const char*>&doubles[0]
+    single[0] = cnp.PyArray_ITEMSIZE(array) == 4
+    return cnp.PyArray_BYTES(array) if length else NULL
 
 
 cdef const char* index_vector(values, Py_ssize_t length, bint wide) except? NULL:

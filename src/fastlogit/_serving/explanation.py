@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fastlogit._serving.linear_model import LinearModel
+from fastlogit._typing import Floats, Indices
 
 
 class Explainer:
@@ -33,21 +33,20 @@ class Explainer:
         self.logit_at_zero = model.intercept - np.einsum("kt,t->k", model.coef, model.center)
         self.typical = typical
 
-    def shares(self, terms: list[int], values: list[float], offset: float | None) -> dict[str, Any]:
+    def shares(self, terms: Indices | None, values: Floats, offset: float | None) -> dict[str, Any]:
         """For a row's entries, as `RowReader.entries` gives them."""
-        model, count = self.model, len(terms)
-        if not model.schema.is_plain:
-            held = np.array(terms, np.intp)
-            names, shares, owners = self.names, self.starts.copy(), self.owners.take(held)
-            parts = model.coef.take(held, axis=1) * (values - model.center.take(held))
-            for of_output, part in zip(shares, parts, strict=True):
-                of_output += np.bincount(owners, part, len(names))
-        elif count == len(self.owners) and terms == self.all_terms:
+        model = self.model
+        if terms is None:
             names, shares = self.names, self.starts.copy()
             shares[:, 1:] += model.coef * (values - model.center)
+        elif not model.schema.is_plain:
+            names, shares, owners = self.names, self.starts.copy(), self.owners.take(terms)
+            parts = model.coef.take(terms, axis=1) * (values - model.center.take(terms))
+            for output in range(len(parts)):
+                shares[output] += np.bincount(owners, parts[output], len(names))
         else:
             # The columns that a sparse row lacks may be millions, so they stay in the intercept.
-            listed, owners = np.unique(np.array(terms, np.intp), return_inverse=True)
+            listed, owners = np.unique(terms, return_inverse=True)
             names = ["intercept", *(self.names[1 + term] for term in listed.tolist())]
             coef, typical = model.coef[:, listed], self.typical[listed]
             intercept = self.logit_at_zero + np.einsum("kt,t->k", coef, typical)
@@ -62,7 +61,3 @@ class Explainer:
             for name, share in zip(names, by_name, strict=True):
                 found[name] += share
         return found
-
-    @cached_property
-    def all_terms(self) -> list[int]:
-        return list(range(len(self.owners)))
