@@ -5,6 +5,7 @@
 # Needs rules.pxi: State, step.
 
 from fastlogit._kernels.rows cimport Layout, read_entries, read_index, read_real
+from fastlogit._kernels.shared.hashing cimport hash_bits
 
 
 cdef enum:
@@ -71,24 +72,59 @@ cdef inline void load_usual_csr(State* state, const Layout* layout, Py_ssize_t r
     state.n_entries = count
 
 
+cdef inline bint load_distinct_csr(
+    State* state, const Layout* layout, Py_ssize_t row
+) noexcept nogil:
+    """Load a row of 32-bit indices and float64. Returns False if a sparse term may be repeated.
+
+    A sparse term's slot is only marked with the row, so nothing has to be cleared afterwards.
+    """
+    cdef const int32_t* indptr = <const int32_t*>layout.indptr
+    cdef const int32_t* indices = <const int32_t*>layout.indices + indptr[row]
+    cdef const double* values = <const double*>layout.values + indptr[row]
+    cdef const double* records = state.records
+    cdef int32_t* slots = state.slots
+    cdef double* x = state.x + state.sparse_at
+    cdef Py_ssize_t* terms = state.terms
+    cdef Py_ssize_t at, term, n_entries = 0, count = indptr[row + 1] - indptr[row]
+    cdef Py_ssize_t size = state.n_outputs * min(state.n_fields, <Py_ssize_t>MEAN)
+    cdef int32_t slot, mark = -2 - <int32_t>(row & 0xFFFFFFF)
+    begin_row(state)
+    for at in range(count):
+        term = indices[at]
+        slot = slots[term]
+        if slot >= 0:
+            state.x[slot] += values[at]
+        elif slot == mark:
+            return False
+        elif values[at] != 0:
+            slots[term], terms[n_entries], x[n_entries] = mark, term, values[at]
+            n_entries += 1
+            prefetch(records + term * size)
+    v_store(x + n_entries, v_zero())
+    state.n_entries = n_entries
+    return True
+
+
 cdef inline void load_row(
     State* state, const Layout* layout, Py_ssize_t row, bint columns_in_order
 ) noexcept nogil:
     cdef Py_ssize_t at, count
     cdef double value
     cdef Py_ssize_t* terms = state.spare_terms
+    cdef bint is_usual_csr = layout.indptr != NULL and not (layout.wide_indices or layout.single)
     if layout.matrix != NULL and layout.single:
         load_dense(state, <const float*>(layout.matrix + row * layout.row_stride))
     elif layout.matrix != NULL:
         load_dense(state, <const double*>(layout.matrix + row * layout.row_stride))
     elif state.rule == PLAIN and state.n_dense == 0 and layout.n_columns == 0:
         # This rule is linear in x, so repeated terms need no merging.
-        if layout.indptr != NULL and not (layout.wide_indices or layout.single):
+        if is_usual_csr:
             load_usual_csr(state, layout, row)
         else:
             state.n_entries = read_entries(layout, row, state.terms, state.x)
         v_store(state.x + state.n_entries, v_zero())
-    else:
+    elif not (is_usual_csr and layout.n_columns == 0 and load_distinct_csr(state, layout, row)):
         begin_row(state)
         for at in range(layout.n_columns):
             value = read_real(layout.columns[at].values, layout.columns[at].single, row)
@@ -144,15 +180,11 @@ cdef struct Permutation:
 cdef Permutation make_permutation(Py_ssize_t n_rows, seed):
     cdef Permutation order
     cdef int bits = max(6, (<object>n_rows - 1).bit_length())
-    cdef uint64_t key, state = 0 if seed is None else seed
     cdef Py_ssize_t at
     order.shuffled, order.counter, order.n_rows = seed is not None, 0, n_rows
     order.mask, order.shift = (<uint64_t>1 << bits) - 1, bits // 2
-    for at in range(4):  # SplitMix64 (Steele, Lea and Flood, 2014)
-        state += 0x9E3779B97F4A7C15ULL
-        key = (state ^ state >> 30) * 0xBF58476D1CE4E5B9ULL
-        key = (key ^ key >> 27) * 0x94D049BB133111EBULL
-        order.keys[at] = key ^ key >> 31
+    for at in range(4):
+        order.keys[at] = hash_bits(at, 0 if seed is None else seed)
     return order
 
 

@@ -110,7 +110,7 @@ cdef struct State:
     double* controls  # [term][control], or NULL if all terms have the same penalty and no bounds
     double* slot_controls  # [control][slot]
     double* scratch  # [item][output]
-    int32_t* slots  # [term]: its slot, or -1 if it has none
+    int32_t* slots  # [term]: its slot, or a negative number if it has none
 
 
 cdef inline double* field_of(
@@ -217,30 +217,55 @@ cdef inline bint step(State* state, Py_ssize_t label, double weight, double offs
 
 cdef inline void gather_sparse(State* state) noexcept nogil:
     """Copy the fields of the row's sparse terms from their records into the working set."""
-    cdef Py_ssize_t k, at, field, stride = state.stride, n_outputs = state.n_outputs
-    cdef const double* record
-    cdef double* fields
-    for k in range(n_outputs):
-        fields = field_of(state, k, 0) + state.sparse_at
-        for at in range(state.n_entries):
-            record = state.records + (state.terms[at] * n_outputs + k) * MEAN
-            for field in range(MEAN):
-                fields[field * stride + at] = record[field]
+    cdef Py_ssize_t at
+    copy_sparse(state, True)
     for at in range(state.n_entries if state.controls != NULL else 0):
         load_controls(state, state.terms[at], state.sparse_at + at)
 
 
 cdef inline void scatter_sparse(State* state) noexcept nogil:
     """Copy the fields of the row's sparse terms back to their records."""
-    cdef Py_ssize_t k, at, field, stride = state.stride, n_outputs = state.n_outputs
+    copy_sparse(state, False)
+
+
+cdef inline void copy_sparse(State* state, bint inward) noexcept nogil:
+    """Squares of LANES terms by LANES fields are transposed in registers."""
+    cdef Py_ssize_t k, at, first, field, stride = state.stride, size = state.n_outputs * MEAN
+    cdef Py_ssize_t count = state.n_entries, n_whole = count - count % LANES
+    cdef const Py_ssize_t* terms = state.terms
+    cdef double* records
+    cdef double* fields
     cdef double* record
-    cdef const double* fields
-    for k in range(n_outputs):
-        fields = field_of(state, k, 0) + state.sparse_at
-        for at in range(state.n_entries):
-            record = state.records + (state.terms[at] * n_outputs + k) * MEAN
-            for field in range(MEAN):
-                record[field] = fields[field * stride + at]
+    cdef double* square_at
+    cdef vec[LANES] square
+    for k in range(state.n_outputs):
+        records, fields = state.records + k * MEAN, field_of(state, k, 0) + state.sparse_at
+        for first from 0 <= first < n_whole by LANES:
+            for field from 0 <= field < MEAN - MEAN % LANES by LANES:
+                square_at = fields + field * stride + first
+                for at in range(LANES):
+                    record = records + terms[first + at] * size + field
+                    square[at] = v_load(record if inward else square_at + at * stride)
+                v_transpose(square)
+                for at in range(LANES):
+                    record = records + terms[first + at] * size + field
+                    v_store(square_at + at * stride if inward else record, square[at])
+            for at in range(first, first + LANES):
+                copy_record(records + terms[at] * size, fields + at, stride, MEAN % LANES, inward)
+        for at in range(n_whole, count):
+            copy_record(records + terms[at] * size, fields + at, stride, MEAN, inward)
+
+
+cdef inline void copy_record(
+    double* record, double* slot, Py_ssize_t stride, Py_ssize_t n_last, bint inward
+) noexcept nogil:
+    """The last fields of one record."""
+    cdef Py_ssize_t field
+    for field in range(MEAN - n_last, MEAN):
+        if inward:
+            slot[field * stride] = record[field]
+        else:
+            record[field] = slot[field * stride]
 
 
 cdef inline bint step_plain(
