@@ -10,11 +10,12 @@
 #
 # Needs sweep.pxi: Sweep; linear_predictor.pxi: Workspace, backward, intercept_at;
 # log_likelihood.pxi: Link, binary_loss, softmax_loss; tiles.pxi: Tile, fetch_entries;
-# response.pxi: hash_bits; dual_step.pxi: at_least_tiny.
+# dual_step.pxi: at_least_tiny.
 
 from libc.math cimport fmod, sqrt
 
 from fastlogit._kernels.rows cimport Layout, Rows, read_entries
+from fastlogit._kernels.shared.hashing cimport hash_bits
 from fastlogit._kernels.shared.runtime cimport CACHE_LINE, Arena, clear
 from fastlogit._kernels.shared.vectors cimport inner
 
@@ -124,7 +125,7 @@ cdef class DualAscent(Sweep):
         cdef Py_ssize_t at, k, first
         cdef uint64_t bits
         for at in range(STREAMS):
-            first, bits = run * NEIGHBOURS, hash_bits(run + self.n_runs * self.n_epochs)
+            first, bits = run * NEIGHBOURS, hash_bits(run + self.n_runs * self.n_epochs, 0)
             rows[at] = first + <Py_ssize_t>(bits >> 32) % NEIGHBOURS
             for k in range(self.model.n_outputs):
                 prefetch(&self.duals[k, first])

@@ -2,14 +2,8 @@
 #
 # Needs tiles.pxi: Tile, GROUP, gather; log_likelihood.pxi: Link, binary_loss, softmax_loss.
 
+from fastlogit._kernels.shared.hashing cimport hash_bits
 from fastlogit._kernels.shared.runtime cimport clear, data_of, new_array
-
-
-cdef inline uint64_t hash_bits(uint64_t position) noexcept nogil:
-    """The constants are those of SplitMix64 (Steele, Lea and Flood, 2014)."""
-    cdef uint64_t bits = (position + 1) * 0x9E3779B97F4A7C15ULL
-    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9ULL
-    return (bits ^ bits >> 27) * 0x94D049BB133111EBULL
 
 
 cdef class Response:
@@ -137,7 +131,7 @@ cdef class Response:
         cdef double[::1] weights = np.empty(0)
         for first from 0 <= first < self.n_visited by GROUP:
             # The top 53 bits of the hashed position make a uniform number in [0, 1).
-            draw = <int64_t>(hash_bits(seed + first) >> 11) * (1 / 9007199254740992.0)
+            draw = <int64_t>(hash_bits(seed + first, 0) >> 11) * (1 / 9007199254740992.0)
             if self.weights is None and draw >= highest:
                 continue
             if count + GROUP > room:
