@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import fastlogit as fl
 from fastlogit._data.inputs import TableOptions, learn_design, make_design
 
 PLAIN = TableOptions()
@@ -19,7 +20,7 @@ def stored(values, layout):
 
 
 @pytest.mark.parametrize("layout", ["one array", "by column", "one replaced"])
-@pytest.mark.parametrize("n_rows", [1, 40, 1001, 20_001])
+@pytest.mark.parametrize("n_rows", [1, 40, 6001, 20_001])
 @pytest.mark.parametrize("with_text", [False, True])
 def test_any_layout(layout, n_rows, with_text):
     values = np.random.default_rng(0).normal(size=(n_rows, 30))
@@ -30,7 +31,7 @@ def test_any_layout(layout, n_rows, with_text):
     schema, learned = learn_design(frame, PLAIN)
     for design in (learned, make_design(frame, schema)):
         np.testing.assert_array_equal(design.dense(0, n_rows), values)
-        if n_rows > 1000:
+        if n_rows > 6000:
             read = design.columns[7].values if design.matrix is None else design.matrix
             column = frame["c7"].to_numpy()
             is_strided = design.matrix is None and not column.flags.c_contiguous
@@ -89,8 +90,14 @@ def test_a_few_new_rows_are_read_as_in_the_fit(n_rows, missing):
     schema, design = learn_design(frame, TableOptions(categorical=["id"], missing=missing))
     new = frame[:n_rows].assign(unused=[[1]] * n_rows)
     np.testing.assert_array_equal(make_design(new, schema).dense(0, 6), design.dense(0, n_rows))
+    for columns in (list(frame), list(frame)[:-1], ["single", "id"]):
+        model = fl.LogisticRegression(categorical=["id"], missing=missing)
+        model.fit(frame[columns], [0, 1, 1, 0, 1, 0])
+        expected = model.design_matrix(new) @ model.coef_[0] + model.intercept_
+        for given in (new, new[columns]):
+            np.testing.assert_allclose(model.decision_function(given), expected, atol=1e-14)
     with pytest.raises(TypeError, match="'single' holds dates"):
-        make_design(new.assign(single=pd.Timestamp(5)), schema)
+        model.predict(new.assign(single=pd.Timestamp(5)))
 
 
 def test_a_wide_frame_of_separate_arrays_becomes_one_matrix():

@@ -361,3 +361,16 @@ def test_a_word_among_numbers_is_judged_by_all_the_batches():
     assert schema([*numbers, "K"], ["K"] * 20).n_terms == schema(numbers, ["3+"]).n_terms == 4
     with pytest.raises(ValueError, match=r"numbers as text .'total'"):
         schema(numbers, ["total"])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_largest_value_passes_and_the_next_does_not(dtype, sign):
+    X = np.zeros((37, 3), dtype)
+    X[-1, -1] = sign * min(1e140, float(np.finfo(dtype).max))
+    plain_design(X).check_finite()
+    with np.errstate(over="ignore"):
+        beyond = np.nextafter(X[-1, -1], dtype(sign * np.inf))
+    for X[-1, -1] in (beyond, sign * np.nan):
+        with pytest.raises(ValueError, match="row 36, column 2"):
+            plain_design(X).check_finite()

@@ -142,6 +142,19 @@ def test_the_kernel_equals_its_twin(n_classes, l1_ratio):
     np.testing.assert_allclose(model.intercept_, twin.intercept, atol=1e-6)
 
 
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_sparse_rows_may_be_unsorted_and_repeat_a_term(n_classes):
+    rng, n = np.random.default_rng(0), 200
+    terms, values = rng.integers(100, size=n * 11, dtype=np.int32), rng.integers(4, size=n * 11)
+    X = sparse.csr_array((values / 2, terms, np.arange(n + 1, dtype=np.int32) * 11), (n, 100))
+    y = rng.integers(n_classes, size=n)
+    model = SGD(shuffle=False).partial_fit(X, y)
+    twin = DefaultRule(n_classes, np.zeros(100, bool), 0, 1)
+    for row, label in zip(X.toarray(), y, strict=True):
+        twin.learn(row, label, 1.0)
+    np.testing.assert_allclose(model.coef_, twin.coef, atol=1e-7)
+
+
 @pytest.mark.parametrize("code", [9999, CODE, -1e100])
 @pytest.mark.parametrize("label", [False, True])
 @pytest.mark.parametrize("row", [0, 1, 5, 59_999])
