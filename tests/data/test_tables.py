@@ -14,6 +14,7 @@ from fastlogit._data.inputs import (
     learn_design,
     make_design,
     merge_surveys,
+    plain_design,
     read_table,
     schema_from_survey,
     survey,
