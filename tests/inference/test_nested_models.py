@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
@@ -142,3 +143,12 @@ def test_forward_selection_among_candidates(players):
         fl.Logit(), *players, direction="forward", candidates=CROSSED, keep="noise"
     )
     assert (chosen.features, chosen.interactions) == (["level", "noise", "region"], CROSSED)
+
+
+def test_a_list_of_rows_may_have_columns_that_the_model_lacks():
+    rng = np.random.default_rng(0)
+    frame, y = pd.DataFrame(rng.normal(size=(99, 3)), columns=[*"abc"]), rng.integers(2, size=99)
+    model, smaller = fl.Logit().fit(frame[["b", "c"]], y), fl.Logit().fit(frame[["c"]], y)
+    for X in (frame.to_dict("records"), frame.to_records(index=False)):
+        found = fl.drop1(model, X, y).row("b")["lr_chi2"]
+        assert found == pytest.approx(smaller.deviance_ - model.deviance_, abs=1e-6)

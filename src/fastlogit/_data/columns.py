@@ -97,7 +97,9 @@ def read_column(values: Any, place: str, as_levels: bool = False) -> Numbers | C
 def is_boolean(values: Any) -> bool:
     """Whether a column has a library's type for booleans, or holds them as objects."""
     values = unwrap(values)
-    if isinstance(values, np.ndarray) and values.dtype == object:
+    if isinstance(values, np.ndarray):
+        if values.dtype != object:
+            return bool(values.dtype.kind == "b")
         return all(isinstance(each, bool | np.bool) or is_missing(each) for each in values)
     dtype = values.type if _library(values) == "pyarrow" else values.dtype
     return str(dtype).lower().startswith("bool")

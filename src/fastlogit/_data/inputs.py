@@ -109,7 +109,9 @@ def boolean_columns(X: Any, schema: Schema) -> set[int]:
         return set()
     if table.block is not None and table.labels is None:  # A frame's block may have mixed types.
         return set(range(table.n_columns)) if table.block.dtype == bool else set()
-    numeric = (at for at, each in enumerate(schema.all_features()) if each.levels is None)
+    numeric = [at for at, each in enumerate(schema.all_features()) if each.levels is None]
+    if table.block is not None and table.n_rows:  # Its first row spares reading most columns.
+        numeric = [at for at in numeric if table.block[0, at] in (0, 1)]
     return {at for at in numeric if is_boolean(table.column(at))}
 
 

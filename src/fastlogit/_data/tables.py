@@ -44,8 +44,10 @@ def open_input(X: Any, expect_numbers: bool | None = None) -> Table | Design:
     """A sparse matrix is a design already; all else is a table.
 
     A fitted model, which needs no column's type, gives `expect_numbers`: whether it will read every
-    column as numbers.
+    column as numbers. What this has returned may be passed again, so that X is opened only once.
     """
+    if type(X) is Table or type(X) is Design:
+        return X
     if not isinstance(X, np.ndarray | list | tuple):
         if is_sparse(X):
             return sparse_design(X)
@@ -77,6 +79,8 @@ def open_input(X: Any, expect_numbers: bool | None = None) -> Table | Design:
 
 def open_frame(X: Any, expect_numbers: bool | None = None) -> Table | None:
     """A data frame or a dict of columns as a table, or None for anything else."""
+    if isinstance(X, Table):
+        return None if X.labels is None else X
     pandas, polars, pyarrow = map(sys.modules.get, ("pandas", "polars", "pyarrow"))
     if pandas is not None and isinstance(X, pandas.DataFrame):
         opened = PandasFrame(X, is_mixed=expect_numbers is False)

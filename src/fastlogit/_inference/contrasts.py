@@ -87,7 +87,7 @@ def wald_test(results: Results, feature: Any, value: Any) -> ChiSquare:
     found, reader = results.estimate, _Reader(results)
     raw = reader.read_checked(feature)
     try:
-        values = np.broadcast_to(np.asarray(value, dtype=np.float64), len(raw))
+        values = np.full(len(raw), np.asarray(value, dtype=np.float64))
     except ValueError:
         raise ValueError(f"value must be one number or {len(raw)}, not {value!r}.") from None
     if not np.isfinite(values).all():
@@ -138,9 +138,9 @@ class _Reader:
         raw, found = self.read(feature), self.found
         if not (np.isfinite(raw).all() and raw.any()):
             raise ValueError("A contrast's weights must be finite, and not all zero.")
-        used = raw.reshape(-1, found.width).any(axis=0)
-        if (lost := np.flatnonzero(used & found.left_out())).size:
-            raise ValueError(f"{self.names[lost[0]]!r} is aliased, so it has no estimate to test.")
+        for term in found.left_out().nonzero()[0].tolist():
+            if raw[:, term :: found.width].any():
+                raise ValueError(f"{self.names[term]!r} is aliased, so it has no estimate to test.")
         return raw
 
     def written(self, row: Floats) -> str:

@@ -146,8 +146,9 @@ def average_effects(
     gradients = means[..., 1:].reshape(-1, len(found.theta))
     errors = np.sqrt(found.variances(gradients)).reshape(shape[:2])
     left_out = found.left_out()[1:]
-    diverging = np.asarray(found.diverging().reshape(-1, found.width).any(axis=0))[1:]
-    errors[[diverging[terms].any() for terms in changes.values()]] = np.nan
+    if found.flat is not None:
+        diverging = np.asarray(found.diverging().reshape(-1, found.width).any(axis=0))[1:]
+        errors[[diverging[terms].any() for terms in changes.values()]] = np.nan
     is_aliased = [left_out[terms[0]] for terms in changes.values()]
     means[is_aliased] = errors[is_aliased] = np.nan
     return means[..., 0].T, errors.T

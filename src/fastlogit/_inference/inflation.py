@@ -14,7 +14,9 @@ from fastlogit._typing import Floats
 def variance_inflation(results: Results) -> Report:
     """With V the covariance without intercepts, it is det(V₁₁) det((V⁻¹)₁₁) for a block 1."""
     found = results.estimate
-    known = ~(found.left_out() | found.diverging().reshape(-1, found.width).any(axis=0))
+    known = ~found.left_out()
+    if found.flat is not None:
+        known &= ~found.diverging().reshape(-1, found.width).any(axis=0)
     known[0] = False
     attributes = [
         each
@@ -24,24 +26,25 @@ def variance_inflation(results: Results) -> Report:
     equations = np.array(found.likelihood.equations)[:, None]
     (estimated,) = known.nonzero()
     terms = np.concatenate([estimated] * len(equations))
-    root = found.centered_covariance().any_root()
-    root = root[:, (found.width * equations + estimated).ravel()]
-    is_singular = found.missed is not None or (
-        found.cov_type != "model" and Cholesky(root.T @ root, LEAST_PIVOT).dependent
-    )
-    if is_singular:
+    places, covariance = (found.width * equations + estimated).ravel(), found.centered_covariance()
+    factor = Cholesky(covariance.matrix.take(places, 0).take(places, 1), LEAST_PIVOT)
+    if found.missed is not None or (found.cov_type != "model" and factor.dependent):
         raise ValueError(
             "The robust covariance is singular, as with too few clusters. Take the VIF from a fit "
             "with cov_type='model'."
         )
-    root = _triangle(root / np.linalg.norm(root, axis=0))
-    inverse_root = np.linalg.inv(root).T.astype(np.float64)
-    owners = np.searchsorted([each.stop for each in attributes], terms)
+    if covariance.root is None and not factor.dependent:
+        root, inverse_root = factor.lower().T, factor.inverse_root()
+    else:  # The matrix has lost digits that its root keeps.
+        root = covariance.any_root()[:, places]
+        root = np.asarray(np.linalg.qr(root / np.linalg.norm(root, axis=0), mode="r"), np.float64)
+        inverse_root = np.linalg.inv(root).T.astype(np.float64)
+    owners = np.array([each.stop for each in attributes]).searchsorted(terms)
     df = np.bincount(owners, minlength=len(attributes))
     # For one term it is an entry of the diagonal of the inverse correlation matrix.
-    diagonal = np.einsum("ij,ij->j", inverse_root, inverse_root)
+    diagonal = np.vecdot(root.T, root.T) * np.vecdot(inverse_root.T, inverse_root.T)
     gvif = np.where(df, np.bincount(owners, diagonal, len(attributes)), np.nan)
-    for at in np.flatnonzero(df > 1):
+    for at in (df > 1).nonzero()[0]:
         own = owners == at
         gvif[at] = np.exp(_log_volume(root[:, own]) + _log_volume(inverse_root[:, own]))
     notes = ["adjusted: gvif to the power 1 / (2 df), the factor on each term's standard error."]
@@ -58,10 +61,6 @@ def variance_inflation(results: Results) -> Report:
     return Report("Variance inflation", table, notes=notes)
 
 
-def _triangle(root: Floats) -> Floats:
-    return np.asarray(np.linalg.qr(root, mode="r"), np.float64)
-
-
 def _log_volume(root: Floats) -> float:
     """log det(SᵀS), without forming the product."""
-    return float(2 * np.log(np.abs(_triangle(root).diagonal())).sum())
+    return float(2 * np.log(np.abs(np.linalg.qr(root, mode="raw")[0].diagonal())).sum())

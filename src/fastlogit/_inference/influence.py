@@ -38,17 +38,20 @@ def influence_by_row(results: Results, settings: LogitSettings, data: Arguments)
     cooks = weights * np.einsum("ia,iab,ib->i", moves, spread, moves)
     cooks[leverage > likelihood.n_equations - FULL_LEVERAGE] = np.nan
 
-    # Of two classes, both have the one error, but for its sign.
-    squares = np.broadcast_to(errors**2, logs.shape)
-    with np.errstate(divide="ignore"):
-        pearson = np.divide(squares, probabilities, out=np.zeros(logs.shape), where=squares > 0)
-    deviance = 2 * observed * (np.log(np.where(observed > 0, observed, 1)) - logs)
+    # NumPy is slow along a short last axis, so the classes take turns.
+    pearson, deviance = np.zeros((2, len(weights)))
+    for at in range(logs.shape[1]):
+        # Of two classes, both have the one error, but for its sign.
+        squares, share = errors[:, at % errors.shape[1]] ** 2, observed[:, at]
+        with np.errstate(divide="ignore"):
+            pearson += squares / np.where(squares > 0, probabilities[:, at], 1)
+        deviance += 2 * share * (np.log(np.where(share > 0, share, 1)) - logs[:, at])
     signs = 1.0 if likelihood.has_gauge else np.sign(errors[:, 0])
     table = {
         "row": np.arange(len(weights)),
         "leverage": leverage,
-        "pearson": signs * np.sqrt(weights * pearson.sum(axis=1)),
-        "deviance": signs * np.sqrt(weights * np.abs(deviance.sum(axis=1))),
+        "pearson": signs * np.sqrt(weights * pearson),
+        "deviance": signs * np.sqrt(weights * np.abs(deviance)),
         "cooks_distance": cooks / max(1, results.estimate.n_parameters()),
     }
     report = Report("Influence of each row", table, notes=["The residuals are not standardised."])

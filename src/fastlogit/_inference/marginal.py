@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from fastlogit._data.alignment import check_alignment
-from fastlogit._data.arrays import is_sparse
 from fastlogit._data.changes import Change, Scenario, columns_of, list_changes, terms_moved
 from fastlogit._data.columns import as_level
 from fastlogit._data.design import Design
 from fastlogit._data.encoding import NO_TERM
 from fastlogit._data.inputs import boolean_columns, make_design, read_table
 from fastlogit._data.schema import Schema
-from fastlogit._data.tables import preview
+from fastlogit._data.tables import open_input, preview
 from fastlogit._data.vectors import as_weights
 from fastlogit._inference.effects import Population, average_effects
 from fastlogit._inference.predictions import offset_of
@@ -40,9 +39,10 @@ def effects_report(
 ) -> Report:
     found, schema, classes = results.estimate, results.schema, results.classes.tolist()
     check_alignment(X=X, sample_weight=sample_weight, offset=offset)
-    grid, booleans = _read_grid(at, schema), boolean_columns(X, schema)
+    grid, X = _read_grid(at, schema), open_input(X, None if schema.is_plain else False)
+    booleans = boolean_columns(X, schema)
     if schema.is_plain and (grid or booleans):  # Otherwise no column is changed, or even copied.
-        if is_sparse(X):
+        if isinstance(X, Design):
             raise ValueError("at= does not apply to a sparse X.")
         schema = schema._replace(features=schema.all_features())
     rows: Scenario | Design

@@ -116,7 +116,9 @@ class Refit:
         pairs.reverse()
         columns = sorted({at for each in scope for at in (each if type(each) is tuple else [each])})
         options = self.options._replace(interactions=[self.key(pair) for pair in pairs] or None)
-        X, options, _ = narrow(X, options, [self.key(at) for at in columns])
+        X, options, _ = narrow(
+            X if self.labels is None else table, options, [self.key(at) for at in columns]
+        )
         columns = list(range(self.width)) if self.labels is None else columns or [0]
         self.places = [*columns, *pairs]
         return own, list(wanted), X, options

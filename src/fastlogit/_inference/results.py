@@ -30,9 +30,9 @@ class Results(NamedTuple):
     steps: Steps | None  # if `select_features` chose the attributes
 
     def terms(self) -> list[str]:
-        found = self.estimate
-        used = np.ones(found.width, bool) if found.excluded is None else ~found.excluded
-        return names_of(used, self.schema)
+        if self.estimate.excluded is None:
+            return ["intercept", *self.schema.term_names()]
+        return names_of(~self.estimate.excluded, self.schema)
 
     def diverging(self) -> list[str]:
         by_output = self.estimate.diverging().reshape(-1, self.estimate.width)

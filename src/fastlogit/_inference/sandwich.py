@@ -190,7 +190,7 @@ def left_out_errors(errors: Floats, probabilities: Floats, spread: Floats) -> Fl
     """Residuals over 1 - leverage. A row whose leverage is 1 is fitted exactly, and stays at 0."""
     count = errors.shape[1]
     if count == 1:
-        rest = 1 - probabilities.prod(axis=1, keepdims=True) * spread[:, 0]
+        rest = 1 - probabilities[:, :1] * probabilities[:, 1:] * spread[:, 0]
         found: Floats = errors / np.where(np.abs(rest) > FULL_LEVERAGE, rest, np.inf)
         return found
     rest = np.eye(count) * (1 + 1e-9) - likelihood_of(count).variance(probabilities) @ spread

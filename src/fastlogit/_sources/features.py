@@ -44,7 +44,8 @@ def narrow(X: Any, options: TableOptions, features: Any) -> tuple[Any, TableOpti
         interactions=pairs,
         reference={key: level for key, level in reference.items() if key in needed},
     )
-    X = {key: table.column(at) for at, key in enumerate(labels) if key in needed}
+    if X is not table or len(needed) < len(labels):
+        X = {key: table.column(at) for at, key in enumerate(labels) if key in needed}
     return X, options, [str(key) for key in features]
 
 
