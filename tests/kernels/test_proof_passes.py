@@ -54,6 +54,19 @@ def test_the_dual_step(passes, layout):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_hessian_times_a_vector(passes, layout):
+    for seed in range(20):
+        rng, design, X, center, theta, _ = draw(layout, seed)
+        vector, weights = rng.normal(size=theta.shape), rng.integers(3, size=len(X)) / 2
+        p, moves = np.exp(reference.log_softmax(by_class(X, theta))), by_class(X, vector)
+        change = p * (moves - (p * moves).sum(axis=1, keepdims=True))
+        given = (weights, p.T.copy()) if len(theta) > 1 else (weights * p.prod(axis=1), None)
+        found = passes.HessianProduct(Rows(design), center, vector.ravel(), *given).run()[1]
+        expected = ((change.T * weights) @ X)[-len(theta) :].ravel()
+        assert_allclose(found, expected, rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
 def test_moments(passes, layout):
     for seed in range(40):
         rng, design, X, center, _, _ = draw(layout, seed)

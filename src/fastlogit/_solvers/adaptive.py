@@ -3,7 +3,7 @@
 On tall data it starts from a fit to a subsample, and that fit's Hessian, as in Byrd, Chin, Neveitt
 and Nocedal (2011), "On the use of stochastic Hessian information in optimization methods for
 machine learning". The subsample only ever saves time: steps and the proof use the gradient of all
-rows, and slow progress buys their Hessian.
+rows, and slow progress buys their Hessian. Where that costs too much, it turns to truncated Newton.
 """
 
 from __future__ import annotations
@@ -16,7 +16,14 @@ from typing import Any
 import numpy as np
 
 from fastlogit._kernels.linalg import dot
-from fastlogit._objective.curvature import Curvature, Diagonal, Hessian, Inverse, Kind
+from fastlogit._objective.curvature import (
+    Curvature,
+    Diagonal,
+    DiagonalInverse,
+    Hessian,
+    Inverse,
+    Kind,
+)
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._objective.overlap import Overlap, find_overlap
 from fastlogit._objective.penalty import Penalty
@@ -28,7 +35,8 @@ from fastlogit._solvers.lbfgs import Memory
 from fastlogit._solvers.method import Method, Step
 from fastlogit._solvers.newton import Newton
 from fastlogit._solvers.row_space import fit_in_row_space
-from fastlogit._solvers.stopping import Certified, SmallDecrement
+from fastlogit._solvers.stopping import Certified, SmallDecrement, Verdict, unproven
+from fastlogit._solvers.truncated_newton import truncated_step
 from fastlogit._sources.source import Block, pilot_rows, sample_rates
 from fastlogit._typing import Floats
 
@@ -41,6 +49,10 @@ FAST_CONTRACTION = 0.25
 # How far the decrement is expected to fall below the goal before a proof succeeds, with such a
 # Hessian and without one. These only predict the number of steps that remain.
 SLACK_WITH_HESSIAN, SLACK_WITHOUT = 8.0, 1e3
+
+# If L-BFGS seems to need so many further steps, truncated Newton is as quick or quicker.
+SLOW_STEPS = 50
+IN_SIGHT = 1e-5  # of the objective; after such a decrement, a change of method would be a waste
 
 MOST_PILOT_STEPS = 12
 OVERLAP_PRICE = 8.0
@@ -57,6 +69,7 @@ class Adaptive(Method):
     inverse: Inverse
     overlap: Overlap | None = None
     has_sought_overlap = False
+    is_truncated = False  # whether the steps are now those of truncated_newton.py
 
     def __init__(
         self, objective: Objective, goal: Goal, borrowed: Curvature | None, is_near: bool = False
@@ -106,6 +119,10 @@ class Adaptive(Method):
             self._adopt(point.curvature, point.value)
             if type(point.curvature) is Hessian:
                 self.memory.pairs.clear()
+        if self.is_truncated and point.curvature is not None:
+            if isinstance(self.inverse, DiagonalInverse):
+                return self._truncated_step(point, self.inverse)
+            self.is_truncated = False
         direction = self.memory.solve(point.gradient, self.inverse.solve)
         if self.n_steps == 1 and point.curvature is None:
             self.adopted_value = point.value
@@ -117,6 +134,13 @@ class Adaptive(Method):
         self.decrements.append(max(dot(point.gradient, direction), 1e-300))
         self.age += 1
         return Step(direction, self.inverse, self._next_kind(point))
+
+    def _truncated_step(self, point: Point, inverse: DiagonalInverse) -> Step:
+        allowed = self.goal.allowed(point.value)
+        direction, n_products = truncated_step(self.objective, point, inverse, allowed)
+        self.n_steps += n_products
+        self.memory.pairs.clear()
+        return Step(direction, inverse, Hessian if self.n_steps > self.hessian_price else Diagonal)
 
     def _next_kind(self, point: Point) -> Kind | None:
         objective, age, kind = self.objective, self.age, type(self.inverse.curvature)
@@ -139,11 +163,24 @@ class Adaptive(Method):
             by_class = costs.cheapest_by_class(objective)
             if costs.price(objective, by_class) <= min(3 * self.n_steps, remaining / 3):
                 return by_class
+        if kind is Diagonal and self._is_slow(remaining):
+            self.is_truncated = True
+            return Diagonal
         # The cheaper kinds are renewed while the fit still moves far, and seldom after that.
         has_moved = point.value < 0.97 * self.adopted_value and 4 * age >= self.n_steps
         is_due = has_moved or age >= max(16, self.n_steps / 2)
         is_cheap = is_due and costs.price(objective, kind) <= min(2 * age, remaining / 3)
         return kind if is_cheap else None
+
+    def _is_slow(self, remaining: float) -> bool:
+        """Whether truncated Newton would end the fit sooner, and no better curvature would."""
+        objective = self.objective
+        return (
+            len(self.decrements) >= 5
+            and remaining > SLOW_STEPS
+            and costs.has_room_by_row(objective)
+            and costs.price(objective, costs.cheapest_by_class(objective)) > 2 * SLOW_STEPS
+        )
 
     def _steps_remaining(self, point: Point) -> float:
         """If the decrement goes on falling at its recent rate."""
@@ -155,6 +192,19 @@ class Adaptive(Method):
         slack = SLACK_WITH_HESSIAN if is_fast else SLACK_WITHOUT
         needed = log(recent[-1] * slack / (self.goal.allowed(point.value) + 1e-300))
         return needed / rate if rate > 0 else inf
+
+
+class _Trial(Certified):
+    """Also gives up after so many passes, or after three times as many if the end is in sight."""
+
+    def __init__(self, method: Adaptive, n_passes: float) -> None:
+        super().__init__(method.objective, method.goal)
+        self.method, self.n_passes = method, n_passes
+
+    def judge(self, point: Point, inverse: Inverse, decrement: float) -> Verdict | None:
+        verdict = super().judge(point, inverse, decrement)
+        limit = self.n_passes * (3 if decrement < IN_SIGHT * point.value else 1)
+        return verdict or (Verdict(unproven(point)) if self.method.n_steps > limit else None)
 
 
 def minimize_adaptively(
@@ -175,7 +225,7 @@ def minimize_adaptively(
         # All the epochs count as one iteration, since they do not measure the objective.
         return _finish(objective, goal, theta, [objective.start_value()])
     price = costs.row_space_price(objective)
-    if price / 2 >= goal.max_iter:
+    if price == inf:
         return run_method(Adaptive(objective, goal, borrowed), goal, start)
     point = _point_at(objective, start, Diagonal)
     assert point.curvature is not None
@@ -183,9 +233,10 @@ def minimize_adaptively(
     # the data as it is.
     history: list[float] = []
     if price > costs.expected_wide_price(objective, point.curvature):
-        brief = goal._replace(max_iter=int(price / 2))
-        first = run_method(Adaptive(objective, goal, borrowed), brief, point)
-        if first.reached:
+        method = Adaptive(objective, goal, borrowed)
+        origin = _point_at(objective, point, method.start())
+        first = descend(method, origin, goal, _Trial(method, price / 2))
+        if first.reached or len(first.history) > goal.max_iter:
             return first
         history = first.history
     theta = fit_in_row_space(objective, goal, point.curvature, history)

@@ -14,7 +14,7 @@ from fastlogit._kernels.linalg import ColumnModel
 from fastlogit._kernels.transposed import copy_by_term, count_by_term
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._solvers.backtracking import backtrack, between
-from fastlogit._sources.products import outputs, row_weights
+from fastlogit._sources.products import RowCurvature
 from fastlogit._sources.source import Block
 from fastlogit._typing import Floats, Indices
 
@@ -65,12 +65,13 @@ class ColumnNewton:
         counts, n_entries = self.counts[chosen], self.counts.sum()
         if not 0 < counts.sum() <= max(MOST_ENTRIES, MOST_SHARE * n_entries):
             return None
-        scales, chances = self._row_factors(theta)
+        curvature = RowCurvature(self.block, objective.center, theta)
+        scales = np.sqrt(curvature.weights)
         assert penalty.lasso is not None
         model = ColumnModel(
             columns=copy_by_term(self.block.rows, objective.center, scales, chosen, counts),
             scales=scales,
-            chances=chances,
+            chances=curvature.chances,
             intercept_slopes=point.gradient[::width].copy() if objective.fit_intercept else None,
             firsts=firsts,
             outputs=classes,
@@ -102,11 +103,3 @@ class ColumnNewton:
         if self.objective.fixed is not None:
             is_chosen &= ~self.objective.fixed
         return np.flatnonzero(is_chosen).astype(np.int64, copy=False)
-
-    def _row_factors(self, theta: Floats) -> tuple[Floats, Floats | None]:
-        """The `scales` and `chances` of `ColumnModel`."""
-        block = self.block
-        chances = outputs(block, self.objective.center, theta, "probabilities")
-        if block.n_outputs == 1:
-            return np.sqrt(row_weights(block) * chances[:, 0] * chances[:, 1]), None
-        return np.sqrt(row_weights(block)), chances

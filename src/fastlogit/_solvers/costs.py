@@ -141,6 +141,13 @@ def is_plain_ridge(objective: Objective) -> bool:
     )
 
 
+def has_room_by_row(objective: Objective) -> bool:
+    """Whether it is a plain ridge, and a number for each row and output is small beside X and θ."""
+    outline = objective.source.outline
+    a_row = outline.n_dense / 16 + outline.entries_per_row + objective.size / outline.n_rows
+    return outline.n_outputs <= 4 * a_row and is_plain_ridge(objective)
+
+
 def expected_wide_price(objective: Objective, curvature: Curvature) -> float:
     """Of a ridge fit on few rows, without the row space.
 

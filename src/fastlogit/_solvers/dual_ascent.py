@@ -10,7 +10,7 @@ from __future__ import annotations
 from fastlogit._kernels.passes import DualAscent
 from fastlogit._objective.objective import Objective
 from fastlogit._objective.parameters import move_intercepts
-from fastlogit._solvers.costs import is_plain_ridge
+from fastlogit._solvers.costs import has_room_by_row
 from fastlogit._solvers.goal import Goal
 from fastlogit._sources.source import Block
 from fastlogit._typing import Floats
@@ -23,10 +23,7 @@ SLOW_FALL = 0.6  # of the gap in an epoch; L-BFGS then does as well
 def ascend_dual(objective: Objective, goal: Goal) -> Floats | None:
     """θ near the optimum, or None if the method does not suit the problem."""
     block, outline = objective.source, objective.source.outline
-    if not (is_plain_ridge(objective) and outline.n_dense == 0 and isinstance(block, Block)):
-        return None
-    # The duals may take no more room than X and a few copies of θ.
-    if outline.n_outputs > 4 * (outline.entries_per_row + objective.size / outline.n_rows):
+    if not (has_room_by_row(objective) and outline.n_dense == 0 and isinstance(block, Block)):
         return None
     ridges, weights = objective.penalty.ridge[1 : objective.shape[1]], outline.class_weights
     mean_square = block.rows.mean_square()

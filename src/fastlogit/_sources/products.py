@@ -6,11 +6,12 @@ In all of them a row x is 1 for the intercept, and then its terms less `center`.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
 from fastlogit._data.design import Design
-from fastlogit._kernels.passes import Moments, TransposedProduct
+from fastlogit._kernels.passes import HessianProduct, Moments, TransposedProduct
 from fastlogit._kernels.rows import Rows
 from fastlogit._sources.predict import Output, predict
 from fastlogit._sources.source import Block
@@ -78,6 +79,30 @@ def transposed_product(block: Block, center: Floats, values: Floats) -> Floats:
     if status != status:
         block.design.check_finite()
     return product.reshape(*values.shape[:-1], -1)
+
+
+class RowCurvature:
+    """Each row's curvature at θ, as `HessianProduct` defines `weights`.
+
+    `chances` are a softmax's probabilities, shaped (rows, outputs), and None for two classes.
+    """
+
+    def __init__(self, block: Block, center: Floats, theta: Floats) -> None:
+        self.block, self.center = block, center
+        chances, self.weights = outputs(block, center, theta, "probabilities"), row_weights(block)
+        self.chances = chances if block.n_outputs > 1 else None
+        if self.chances is None:
+            self.weights = self.weights * chances[:, 0] * chances[:, 1]
+
+    @cached_property
+    def chances_by_output(self) -> Floats | None:
+        return None if self.chances is None else np.ascontiguousarray(self.chances.T)
+
+    def times(self, vector: Floats) -> Floats:
+        """The Hessian of the loss times a vector that is laid out as θ is."""
+        block, chances = self.block, self.chances_by_output
+        product = HessianProduct(block.rows, self.center, vector, self.weights, chances)
+        return product.run(block.n_threads)[1]
 
 
 def row_sums(rows: Rows, center: Floats, values: Floats, n_threads: int | None) -> Floats:

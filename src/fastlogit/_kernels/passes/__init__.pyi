@@ -74,6 +74,11 @@ class Moments(Sweep):
         subset: Indices | None = None,
     ) -> None: ...
 
+class HessianProduct(Sweep):
+    def __init__(
+        self, rows: Rows, center: Floats, vector: Floats, weights: Floats, chances: Floats | None
+    ) -> None: ...
+
 class TransposedProduct(Sweep):
     def __init__(self, rows: Rows, center: Floats, values: Floats) -> None: ...
 

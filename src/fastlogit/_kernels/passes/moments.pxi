@@ -1,7 +1,8 @@
-# XᵀWX, its diagonal, and Xᵀv, for weights and values that the caller gives.
+# XᵀWX, its diagonal, its product with a vector, and Xᵀv, for weights and values that the caller gives.
 #
 # Needs sweep.pxi: Sweep; curvature.pxi: add_curvature; tiles.pxi: choose_rows;
-# response.pxi: check_range; linear_predictor.pxi: backward, sum_residuals.
+# response.pxi: check_range; linear_predictor.pxi: backward, sum_residuals;
+# log_likelihood.pxi: Link.
 
 from fastlogit._kernels.rows cimport Rows
 from fastlogit._kernels.shared.runtime cimport CACHE_LINE, clear, vector_data
@@ -75,3 +76,67 @@ cdef class TransposedProduct(Sweep):
             sum_residuals(&self.model, work, gradient)
             backward(&self.model, work, gradient)
             start += work.tile.count
+
+
+cdef class HessianProduct(Sweep):
+    """The Hessian of the loss times a `vector`, in the gradient's place.
+
+    With two classes, `weights` are w p (1 - p) and `chances` is None. Otherwise they are w, and the
+    probabilities shaped (outputs, rows).
+    """
+
+    cdef const double[::1] weights
+    cdef const double[:, ::1] chances
+
+    def __init__(
+        self, Rows rows not None, const double[::1] center, const double[::1] vector,
+        const double[::1] weights, const double[:, ::1] chances,
+    ):
+        cdef Py_ssize_t n_outputs = 1 if chances is None else chances.shape[0]
+        if chances is not None and chances.shape[1] != rows.n_rows:
+            raise ValueError("There must be one probability a row and output.")
+        vector_data(weights, rows.n_rows)
+        self.prepare(
+            rows, vector_data(center, rows.n_terms),
+            vector_data(vector, n_outputs * (rows.n_terms + 1)), n_outputs, None,
+        )
+        self.weights, self.chances, self.n_rows = weights, chances, rows.n_rows
+        self.plan_sums(None, None)
+
+    cdef void add_rows(
+        self, Py_ssize_t start, Py_ssize_t stop, Scratch* scratch, double* out
+    ) noexcept nogil:
+        cdef Workspace* work = &scratch.work
+        cdef double* product = out + CACHE_LINE + front_padding(&self.model)
+        while start < stop:
+            choose_rows(self.model.layout, &work.tile, NULL, start, self.model.tile_rows, stop)
+            self.logits(work, False)
+            self.weigh(&work.link, start, work.tile.count, work.tile.size)
+            sum_residuals(&self.model, work, product)
+            backward(&self.model, work, product)
+            start += work.tile.count
+
+    cdef void weigh(
+        self, const Link* link, Py_ssize_t start, Py_ssize_t count, Py_ssize_t size
+    ) noexcept nogil:
+        """Set the residuals to how far they would move, if the logits are a move."""
+        cdef Py_ssize_t k, at, n_outputs = self.model.n_outputs
+        cdef const double* weights = &self.weights[start]
+        cdef const double* chances
+        cdef const double* moves
+        cdef double* residuals
+        cdef double* means = link.target
+        clear(means, count)
+        for k in range(n_outputs if n_outputs > 1 else 0):
+            chances, moves = &self.chances[k, start], link.logits + k * link.stride
+            for at in range(count):
+                means[at] += chances[at] * moves[at]
+        for k in range(n_outputs):
+            moves, residuals = link.logits + k * link.stride, link.residual + k * link.stride
+            for at in range(count):
+                residuals[at] = weights[at] * (moves[at] - means[at])
+            clear(residuals + count, size - count)
+            if n_outputs > 1:
+                chances = &self.chances[k, start]
+                for at in range(count):
+                    residuals[at] *= chances[at]
