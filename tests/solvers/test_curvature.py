@@ -51,6 +51,7 @@ def test_thinned_blocks_estimate_the_true_ones(monkeypatch):
 def test_the_overlap_saves_steps_on_one_hot_columns_and_words(monkeypatch, load):
     data = load()
     monkeypatch.setattr(adaptive, "ascend_dual", lambda *_: None)
+    monkeypatch.setattr(adaptive, "SLOW_STEPS", np.inf)
     model = fl.LogisticRegression().fit(data.X, data.y)
     monkeypatch.setattr(adaptive, "OVERLAP_PRICE", 0)
     plain = fl.LogisticRegression().fit(data.X, data.y)

@@ -20,7 +20,8 @@ FEW_TERMS, FEW_DISTINCT = 256, 2**12
 def with_rows_merged(block: Block, is_for_path: bool = False) -> Block:
     """The block itself, unless merging leaves only a small share of its rows."""
     design, n_rows = block.design, block.design.n_rows
-    if n_rows < LEAST_ROWS or not (block.offset is block.trials is block.subset is None):
+    is_plain = block.offset is None and block.trials is None and block.subset is None
+    if n_rows < LEAST_ROWS or not is_plain:
         return block
     is_quick = block.n_outputs == 1 and design.n_terms <= FEW_TERMS and not is_for_path
     most = min(n_rows // LEAST_SHRINKAGE, FEW_DISTINCT if is_quick else MOST_DISTINCT)

@@ -5,6 +5,8 @@ Two kinds of zeros are left out:
 - those of a dense X that is mostly zeros, by sparse_copy.py, which changes no term;
 - the columns of a sparse X that no row has. Their gradient is zero, so under a penalty their
   coefficients and their part of the duality gap are too. `Training.places` then says what is left.
+
+Equal rows are merged by merged_rows.py, which a cross-validation must do for each fold.
 """
 
 from __future__ import annotations

@@ -3,13 +3,15 @@
 passes/     Passes over the rows of a design. The loss and its derivatives are in
             log_likelihood.pxi, the loop that sums them is in sweep.pxi, and prediction is in
             predict.pxi.
-linalg/     Linear algebra on θ and its curvature, which never sees a row: vector arithmetic,
-            L-BFGS's two loops, Cholesky, the lasso subproblem and the diagonal preconditioner.
+linalg/     Linear algebra on θ and its curvature: vector arithmetic, L-BFGS's two loops, Cholesky,
+            the diagonal preconditioner, and the lasso's solvers, on a Hessian or on columns.
 sgd/        Stochastic gradient descent. The loop over rows is in loop.pxi.
 shared/     What those three compile in: SIMD, scratch memory, and vector and matrix products.
 rows        A design's buffers as C pointers, for the passes and for SGD.
 row_reader  One row of Python values as terms, for the scorer and for `learn_one`.
 encode/     Labels and categories as integer codes, and checks of the user's arrays.
+repeats     Equal rows, and terms that repeat y.
+sparsity, transposed  Copies of a design without its zeros, or by column.
 grouping    Rows sorted by group: counts, cluster sums, and the regression on absorbed effects.
 incidence   The steps that count the free parameters of three or more absorbed effects.
 cpu, cores  The instruction sets and the number of threads that this machine offers.

@@ -95,6 +95,7 @@ def minimize_if_small(objective: Objective, goal: Goal) -> Descent | None:
     proof, history = fitter.proof(point.curvature.moments()), fitter.kernel.history
     if not (goal.accepts(proof.gap) and point.value == point.value):
         return None
-    for value in history[1:] if goal.report else ():
-        goal.report(value)
+    if goal.report:
+        for value in history[1:]:
+            goal.report(value)
     return Descent(point, proof, True, history, DiagonalInverse(point.curvature, objective))

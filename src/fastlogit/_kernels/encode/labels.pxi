@@ -1,4 +1,4 @@
-# Labels that are small whole numbers as codes, and the columns that follow those codes.
+# Labels that are small whole numbers as codes.
 #
 # Needs encode.pyx: _empty and the constants.
 
@@ -101,65 +101,3 @@ def whole_labels(cnp.ndarray labels not None):
         if width == 1:
             return _encode(<int8_t*>data, size, kind)
     return None
-
-
-cdef inline uint64_t _bits_at(const char* cell, Py_ssize_t size) noexcept nogil:
-    return (<const uint64_t*>cell)[0] if size == 8 else (<const uint32_t*>cell)[0]
-
-
-cdef bint _follows_classes(
-    cnp.ndarray array, Py_ssize_t column, const int32_t* codes, const Py_ssize_t* first_rows
-) noexcept:
-    """Whether a column has one value for each class, and not the same for the first two."""
-    cdef Py_ssize_t row, size = cnp.PyArray_ITEMSIZE(array), stride = cnp.PyArray_STRIDE(array, 0)
-    cdef const char* cells = cnp.PyArray_BYTES(array)
-    if column:
-        cells += column * cnp.PyArray_STRIDE(array, 1)
-    cdef uint64_t wanted = _bits_at(cells + first_rows[0] * stride, size)
-    if wanted == _bits_at(cells + first_rows[1] * stride, size):
-        return False
-    for row in range(cnp.PyArray_DIM(array, 0)):
-        wanted = _bits_at(cells + first_rows[codes[row]] * stride, size)
-        if wanted != _bits_at(cells + row * stride, size):
-            return False
-    return True
-
-
-def columns_following(design, cnp.ndarray target not None, Py_ssize_t n_classes):
-    """The columns of a `Design` that are constant within each class, as (term, values).
-
-    `target` holds each row's class. An ordinary column is ruled out within a few rows, so this
-    costs next to nothing. A sparse design is not searched.
-    """
-    cdef Py_ssize_t row, column, n_seen = 0, n_rows = cnp.PyArray_SIZE(target)
-    cdef Py_ssize_t[MOST_CLASSES] first_rows
-    cdef list found = []
-    if not (
-        cnp.PyArray_TYPE(target) == cnp.NPY_INT32
-        and cnp.PyArray_ISCARRAY_RO(target)
-        and n_rows == design.n_rows
-        and 2 <= n_classes <= MOST_CLASSES
-    ):
-        raise ValueError("Expected a contiguous int32 code for each row, and two classes or more.")
-    cdef const int32_t* codes = <const int32_t*>cnp.PyArray_DATA(target)
-    memset(first_rows, -1, n_classes * sizeof(Py_ssize_t))
-    for row in range(n_rows):
-        if first_rows[codes[row]] < 0:
-            first_rows[codes[row]] = row
-            n_seen += 1
-            if n_seen == n_classes:
-                break
-    else:
-        return found
-    cdef cnp.ndarray array = design.matrix
-    if array is not None:
-        for column in range(cnp.PyArray_DIM(array, 1)):
-            if _follows_classes(array, column, codes, first_rows):
-                found.append((column, array[:, column]))
-    for each in design.columns:
-        if _follows_classes(<cnp.ndarray?>each.values, 0, codes, first_rows):
-            found.append(each)
-    for each in design.factors:
-        if each.values is None and _follows_classes(<cnp.ndarray?>each.terms, 0, codes, first_rows):
-            found.append((each.start, each.terms))
-    return found

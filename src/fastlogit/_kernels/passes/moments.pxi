@@ -1,4 +1,4 @@
-# XᵀWX, its diagonal, its product with a vector, and Xᵀv, for weights and values that the caller gives.
+# XᵀWX, its diagonal, its product with a vector, and Xᵀv, for the caller's weights and values.
 #
 # Needs sweep.pxi: Sweep; curvature.pxi: add_curvature; tiles.pxi: choose_rows;
 # response.pxi: check_range; linear_predictor.pxi: backward, sum_residuals;
