@@ -1,4 +1,7 @@
-"""Dask collections, cut into partitions whose rows match."""
+"""Dask collections, cut into partitions whose rows match.
+
+Workers import this module for `Layout`. They do not need `dask.array`, which takes half a second.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,6 @@ from itertools import accumulate
 from math import isnan
 from typing import Any, NamedTuple, TypeAlias
 
-import dask.array
 import numpy as np
 
 from fastlogit._data.arrays import is_dask
@@ -75,11 +77,15 @@ def split(arguments: ByName) -> Split:
 
 
 def _lengths(collection: Any) -> tuple[int, ...] | None:
+    import dask.array
+
     lengths: Any = collection.chunks[0] if isinstance(collection, dask.array.Array) else (np.nan,)
     return None if any(map(isnan, lengths)) else lengths
 
 
 def _cut_like(X: Any, lengths: tuple[int, ...] | None, name: str, value: Any) -> Any:
+    import dask.array
+
     if not is_dask(value):
         if lengths is None:
             raise TypeError(

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import dask.array
+import dask
 import numpy as np
 
 from fastlogit._sources.arguments import signed_offset
@@ -18,6 +18,8 @@ from fastlogit._sources.predictor import Hits, Predictor
 
 def predict_lazily(predictor: Predictor, X: Any, output: Output, offset: Any) -> Any:
     """A Dask array with X's partitions. For "classes" it holds labels."""
+    import dask.array  # Workers import this module too, and are spared that half second.
+
     if offset is None:  # It is refused now, and not only once the result is computed.
         signed_offset(None, predictor.schema)
     predictor, data = _for_tasks(predictor), split({"X": X, "offset": offset})
