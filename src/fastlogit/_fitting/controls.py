@@ -64,7 +64,9 @@ def check_controls(penalty_factor: Any, bounds: Any) -> Controls:
     """What can be checked before X is read."""
     if penalty_factor is None and bounds is None:
         return NO_CONTROLS
-    if penalty_factor is not None:
+    if _are_factors(penalty_factor):  # A vocabulary has too many to check one by one.
+        penalty_factor = np.array(penalty_factor, np.float64)
+    elif penalty_factor is not None:
         check_factor = partial(check_number, high=MOST_FACTOR)
         penalty_factor = _check_each("penalty_factor", penalty_factor, check_factor)
     bounds = bounds.tolist() if isinstance(bounds, np.ndarray) else bounds
@@ -77,6 +79,13 @@ def check_controls(penalty_factor: Any, bounds: Any) -> Controls:
     elif bounds is not None:
         bounds = _check_each("bounds", bounds, _check_pair)
     return Controls(penalty_factor, bounds)
+
+
+def _are_factors(given: Any) -> bool:
+    if isinstance(given, list) and set(map(type, given)) <= {int, float}:
+        given = np.array(given)
+    is_vector = type(given) is np.ndarray and given.ndim == 1 and given.dtype.kind in "iuf"
+    return is_vector and bool(((given >= 0) & (given <= np.float64(MOST_FACTOR))).all())
 
 
 def _check_each(option: str, given: Any, check: Callable[[str, Any], Any]) -> Any:

@@ -20,6 +20,7 @@ from fastlogit._typing import Floats, Indices
 
 # The copy may hold so many entries, which take 50 MB, or else this share of those of X.
 MOST_ENTRIES, MOST_SHARE = 2**22, 0.25
+MOST_CLASSES = 50  # since their intercepts' Hessian takes the square of that for each row
 
 # These come from trials on text and one-hot data, where a factor of two in any mattered little.
 RADIUS = 4.0  # in logits; further away, the model says little about a rare term's rows
@@ -38,7 +39,8 @@ class ColumnNewton:
     def if_suited(cls, objective: Objective) -> ColumnNewton | None:
         """It needs all rows of one block, with some scattered terms."""
         source = objective.source
-        if objective.penalty.is_smooth or not source.outline.entries_per_row:
+        is_scattered = source.outline.entries_per_row > 0
+        if objective.penalty.is_smooth or not is_scattered or objective.shape[0] > MOST_CLASSES:
             return None
         return (
             cls(objective, source) if isinstance(source, Block) and source.subset is None else None
