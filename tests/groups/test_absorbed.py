@@ -10,7 +10,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import fastlogit as fl
-from fastlogit._sources.effect_rank import rank_of_effects
+from fastlogit._sources import effect_rank
 
 
 def test_answers_from_r():
@@ -116,10 +116,12 @@ def test_groups_of_one_class_are_set_aside_in_turn(tmp_path):
     fitted.save(tmp_path / "model.json")
     for model in (fl.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(fitted))):
         assert str(model.summary()) == str(fitted.summary())
-        chances = model.predict_proba(whole)[:, 1]
+        with pytest.warns(fl.SeparationWarning, match="4 rows, first at row 900"):
+            chances = model.predict_proba(whole)[:, 1]
         assert chances[-4:].tolist() == [1, 1, 0, 1]
         assert_allclose(chances[:-4], expected.fittedvalues, rtol=1e-7)
-        assert_allclose([model.scorer()(row) for row in whole.to_dict("records")], chances)
+        with pytest.warns(fl.SeparationWarning):
+            assert_allclose(list(map(model.scorer(), whole.to_dict("records"))), chances)
 
 
 def test_columns_that_the_effects_determine_are_named():
@@ -142,7 +144,8 @@ def test_separation_by_a_column_and_the_effects_together(absorb):
     _, expected = with_dummies(frame[~marked], y[~marked], absorb)
     assert_allclose(model.params_[:2], expected.params[:2], rtol=1e-7)
     assert_allclose(model.std_err_, [*expected.bse[:2], np.nan], rtol=1e-6)
-    chances = model.predict_proba(frame)[:, 1]
+    with pytest.warns(fl.SeparationWarning, match=f"of {marked.sum()} rows"):
+        chances = model.predict_proba(frame)[:, 1]
     assert_allclose(chances[~marked], expected.fittedvalues, rtol=1e-6)
     assert chances[marked].min() > 1 - 1e-9
 
@@ -157,7 +160,8 @@ def test_separation_by_the_effects_alone():
     assert_allclose(model.params_, expected.params[:2], rtol=1e-7)
     assert_allclose(model.log_likelihood_, expected.llf)
     assert model.converged_ and model.n_obs_ == (side == other).sum()
-    chances = model.predict_proba(frame)[:, 1]
+    with pytest.warns(fl.SeparationWarning, match=f"of {(side != other).sum()} rows"):
+        chances = model.predict_proba(frame)[:, 1]
     assert_allclose(chances[side == other], expected.fittedvalues, rtol=1e-7)
     assert_allclose(chances[side != other], y[side != other], atol=1e-15)
     assert fl.drop1(model, frame, y).index == ["u", "v"]
@@ -256,7 +260,9 @@ def redundant_columns(kind, rng, n_rows=3000):
 
 
 @pytest.mark.parametrize("kind", ["nested", "pairs", "sum"])
-def test_redundant_effects_are_not_counted(kind):
+@pytest.mark.parametrize("most_free", [0, effect_rank.MOST_FREE])
+def test_redundant_effects_are_not_counted(kind, most_free, monkeypatch):
+    monkeypatch.setattr(effect_rank, "MOST_FREE", most_free)
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(redundant_columns(kind, rng)).rename(columns=str)
     absorb, n = list(frame), len(frame)
@@ -275,4 +281,4 @@ def test_the_rank_of_sparsely_connected_effects():
         levels = rng.integers(sizes, size=(rng.integers(1, 150), len(sizes)))
         levels = (levels + np.cumsum(sizes) - sizes).astype(np.int32)
         dummies = np.eye(sizes.sum())[levels].sum(axis=1)
-        assert rank_of_effects(levels, sizes.sum()) == np.linalg.matrix_rank(dummies)
+        assert effect_rank.rank_of_effects(levels, sizes.sum()) == np.linalg.matrix_rank(dummies)

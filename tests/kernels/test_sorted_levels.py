@@ -38,7 +38,9 @@ def test_differences(passes, layout):
         z = np.full((len(X), passes.whole_vectors(X.shape[1] + 1)), np.nan)
         anchors = np.zeros((levels.n_groups, z.shape[1]))
         squares = levels.differences(Rows(design), order, z, anchors)
-        firsts = X[order][starts[indicators.argmax(axis=1)]]
+        groups = (each for each in np.split(X[order], starts[1:-1]) if len(each))
+        least = [np.take_along_axis(each, abs(each).argmin(axis=0)[None], 0) for each in groups]
+        firsts = np.vstack(least).repeat(np.diff(np.unique(starts)), axis=0)
         check(z[:, : X.shape[1]], X[order] - firsts)
         check((indicators[:, : levels.n_groups] @ anchors)[:, : X.shape[1]], firsts)
         check(squares, (z**2).sum(axis=0))

@@ -8,8 +8,10 @@ import numpy as np
 
 from fastlogit._data.alignment import check_alignment
 from fastlogit._data.arrays import is_dask
+from fastlogit._data.design import Design
 from fastlogit._data.labels import encode_known
 from fastlogit._data.vectors import as_weights, encode_groups
+from fastlogit._estimators.base import Coefficients, LinearClassifier
 from fastlogit._estimators.logit import Logit
 from fastlogit._fitting.maximum_likelihood import fit_maximum_likelihood
 from fastlogit._inference.settings import LogitSettings
@@ -17,6 +19,7 @@ from fastlogit._parameters import check_choice, check_number
 from fastlogit._public import public
 from fastlogit._solvers.goal import Goal
 from fastlogit._sources.arguments import Arguments
+from fastlogit._sources.predictor import Predictor
 from fastlogit._sources.reading import read_training
 from fastlogit._sources.response import with_response
 from fastlogit._sources.strata import check_same_within, likeliest_rows, log_chances
@@ -194,8 +197,17 @@ class ConditionalLogit(Logit):
         """The logits of being chosen, each row's stratum, and the number of strata."""
         _check_strata(X, strata)
         check_alignment(X=X, strata=strata)
-        logits = self.decision_function(X, offset=offset)
-        n_strata, codes = encode_groups(strata, len(logits), "strata")
+        if self._fitted().determines_every_row:
+            logits = self.decision_function(X, offset=offset)
+            n_strata, codes = encode_groups(strata, len(logits), "strata")
+        else:
+            from fastlogit._inference.determined import inspector
+
+            designs: list[Design] = []
+            predictor = self._predictor(self._coefficients())._replace(inspect=designs.append)
+            logits = predictor.predict(X, "logits", offset)
+            n_strata, codes = encode_groups(strata, len(logits), "strata")
+            inspector(self._estimate, np.asarray(self._curvature), codes)(designs[0])
         return -logits if self._estimate.baseline else logits, codes, n_strata
 
     def predict_log_proba(self, X: Any, *, strata: Any, offset: Any = None) -> Floats:  # type: ignore[override]
@@ -319,6 +331,10 @@ class ConditionalLogit(Logit):
         if not weights.any():
             raise ValueError("There is no stratum with a chosen row and some weight to score.")
         return float(np.average(is_event[best], weights=weights))
+
+    def _predictor(self, coefficients: Coefficients) -> Predictor:
+        """A row's logit is determined only against its rivals', so `_utilities` inspects it."""
+        return LinearClassifier._predictor(self, coefficients)
 
     def _linear_model(self) -> LinearModel:
         model, sign = super()._linear_model(), -1 if self._estimate.baseline else 1

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -666,11 +665,9 @@ class Logit(LinearClassifier):
         predictor, found = super()._predictor(coefficients), self._estimate
         if found.determines_every_row:
             return predictor
-        from fastlogit._inference.determined import warn_of_undetermined
+        from fastlogit._inference.determined import inspector
 
-        # Dask sends this to its workers, which have no use for the largest arrays.
-        found = found._replace(covariance=np.empty((0, 0)), covariance_root=None, missed=None)
-        return predictor._replace(inspect=partial(warn_of_undetermined, found))
+        return predictor._replace(inspect=inspector(found, np.asarray(self._curvature)))
 
     def _linear_model(self) -> LinearModel:
         model, found = super()._linear_model(), self._estimate

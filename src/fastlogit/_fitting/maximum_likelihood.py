@@ -54,10 +54,14 @@ def fit_maximum_likelihood(training: Training, settings: LogitSettings) -> dict[
         attributes["_class_weights"] = source.outline.class_weights[:: -1 if baseline else 1]
         found = found._replace(grouping=found.grouping._replace(columns=rows.absorbed))
     if absorption is not None:
+        from fastlogit._inference.determined import blended_directions
+
         center, theta = absorption.whole_model(solution.theta)
         coef, intercept = from_theta(theta, center)
         curvature = absorption.block.sums(center, theta, "diagonal")[2]
         attributes.update(coef_=coef, intercept_=intercept, _center=center, _curvature=curvature)
+        directions = absorption.open_directions(*blended_directions(solution), solution.separated)
+        found = found._replace(open_directions=directions)
     attributes.update(_estimate=found, _selection=None)
     return _with_sorted_classes(attributes, baseline) if baseline else attributes
 

@@ -1,10 +1,14 @@
 """Which rows have a logit that the data determine.
 
 Those that hold an aliased term in a new way do not, such as an empty cell of an interaction. Nor do
-those that a diverging term reaches.
+those that a diverging term reaches. In a conditional logit, only the differences within a stratum
+need to be determined.
 """
 
 from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -12,12 +16,16 @@ from fastlogit._data.design import Design
 from fastlogit._data.excerpts import take_rows
 from fastlogit._inference.estimate import Estimate
 from fastlogit._inference.maximum import FLAT_SHARE, is_identified
-from fastlogit._objective.aliasing import LEAST_PART
+from fastlogit._kernels.passes import pair_margins
+from fastlogit._kernels.rows import Rows
+from fastlogit._objective.aliasing import LEAST_PART, Aliasing
+from fastlogit._objective.null_space import NullSpace
 from fastlogit._objective.parameters import move_intercepts
 from fastlogit._serving.linear_model import UNDETERMINED
+from fastlogit._solvers.goal import Solution
 from fastlogit._sources.predict import predict
 from fastlogit._sources.products import chunks
-from fastlogit._typing import Floats, Indices, Mask
+from fastlogit._typing import Codes, Floats, Indices, Mask
 from fastlogit._warnings import warn
 
 # A row breaks a relation if it misses it by more than this share. It allows for the small parts
@@ -52,9 +60,41 @@ def diverges(found: Estimate, design: Design) -> Mask:
     return diverging
 
 
-def warn_of_undetermined(found: Estimate, design: Design, counting: str = "from 0") -> None:
-    for (category, cause), find in zip(UNDETERMINED, (breaks_relations, diverges), strict=True):
-        if (rows := np.flatnonzero(find(found, design))).size:
+def fails_check(check: Floats, design: Design, strata: Codes | None = None) -> Mask:
+    """The rows that fail one of `row_checks` about a centre of zero, or whose stratum does."""
+    if not check[0].any():
+        return np.zeros(design.n_rows, bool)
+    zeros, ones = np.zeros(design.n_terms), np.ones(design.n_rows, np.int32)
+    totals = predict(design, zeros, check[0], "logits")
+    if strata is None and not (np.abs(totals) > check[1, 0]).any():
+        return np.zeros(design.n_rows, bool)
+    (allowed,) = pair_margins(Rows(design), ones, zeros, check[1], True)
+    if strata is None:
+        found: Mask = np.abs(totals) > allowed
+        return found
+    low, high = np.full((2, strata.max(initial=0) + 1), [[-np.inf], [np.inf]])
+    np.maximum.at(low, strata, totals - allowed)
+    np.minimum.at(high, strata, totals + allowed)
+    return np.asarray(low > high)[strata]
+
+
+def inspector(
+    found: Estimate, curvature: Floats, strata: Codes | None = None
+) -> Callable[..., None]:
+    """A function that takes a design, and warns of its undetermined rows."""
+    if found.grouping is not None:
+        checks = row_checks(found, np.zeros(curvature.shape[-1] - 1), curvature)
+        return partial(_warn_of, [partial(fails_check, each, strata=strata) for each in checks])
+    # Dask sends this to its workers, which have no use for the largest arrays.
+    found = found._replace(covariance=np.empty((0, 0)), covariance_root=None, missed=None)
+    return partial(_warn_of, [partial(breaks_relations, found), partial(diverges, found)])
+
+
+def _warn_of(
+    tests: list[Callable[[Design], Mask]], design: Design, counting: str = "from 0"
+) -> None:
+    for (category, cause), find in zip(UNDETERMINED, tests, strict=True):
+        if (rows := np.flatnonzero(find(design))).size:
             warn(
                 f"The data do not determine the logit of {rows.size:,} row{'s' * (rows.size > 1)}, "
                 f"first at row {rows[0]} (counting {counting}): {cause}.",
@@ -62,11 +102,28 @@ def warn_of_undetermined(found: Estimate, design: Design, counting: str = "from 
             )
 
 
+def blended_directions(solution: Solution) -> tuple[Floats | None, Floats | None]:
+    """One of a grouped fit's relations, and one of its flat directions, each of about size 1."""
+    objective, separation, flat = solution.objective, solution.separation, None
+    if separation is not None:
+        aliasing = Aliasing(objective.source, objective.center)
+        flat = aliasing.relations(NullSpace(separation.flat, separation.pinned))
+    first, second = (
+        None if each is None else _blending_weights(len(each)) @ each
+        for each in (solution.relations, flat)
+    )
+    return first, second
+
+
 def row_checks(found: Estimate, center: Floats, curvature: Floats) -> Floats:
     """Both tests as `LinearModel.checks`, for a model whose terms are measured from `center`.
 
     Each takes one blend of its directions, so that its cost does not grow with their number.
     """
+    if found.open_directions is not None:
+        checks = np.array([_check_of(each[None], center, BREACH) for each in found.open_directions])
+        checks[:, 1, 0] += BREACH * found.open_directions.any(axis=1)
+        return checks
     checks = np.zeros((2, 2, found.width))
     if found.relations is not None:
         checks[0] = _check_of(found.relations, center, BREACH)

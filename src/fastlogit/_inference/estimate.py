@@ -103,6 +103,7 @@ ESTIMATE_FIELDS = {
     "relations": Field(float, (None, "fitted"), optional=True),
     "missed": Field(float, (None, "size"), optional=True),
     "n_crossed": Field(int, low=2, optional=True),
+    "open_directions": Field(float, (2, "width"), optional=True),
     "grouping": Field(int, (None,), low=0, optional=True),
 }
 
@@ -136,6 +137,7 @@ class Estimate(NamedTuple):
     missed: Floats | None = None  # see `lone_directions`
     n_crossed: int | None = None  # of two-way clusters, the larger count; `n_groups` is the other
     grouping: Grouping | None = None  # with strata or absorbed effects
+    open_directions: Floats | None = None  # see `Absorption.open_directions`
 
     def encode(self) -> dict[str, Any]:
         """The values of `ESTIMATE_FIELDS`. The centre is saved with the coefficients."""
@@ -181,8 +183,8 @@ class Estimate(NamedTuple):
 
     @property
     def determines_every_row(self) -> bool:
-        """Whether no prediction needs a check. Those of a model with groups cannot have one."""
-        return (self.relations is None and self.flat is None) or self.grouping is not None
+        """Whether no prediction needs a check."""
+        return self.relations is None and self.flat is None and self.open_directions is None
 
     def check_errors(self) -> None:
         if not self.has_errors:

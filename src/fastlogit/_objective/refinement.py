@@ -81,6 +81,12 @@ class RefinedFactor:
         basis = dict(zip(self.replaced.tolist(), self.vectors, strict=True)) | directions
         self.replaced, self.vectors = np.array(list(basis)), np.array(list(basis.values()))
 
+    def change_basis(self, basis: Floats) -> None:
+        """Become the factors over θ, of what was a matrix over the θ′ with θ = `basis` θ′."""
+        vectors = self._expand(np.eye(len(self.order))) @ basis[np.ix_(self.order, self.order)].T
+        self._replace(dict(enumerate(vectors)))
+        self.smallest_share = 0.0
+
     def _project(self, vector: Compensated) -> Floats:
         """Its products with the basis."""
         products = vector.rounded()

@@ -85,15 +85,6 @@ static inline int ${p}_sums_(const double *row, double *sums) {
     return valid;
 }
 
-/* Whether the fit's data determine the row's logits: 0 if they rest on an aliased or a diverging
- * term, or if the row is refused. */
-static inline int ${p}_is_determined(const double *row) {
-    double sums[${p}_n_sums_] = $first_sums;
-    int valid = ${p}_sums_(row, sums);
-    for (int k = ${P}_N_LOGITS; k < ${p}_n_sums_; k += 2) valid &= fabs(sums[k]) <= sums[k + 1];
-    return valid;
-}
-
 /* Fills ${P}_N_LOGITS logits: one for two classes, else one a class. Returns 1, or 0. */
 static inline int ${p}_logits(const double *row$offset_parameter, double *out) {
     double sums[${p}_n_sums_] = {$offset};
@@ -115,6 +106,24 @@ _ADD_TO_CHECKS = """
     }"""
 
 _CHOICE = """
+/* Whether the fit's data determine the chances among `count` rows: 0 if they rest on an aliased or
+ * a diverging term, or if a row is refused. */
+static inline int ${p}_is_determined(const double *const *rows, int count) {
+    double ends[${p}_n_sums_] = {0};
+    int valid = 1;
+    for (int at = 0; at < count; at++) {
+        double sums[${p}_n_sums_] = $first_sums;
+        valid &= ${p}_sums_(rows[at], sums);
+        for (int k = 1; k + 1 < ${p}_n_sums_; k += 2) {
+            double low = sums[k] - sums[k + 1], high = sums[k] + sums[k + 1];
+            if (!at || low > ends[k]) ends[k] = low;
+            if (!at || high < ends[k + 1]) ends[k + 1] = high;
+            valid &= ends[k] <= ends[k + 1];
+        }
+    }
+    return valid;
+}
+
 /* Fills the chance that each of `count` rows is the one chosen among them. Returns the position of
  * the likeliest, or -1 if any is refused. */
 static inline int ${p}_choice(const double *const *rows, int count$offsets_parameter, double *out) {
@@ -133,6 +142,15 @@ static inline int ${p}_choice(const double *const *rows, int count$offsets_param
 """
 
 _CLASSES = """
+/* Whether the fit's data determine the row's logits: 0 if they rest on an aliased or a diverging
+ * term, or if the row is refused. */
+static inline int ${p}_is_determined(const double *row) {
+    double sums[${p}_n_sums_] = $first_sums;
+    int valid = ${p}_sums_(row, sums);
+    for (int k = ${P}_N_LOGITS; k < ${p}_n_sums_; k += 2) valid &= fabs(sums[k]) <= sums[k + 1];
+    return valid;
+}
+
 /* Fills a logit for every class, and returns the position of the likeliest, or -1. */
 static inline int ${p}_likeliest_(const double *row$offset_parameter, double *logits) {
     int best = 0;
@@ -202,6 +220,7 @@ def to_c(model: LinearModel, path: Path | None, prefix: str) -> str:
         add_to_checks = Template(_ADD_TO_CHECKS).substitute(
             names, checks=table, n_checks=len(checks)
         )
+    names["first_sums"] = braces(map(number, [0.0] * len(model.coef) + checks[:, 0].tolist()))
     predictions = _CHOICE if model.is_choice else _CLASSES + _BINARY * (len(model.classes) == 2)
     if schema.is_plain:
         terms = Template(_PLAIN_TERMS).substitute(names)
@@ -223,7 +242,6 @@ def to_c(model: LinearModel, path: Path | None, prefix: str) -> str:
         classes=braces(literal(utf8(label)) for label in model.classes),
         terms=terms,
         n_sums=len(model.coef) + len(checks),
-        first_sums=braces(map(number, [0.0] * len(model.coef) + checks[:, 0].tolist())),
         add_to_checks=add_to_checks,
         predictions=Template(predictions).substitute(names),
     )

@@ -20,7 +20,7 @@ from fastlogit._data.design import Design
 from fastlogit._data.inputs import read_table
 from fastlogit._data.tables import Table, open_input, preview
 from fastlogit._data.terms import encode_table
-from fastlogit._serving.cross_terms import CrossTerms, pair_sides, take_side
+from fastlogit._serving.cross_terms import CrossTerms, pair_sides, take_side, with_checks_as_outputs
 from fastlogit._serving.frozen_model import FrozenModel
 from fastlogit._serving.linear_model import LinearModel
 from fastlogit._serving.ranking import Catalog
@@ -57,9 +57,9 @@ def make_catalog(
     # Unlike `make_design`, this gives every row each numeric term, which centring relies on.
     design = encode_table(read_table(items, item.model.schema), item.model.schema)
     design.check_finite()
-    crosses = tuple(pair_sides(model, player, item, design))
+    crosses = tuple(pair_sides(with_checks_as_outputs(model), player, item, design))
     # Among more classes, the player's own columns can reorder the items too.
-    if len(model.classes) == 2 and not any(cross.table.any() for cross in crosses):
+    if len(model.classes) == 2 and not any(cross.table[0].any() for cross in crosses):
         example = (features[of_player[0]].name if of_player else "role", features[of_items[0]].name)
         warn(
             "The model has no interaction between a column of the player and one of the items, so "
@@ -68,6 +68,10 @@ def make_catalog(
     logits = _item_logits(item.model, design)
     if added is not None:
         logits += added
+    for blend, slack in () if item.model.checks is None else item.model.checks[:, :, None, 1:]:
+        totals = _item_logits(item.model._replace(coef=blend), design)
+        allowed = _item_logits(item.model._replace(coef=slack), design, np.abs)
+        logits = np.vstack([logits, totals, allowed])
     return Catalog(
         scorer, FrozenModel(player.model), logits, crosses, names, ranked, _values(table)
     )
@@ -80,19 +84,22 @@ def _numbers(design: Design) -> dict[int, Array]:
     return {column.term: column.values for column in design.columns}
 
 
-def _item_logits(model: LinearModel, design: Design) -> Floats:
-    """The items' own part of the logits, summed column by column so that equal items tie."""
+def _item_logits(model: LinearModel, design: Design, of: np.ufunc = np.positive) -> Floats:
+    """The items' own part of the logits, summed column by column so that equal items tie.
+
+    Each term counts as this function `of` its centred value.
+    """
     logits = np.zeros((len(model.coef), design.n_rows))
     for term, values in _numbers(design).items():
-        logits += model.coef[:, term, None] * (values - model.center[term])
+        logits += model.coef[:, term, None] * of(values - model.center[term])
     for factor in design.factors:
-        held = (factor.terms >= 0) * (1.0 if factor.values is None else factor.values)
+        held = (factor.terms >= 0) * (1.0 if factor.values is None else of(factor.values))
         logits += model.coef[:, factor.terms] * held
     if design.sparse is not None:
         values, terms, indptr = design.sparse
         rows = np.repeat(np.arange(design.n_rows), np.diff(indptr))
         for out, coef in zip(logits, model.coef, strict=True):
-            out += np.bincount(rows, coef[terms] * (values - model.center[terms]), design.n_rows)
+            out += np.bincount(rows, coef[terms] * of(values - model.center[terms]), design.n_rows)
     return logits
 
 

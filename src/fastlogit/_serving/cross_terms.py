@@ -92,8 +92,12 @@ def take_side(model: LinearModel, columns: Sequence[int]) -> Side:
     center, coef = np.zeros(smaller.n_terms), np.zeros((len(model.coef), smaller.n_terms))
     center[: len(kept)], coef[:, : len(kept)] = model.center[kept], model.coef[:, kept]
     parts = zip(smaller.interactions[len(own) :], places.values(), strict=True)
+    checks = None
+    if model.checks is not None:
+        checks = np.zeros((*model.checks.shape[:2], 1 + smaller.n_terms))
+        checks[..., : 1 + len(kept)] = model.checks[..., np.append(0, 1 + kept)]
     return Side(
-        model._replace(schema=smaller, center=center, coef=coef, checks=None),
+        model._replace(schema=smaller, center=center, coef=coef, checks=checks),
         dict(zip(places, parts, strict=True)),
     )
 
@@ -107,6 +111,13 @@ def _project(schema: Schema, cross: Cross, places: list[int]) -> tuple[Combinati
     table = CombinationTable(len(held))
     positions = table.add(np.ascontiguousarray(known.slots[:, held]))
     return Combinations(table.combinations(), known.has_other), positions
+
+
+def with_checks_as_outputs(model: LinearModel) -> LinearModel:
+    """With two more rows of `coef` for each check: those of its sum, and those of its slack."""
+    if model.checks is None:
+        return model
+    return model._replace(coef=np.vstack([model.coef, *model.checks[..., 1:]]))
 
 
 def pair_sides(model: LinearModel, player: Side, item: Side, items: Design) -> Iterator[CrossTerms]:

@@ -15,8 +15,12 @@ cdef class FrozenModel:
     cdef const double[:, ::1] coef
     cdef bint is_choice
     cdef dict unseen_counts
+    cdef Py_ssize_t n_checks
+    cdef const double[:, :, ::1] checks  # see `LinearModel`
+    cdef const double[:, :, ::1] checks_at_zero  # the same for a centre of zero
 
     cdef int count_unseen(self, RowReader reader, const Row* row) except -1
+    cdef (double, double) check_sums(self, const Row* row, Py_ssize_t cause) noexcept
 
 
 cdef inline vec add_terms(

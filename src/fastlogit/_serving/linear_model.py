@@ -35,7 +35,8 @@ class LinearModel(NamedTuple):
     typical: Floats | None = None  # (terms,): what `explain` compares with; None means `center`.
     # (causes, 2, 1 + terms), for each of `UNDETERMINED`. With x = (1, terms - center), the data do
     # not determine a row's logit if |x · checks[cause, 0]| > |x| · checks[cause, 1]. None if they
-    # determine every row's.
+    # determine every row's. With `is_choice`, rows are determined together if some one value is
+    # that close to the sum of each.
     checks: Floats | None = None
 
 

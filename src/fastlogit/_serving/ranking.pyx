@@ -2,7 +2,7 @@
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport INFINITY, exp, isfinite, log
+from libc.math cimport INFINITY, exp, fabs, isfinite, log
 from libc.stdint cimport int32_t, int64_t
 from libc.stdlib cimport calloc, free
 
@@ -19,7 +19,9 @@ import numpy as np
 
 from fastlogit._public import public
 from fastlogit._serving.cross_terms import CrossTerms as GivenCrossTerms
+from fastlogit._serving.linear_model import UNDETERMINED
 from fastlogit._serving.pickles import decode_linear_model, encode_linear_model
+from fastlogit._warnings import warn
 
 cnp.import_array()
 
@@ -164,7 +166,7 @@ cdef class Catalog:
     cdef readonly tuple ids
     cdef dict positions
     cdef dict numbers  # The items' numeric columns, by name, for `value=`.
-    cdef const double[:, ::1] item_logits
+    cdef const double[:, ::1] item_logits  # After the outputs come each check's sum and slack.
     cdef Py_ssize_t n_items, n_outputs, n_crosses, label
     cdef CrossTerms* crosses
     cdef list buffers
@@ -176,7 +178,9 @@ cdef class Catalog:
         self.numbers = numbers or {}
         self.arguments = scorer, player, item_logits, crosses, ids, label
         self.scorer, self.player, self.item_logits, self.label = scorer, player, item_logits, label
-        self.n_outputs, self.n_items = item_logits.shape
+        self.n_outputs, self.n_items = player.n_outputs, item_logits.shape[1]
+        if len(item_logits) != player.n_outputs + 2 * player.n_checks:
+            raise ValueError("The items' logits do not fit the player's model.")
         self.ids, self.n_crosses = ids, len(crosses)
         if ids is not None:
             self.positions = dict(zip(ids, range(self.n_items)))
@@ -253,6 +257,11 @@ cdef class Catalog:
             The best item comes first. Ties keep the catalog's order. For a `ConditionalLogit`, the
             probability is that of being chosen from all the items that are not left out. With
             `value`, each pair has the expected value in place of the probability.
+
+        Warns
+        -----
+        CollinearityWarning, SeparationWarning
+            If the fit's data do not determine the logit of some item that is not left out.
         """
         cdef Row row
         cdef Py_ssize_t at, size, wanted = min(index(k), self.n_items)
@@ -301,6 +310,8 @@ cdef class Catalog:
                 raise ValueError("A logit is not finite: the values are far too large.")
             if row.n_unseen:
                 self.scorer.count_unseen(self.player.reader, &row)
+            for at in range(self.player.n_checks if size else 0):
+                self.warn_if_undetermined(&row, &candidates, at)
             if self.scorer.is_choice and size and value is None:
                 self.sum_odds(&row, player_logits, &candidates, heap[0].logit)
             return [
@@ -312,6 +323,35 @@ cdef class Catalog:
             ]
         finally:
             free(heap)
+
+    cdef int warn_if_undetermined(
+        self, const Row* row, const Candidates* candidates, Py_ssize_t cause
+    ) except -1:
+        """Any candidate counts, since one that is not among the best might belong there."""
+        cdef double[BLOCK] totals
+        cdef double[BLOCK] allowed
+        cdef Py_ssize_t start, at, item, count, output = self.n_outputs + 2 * cause
+        cdef Py_ssize_t step = BLOCK if candidates.items == NULL else 1
+        cdef double total, slack
+        # The sums must all be near zero or, in a conditional logit, near any one value.
+        cdef double high = INFINITY if self.scorer.is_choice else 0, low = -high
+        total, slack = self.player.check_sums(row, cause)
+        for start from 0 <= start < candidates.count by step:
+            item = start if candidates.items == NULL else candidates.items[start]
+            count = min(step, candidates.count - start)
+            self.output_logits(row, total, output, item, count, totals)
+            self.output_logits(row, slack, output + 1, item, count, allowed, True)
+            for at in range(count):
+                if candidates.excluded != NULL and candidates.excluded[item + at]:
+                    continue
+                low, high = max(low, totals[at] - allowed[at]), min(high, totals[at] + allowed[at])
+                if low > high:
+                    category, reason = UNDETERMINED[cause]
+                    name = item + at if self.ids is None else self.ids[item + at]
+                    finding = f"The data do not determine the logit of item {name!r}"
+                    warn(f"{finding}: {reason}.", category)
+                    return 0
+        return 0
 
     cdef list positions_of(self, object ids, str argument):
         """The positions of some ids. Those that a catalog with its own ids lacks are left out."""
@@ -439,7 +479,7 @@ cdef class Catalog:
         cdef double[BLOCK] sums
         cdef Py_ssize_t at, k
         if self.n_outputs == 1:
-            self.output_logits(row, player_logits, 0, start, count, out)
+            self.output_logits(row, player_logits[0], 0, start, count, out)
             for at in range(count if self.label == 0 else 0):
                 out[at] = -out[at]
             return
@@ -447,23 +487,24 @@ cdef class Catalog:
             maxima[at], sums[at] = -INFINITY, 0
         for k in range(self.n_outputs):
             if k != self.label:
-                self.output_logits(row, player_logits, k, start, count, out)
+                self.output_logits(row, player_logits[k], k, start, count, out)
                 for at in range(count):
                     if out[at] > maxima[at]:
                         maxima[at], sums[at] = out[at], sums[at] * exp(maxima[at] - out[at]) + 1
                     else:
                         sums[at] += exp(out[at] - maxima[at])
-        self.output_logits(row, player_logits, self.label, start, count, out)
+        self.output_logits(row, player_logits[self.label], self.label, start, count, out)
         for at in range(count):
             out[at] -= maxima[at] + log(sums[at])
 
     cdef void output_logits(
-        self, const Row* row, const double* player_logits, Py_ssize_t output, Py_ssize_t start,
-        Py_ssize_t count, double* out,
+        self, const Row* row, double player_logit, Py_ssize_t output, Py_ssize_t start,
+        Py_ssize_t count, double* out, bint as_sizes=False,
     ) noexcept nogil:
+        """With `as_sizes`, what a player's term makes with an item counts as positive."""
+        cdef double[BLOCK] part
         cdef const double* item_logits = &self.item_logits[output, start]
-        cdef double player_logit = player_logits[output]
-        cdef Py_ssize_t at, each, term
+        cdef Py_ssize_t at, each, term, item
         cdef const CrossTerms* cross
         for at in range(count):
             out[at] = item_logits[at] + player_logit
@@ -473,9 +514,14 @@ cdef class Catalog:
                 term = at if row.terms == NULL else row.terms[at]
                 if term >= cross.stop:
                     break
+                for item in range(count if as_sizes else 0):
+                    part[item] = 0
                 add_cross_terms(
-                    cross[0], output, term - cross.start, row.values[at], start, count, out
+                    cross[0], output, term - cross.start, row.values[at], start, count,
+                    &part[0] if as_sizes else out,
                 )
+                for item in range(count if as_sizes else 0):
+                    out[item] += fabs(part[item])
 
 
 @public

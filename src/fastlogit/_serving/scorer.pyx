@@ -82,22 +82,11 @@ cdef class Scorer(FrozenModel):
 
     cdef Vectorcall vectorcall
     cdef int offset_sign  # see `Schema`
-    cdef bint has_checks
-    cdef const double[:, :, ::1] checks  # see `LinearModel`
-    cdef const double[:, :, ::1] checks_at_zero  # the same for a centre of zero
     cdef object explainer
     cdef object __weakref__
 
     def __cinit__(self, model):
         self.vectorcall, self.offset_sign = call_scorer, model.schema.offset_sign
-        self.has_checks = model.checks is not None
-        if self.has_checks:
-            if model.checks.shape != (len(UNDETERMINED), 2, 1 + self.n_terms):
-                raise ValueError("The checks do not fit the model's terms.")
-            moved = model.checks.copy()
-            moved[:, 0, 0] -= moved[:, 0, 1:] @ model.center
-            moved[:, 1, 0] += moved[:, 1, 1:] @ abs(model.center)
-            self.checks, self.checks_at_zero = model.checks, moved
 
     def __reduce__(self):
         from fastlogit._serving.pickles import encode_linear_model
@@ -198,11 +187,13 @@ cdef class Scorer(FrozenModel):
         """
         cdef Row read
         cdef Py_ssize_t cause
+        if self.is_choice:
+            raise TypeError(NEEDS_RIVALS)
         if values is not None:
             row = row, values
         _owner = self.reader.read(row, &read)
         self.reader.check(&read)
-        for cause in range(self.checks.shape[0] if self.has_checks else 0):
+        for cause in range(self.n_checks):
             if self.fails_check(&read, cause):
                 return False
         return True
@@ -319,31 +310,21 @@ cdef class Scorer(FrozenModel):
                 raise ValueError("The logit is not finite: the coefficients are far too large.")
         if row.n_unseen:
             self.count_unseen(self.reader, &row)
-        if self.has_checks:
+        if self.n_checks and not self.is_choice:
             self.warn_if_undetermined(&row)
         return 0
 
     cdef int warn_if_undetermined(self, const Row* row) except -1:
         cdef Py_ssize_t cause
-        for cause in range(self.checks.shape[0]):
+        for cause in range(self.n_checks):
             if self.fails_check(row, cause):
                 category, reason = UNDETERMINED[cause]
                 warn(f"The data do not determine the logit of this row: {reason}.", category)
         return 0
 
     cdef bint fails_check(self, const Row* row, Py_ssize_t cause) noexcept:
-        cdef bint is_sparse = row.terms != NULL and self.reader.is_plain  # It is not centred.
-        cdef const double* blend = &self.checks[cause, 0, 0]
-        if is_sparse:
-            blend = &self.checks_at_zero[cause, 0, 0]
-        cdef const double* slack = blend + 1 + self.n_terms
-        cdef double value, total = blend[0], allowed = slack[0]
-        cdef Py_ssize_t at, term
-        for at in range(row.count):
-            term = at if row.terms == NULL else row.terms[at]
-            value = row.values[at] - (0 if is_sparse else self.center[term])
-            total += value * blend[1 + term]
-            allowed += fabs(value) * slack[1 + term]
+        cdef double total, allowed
+        total, allowed = self.check_sums(row, cause)
         return fabs(total) > allowed
 
 

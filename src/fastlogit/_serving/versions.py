@@ -19,6 +19,7 @@ _ADDED_IN_2: dict[str, dict[str, Any]] = {
         "relations": None,
         "missed": None,
         "n_crossed": None,
+        "open_directions": None,
         "grouping": None,
     },
     "SGDLogisticRegression": {

@@ -66,4 +66,5 @@ class Solution(NamedTuple):
     aliased: Mask | None = None  # over the intercept and the terms
     relations: Floats | None = None  # that make them aliased; see `Aliasing.relations`
     separation: Separation | None = None
+    separated: Mask | None = None  # with groups, the block's rows that are separated
     used_barrier: bool = False  # whether the interior-point method had to finish the fit

@@ -1,18 +1,26 @@
-"""The fit of a source whose groups' effects are eliminated: the usual descent, and separation.
+"""The fit of a source whose groups' effects are eliminated: the usual descent, and a careful one.
 
-If the descent cannot prove its goal, the rows that it has all but predicted are set aside. A
-direction that leaves the other rows' margins as they are, and raises all of theirs, proves that
-they are separated. The result is then the fit of the other rows, moved along that direction.
+The careful descent takes the place of the interior-point method, whose barrier is on single rows.
+It is Newton's method with a line search by slopes, which rows with huge values cannot hold back,
+and in a basis that keeps the Hessian well conditioned.
+
+At each step, the rows that it has all but predicted are set aside. A direction that leaves the
+other rows' margins as they are, and raises all of theirs, proves that they are separated. The
+result is then the fit of the other rows, moved along that direction.
 """
 
 from __future__ import annotations
 
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
+from fastlogit._kernels.linalg import dot, rounding_loss
 from fastlogit._objective.aliasing import Aliasing
-from fastlogit._objective.curvature import Hessian
+from fastlogit._objective.basis import Basis
+from fastlogit._objective.certificate import KL_SHARE, LEAST_GAP, certify, relative_gap
+from fastlogit._objective.curvature import Hessian, HessianInverse, Kind
 from fastlogit._objective.information import factor_information
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._objective.separation import FINAL_MARGIN, Separation
@@ -20,6 +28,7 @@ from fastlogit._solvers import costs
 from fastlogit._solvers.adaptive import run_method
 from fastlogit._solvers.descent import descend
 from fastlogit._solvers.goal import Descent, Goal, Solution
+from fastlogit._solvers.interior_point import NEAR_INFIMUM, search_by_slopes
 from fastlogit._solvers.lbfgs import Lbfgs
 from fastlogit._solvers.newton import Newton
 from fastlogit._solvers.stopping import SmallDecrement
@@ -30,7 +39,10 @@ from fastlogit._typing import Floats, Indices, Mask
 NEWTON_PRICE = 30.0
 # A rough fit ends where one more Newton step should meet any goal, or before it follows separation.
 ROUGH_GOAL = Goal(relative=1e-9, absolute=np.inf, max_iter=8)
-STEPS_BETWEEN_SEARCHES = 6  # for separation; each Newton step adds about a logit to its margins
+MOST_PLAIN_STEPS = 6  # of Newton's method after that, before the careful descent takes over
+MOST_REFINEMENTS = 3  # of the basis at one point; each gains about seven digits
+# Steps that gain nothing in float64. Taking a row with a code of 1e15 to certainty needs several.
+MOST_STALLS = 12
 
 
 class Recession(NamedTuple):
@@ -44,12 +56,13 @@ class Recession(NamedTuple):
 def minimize_grouped(
     objective: Objective, goal: Goal, start: Floats | None, order: Indices | None
 ) -> Solution:
-    source, aliased = objective.source, None
+    source, aliased, relations = objective.source, None, None
     assert isinstance(source, GroupedSource)
     theta = np.zeros(objective.size) if start is None else start
     if objective.penalty.is_zero:
-        found = Aliasing(source, objective.center, order).among(objective.held())
-        if found.dependent.any():
+        aliasing = Aliasing(source, objective.center, order)
+        if (found := aliasing.among(objective.held())).dependent.any():
+            relations = aliasing.relations(found)
             aliased, objective = found.dependent, objective.holding(found.dependent)
             theta = np.where(aliased, 0.0, theta)
     history: list[float] = []
@@ -65,7 +78,7 @@ def minimize_grouped(
             )  # A sample's values are of another objective.
         elif rough.is_rough and point.value < values[0]:
             theta, history = point.theta, values[:-1]
-    return _finish(objective, goal, theta, history)._replace(aliased=aliased)
+    return _finish(objective, goal, theta, history)._replace(aliased=aliased, relations=relations)
 
 
 def _takes_newton(objective: Objective) -> bool:
@@ -80,48 +93,94 @@ def _unproven_steps(objective: Objective, goal: Goal, theta: Floats) -> Descent:
 
 def _finish(objective: Objective, goal: Goal, theta: Floats, earlier: list[float]) -> Solution:
     """`earlier` holds the objective's values at the iterates before `theta`."""
-    source, history, lowest = objective.source, list(earlier), np.inf
+    source, rest = objective.source, goal._replace(max_iter=goal.max_iter - len(earlier))
     assert isinstance(source, GroupedSource)
-    while True:
-        rest = goal._replace(max_iter=goal.max_iter - len(history))
-        method = Newton(objective) if _takes_newton(objective) else Lbfgs(objective)
-        if isinstance(method, Newton):
-            rest = rest._replace(max_iter=min(rest.max_iter, STEPS_BETWEEN_SEARCHES))
-        point, proof, reached, values, inverse = run_method(method, rest, theta)
-        has_gained, lowest = point.value < lowest, point.value
-        history += values
-        is_doubtful = objective.penalty.is_zero and (not reached or source.may_hide_separation())
-        if is_doubtful and (recession := _find_recession(objective, point.theta)):
-            return _follow(objective, goal, point.theta, recession, history)
-        if reached or not has_gained or len(history) > goal.max_iter:
-            break
-        theta = point.theta
-        # A descent that seeks a proof takes no step from a singular Hessian.
-        if isinstance(method, Newton) and len(values) == 1:
-            n_steps = min(STEPS_BETWEEN_SEARCHES, goal.max_iter + 1 - len(history))
-            further = _unproven_steps(objective, Goal(relative=0, max_iter=n_steps), theta)
-            theta, history = further.point.theta, history + further.history[1:]
-        history.pop()  # The next descent starts with this value.
+    method = Newton(objective) if _takes_newton(objective) else Lbfgs(objective)
+    if isinstance(method, Newton):
+        rest = rest._replace(max_iter=min(rest.max_iter, MOST_PLAIN_STEPS))
+    point, proof, reached, values, inverse = run_method(method, rest, theta)
+    history = earlier + values
+    is_done = reached and not source.may_hide_separation()
+    if not is_done and isinstance(method, Newton):
+        return _descend_carefully(objective, goal, point.theta, history[:-1])
+    factor = None
+    if goal.with_hessian:
+        if type(point.curvature) is not Hessian:
+            point = objective.evaluate(point.theta, Hessian)
+        factor = factor_information(objective, point)
+    converged = reached or goal.accepts(proof.gap)
     return Solution(
-        objective=objective,
-        theta=proof.theta,
-        point=point,
-        curvature=inverse.curvature,
-        history=history,
-        gap=proof.gap,
-        converged=reached or goal.accepts(proof.gap),
-        factor=factor_information(objective, _with_hessian(objective, point))
-        if goal.with_hessian
-        else None,
+        objective, proof.theta, point, inverse.curvature, history, proof.gap, converged, factor
     )
 
 
-def _with_hessian(objective: Objective, point: Point) -> Point:
-    return point if type(point.curvature) is Hessian else objective.evaluate(point.theta, Hessian)
+def _descend_carefully(
+    given: Objective, goal: Goal, theta: Floats, earlier: list[float]
+) -> Solution:
+    """`earlier` holds the objective's values at the iterates before `theta`."""
+    basis, n_stalls, is_free = Basis(given), 0, given.penalty.is_zero
+    point = given.evaluate(theta, Hessian)
+    history = [*earlier, point.value]
+    while True:
+        # Separation comes first, since a basis would magnify the rounding along its direction.
+        if is_free and (recession := _find_recession(given, whole := basis.whole(point.theta))):
+            return _follow(given, goal, whole, recession, history)
+        for _ in range(MOST_REFINEMENTS * is_free):  # A ridge is on the terms as they are given.
+            if (refined := basis.refine(point)) is None:
+                break
+            point = basis.objective.evaluate(refined, Hessian)
+        objective, curvature = basis.objective, point.curvature
+        assert curvature is not None
+        inverse = HessianInverse(curvature, objective)
+        step, bound, allowed = inverse.solve(point.gradient), inf, goal.allowed(point.value)
+        decrement = dot(point.gradient, step)
+        is_over = n_stalls > MOST_STALLS or len(history) > goal.max_iter
+        if is_over or KL_SHARE * decrement <= allowed:
+            bound = certify(objective, point, inverse, curvature.moments()).bound
+        if is_over or bound <= allowed:
+            return _as_given(basis, goal, point, bound, history)
+        point = _search(objective, point, step, decrement)
+        n_stalls = 0 if point.value < min(history) * (1 - LEAST_GAP) else n_stalls + 1
+        history.append(point.value)
 
 
-def _find_recession(objective: Objective, theta: Floats) -> Recession | None:
-    source, held = objective.source, objective.held()
+def _search(objective: Objective, start: Point, step: Floats, decrement: float) -> Point:
+    assert isinstance(objective.source, GroupedSource)
+    go_back = objective.source.bookmark()  # A trial that goes too far leaves useless effects.
+
+    def point_at(length: float, kind: Kind | None = None) -> Point:
+        go_back()
+        return objective.evaluate(start.theta - length * step, kind)
+
+    def slope_at(length: float) -> float:
+        point = point_at(length)
+        return -dot(point.gradient, step) if point.value <= 2 * start.value else inf
+
+    return point_at(search_by_slopes(slope_at, decrement, start.value), Hessian)
+
+
+def _as_given(
+    basis: Basis, goal: Goal, point: Point, bound: float, history: list[float]
+) -> Solution:
+    """The solution at a point in this basis, whose gap is at most `bound`."""
+    given = basis.given
+    factor = factor_information(basis.objective, point) if goal.with_hessian else None
+    if basis.objective is not given:
+        assert isinstance(given.source, GroupedSource)
+        given.source.start_from(whole := basis.whole(point.theta))
+        point = given.evaluate(whole[: given.size], Hessian)._replace(value=point.value)
+        if factor is not None:
+            factor.change_basis(basis.matrix)
+    assert point.curvature is not None
+    rounding = rounding_loss(point.theta, given.center, point.curvature.moments())
+    gap = relative_gap(bound, rounding, point.value)
+    return Solution(
+        given, point.theta, point, point.curvature, history, gap, goal.accepts(gap), factor
+    )
+
+
+def _find_recession(objective: Objective, whole: Floats) -> Recession | None:
+    source, held, theta = objective.source, objective.held(), whole[: objective.size]
     assert isinstance(source, GroupedSource)
 
     def flat_in(overlap: GroupedSource | None) -> tuple[Floats, Mask]:
@@ -134,43 +193,50 @@ def _find_recession(objective: Objective, theta: Floats) -> Recession | None:
         part: Floats = np.einsum("d,dp->p", theta[pinned], flat)
         return part
 
-    if (found := source.recession(source.whole(theta), flat_part)) is None:
+    if (found := source.recession(whole, flat_part)) is None:
         return None
     direction, separated, overlap = found
     return Recession(direction, *flat_in(overlap), separated, overlap)
 
 
 def _follow(
-    objective: Objective, goal: Goal, theta: Floats, recession: Recession, history: list[float]
+    objective: Objective, goal: Goal, whole: Floats, recession: Recession, history: list[float]
 ) -> Solution:
     """Fit the overlap, and move from there until the separated rows are certain."""
     source, (direction, flat, pinned, separated, overlap) = objective.source, recession
     assert isinstance(source, GroupedSource)
-    whole, inner, n_rows = source.whole(theta) - direction, None, int(separated.sum())
+    whole, size, inner, rows = whole - direction, objective.size, None, separated
     if overlap is not None:
         overlap.start_from(whole)
         rest = goal._replace(max_iter=max(1, goal.max_iter + 1 - len(history)))
         reduced = Objective(overlap, *objective.settings()).holding(pinned)
-        inner = _finish(reduced, rest, whole[: len(theta)], [])
+        inner = _descend_carefully(reduced, rest, whole[:size], [])
         whole, history = overlap.whole(inner.theta), history + inner.history[1:]
-        if inner.separation is not None:
-            flat, pinned = (
-                np.vstack([flat, inner.separation.flat]),
-                pinned | inner.separation.pinned,
-            )
-            n_rows += inner.separation.n_rows
+        rows = rows if inner.separated is None else rows | inner.separated
+    weights = source.outline.class_weights.tolist()
     lacking = FINAL_MARGIN - source.margins(whole, True)[separated]
     whole = whole + direction * (lacking / source.margins(direction, False)[separated]).max()
     source.start_from(whole)
-    point = objective.evaluate(whole[: len(theta)], Hessian)
+    point = objective.evaluate(whole[:size], Hessian)
     assert point.curvature is not None
-    history[-1] = point.value
-    complete = inner is None or (inner.separation is not None and inner.separation.complete)
-    is_reached = inner is None or inner.converged or inner.separation is not None
-    factor = factor_information(objective, point, objective.held() | pinned)
-    solution = Solution(objective, point.theta, point, point.curvature, history, 1.0, False, factor)
-    if len(flat) or inner is None:
-        return solution._replace(separation=Separation(flat, pinned, n_rows, complete, is_reached))
-    # Only some effects are infinite. The overlap's optimum is the infimum for all the rows.
-    gap = inner.gap + max(0.0, point.value / inner.point.value - 1)
-    return solution._replace(gap=gap, converged=goal.accepts(gap))
+    history[-1], complete, is_reached, infimum = point.value, inner is None, True, 0.0
+    if inner is None:
+        factor = factor_information(objective, point, objective.held() | pinned)
+    else:
+        is_reached, infimum = inner.converged, inner.point.value
+        if further := inner.separation:
+            flat, pinned = np.vstack([flat, further.flat]), pinned | further.pinned
+            complete, is_reached = further.complete, further.is_reached
+    solution = Solution(
+        *(objective, point.theta, point, point.curvature, history, 1.0, False),
+        factor=factor if inner is None else inner.factor,
+        separated=rows,
+    )
+    if inner is not None and not len(flat):
+        # Only some effects are infinite. The overlap's optimum is the infimum for all the rows.
+        gap = inner.gap + (1 - infimum / point.value if point.value > infimum else 0.0)
+        return solution._replace(gap=gap, converged=goal.accepts(gap))
+    # The rarer class's weight is below the null value, which an overlap of one class lacks.
+    is_reached &= abs(point.value - infimum) <= NEAR_INFIMUM * (min(weights) or max(weights))
+    separation = Separation(flat, pinned, int(rows.sum()), complete, is_reached)
+    return solution._replace(separation=separation)

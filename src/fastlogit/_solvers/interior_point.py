@@ -252,7 +252,7 @@ def _central_path(
             bound_freeing=bound_freeing,
         )
 
-        search = partial(_search, most_rise=value + barrier * n_barriers)
+        search = partial(search_by_slopes, most_rise=value + barrier * n_barriers)
         least_barrier = 0.1 * AIM * goal.allowed(value) / n_barriers
         is_stalled = n_stalls >= MOST_STALLS
         is_centered = bound < inf and decrement <= barrier * max(
@@ -352,7 +352,9 @@ def _bound(
     )
 
 
-def _search(slope_at: Callable[[float], float], decrement: float, most_rise: float) -> float:
+def search_by_slopes(
+    slope_at: Callable[[float], float], decrement: float, most_rise: float
+) -> float:
     """A length near the minimum along a step, from slopes alone, as values lose their digits first.
 
     Where a row's barrier rises steeply, it ends a little short of that. A misfit row with next to

@@ -7,7 +7,7 @@ last one's α, moved by those slopes, and takes Newton steps in α only if that 
 
 The rows are sorted by the largest effect. The arrays, with `width` a whole number of vectors, are:
 
-    z        (rows, width)     the terms, less those of the group's first row; then zeros
+    z        (rows, width)     the terms, less the group's values of least size; then zeros
     within   (rows, width)     x̃; its last column is minus the Newton step of α in the row's logit
     slopes   (levels, width)   of that regression; its last column is that step
     effects  (levels,)         α, for z
@@ -15,7 +15,7 @@ The rows are sorted by the largest effect. The arrays, with `width` a whole numb
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from functools import cache, cached_property, partial
 from math import inf, nan
@@ -44,6 +44,9 @@ ROUGH, PRECISE = 1e-2, 1e-10
 # To tell aliasing, it goes to `EXACT`, and a column is aliased if `RESOLUTION` of it is left. The
 # room between them is for effects that are poorly connected.
 EXACT, RESOLUTION = 1e-12, 1e-9
+# A column's norm is taken as if all rows had one curvature, until x̃ keeps less than this share of
+# that sum of squares. It does so once rows with huge values are all but certain.
+FADED = 1e-4
 # An equation of the effects is a sum over rows, which is known to about the root of this.
 SUM_NOISE = 1e-27
 
@@ -59,6 +62,7 @@ STEP_SCALE = 100.0  # makes the margin of a row large if a step raises it by a t
 LONG_STEP = 4.0  # in logits, over which a row's curvature may change fifty times
 DAMPING, MOST_DAMPING = 30.0, 0.1  # for the decrement of a unit of weight; see _solvers/descent.pyx
 MOST_HALVINGS = 20
+CERTAIN = 100.0  # a logit at half of which a row's loss is still far below rounding
 LOSS_NOISE = 1e-12  # a rise of this share may be rounding
 
 
@@ -81,6 +85,7 @@ class Work:
         self.slopes = np.zeros((n_levels, width))
         self.within: Floats | None = None  # It is made on demand, since a step needs only its sums.
         self.first_effects: Floats | None = None  # good ones at θ = 0, if they are known
+        self.has_faded = False  # see `FADED`
         self.last: Profiled | None = None
         self.is_current = False  # whether the arrays over the rows are still those of `last`
 
@@ -89,7 +94,12 @@ class AbsorbedRows(GroupedSource):
     """`codes` holds each row's level of each effect, and `sizes` their numbers of levels."""
 
     def __init__(
-        self, block: Block, codes: Sequence[Codes], sizes: Sequence[int], kept: Mask
+        self,
+        block: Block,
+        codes: Sequence[Codes],
+        sizes: Sequence[int],
+        kept: Mask,
+        center: Floats | None = None,
     ) -> None:
         self.block, self.codes, self.sizes, self.kept = block, codes, sizes, kept
         ranked = sorted(range(len(sizes)), key=lambda at: -sizes[at])
@@ -106,6 +116,10 @@ class AbsorbedRows(GroupedSource):
         self.n_terms, width = block.design.n_terms, whole_vectors(block.design.n_terms + 1)
         self.z, self.anchors = np.empty((len(order), width)), np.zeros((self.n_first, width))
         self.squares = self.levels.differences(block.rows, order, self.z, self.anchors)
+        if center is None:
+            anchors = self.anchors[np.diff(starts) > 0, : self.n_terms]
+            center = anchors[np.abs(anchors).argmin(axis=0), np.arange(self.n_terms)]
+        self.center = center
         self.target, self.weights = np.zeros((2, whole_vectors(len(order))))
         self.target[: len(order)] = self.labels = block.target.take(order)
         self.weights[: len(order)] = 1 if block.weights is None else block.weights.take(order)
@@ -157,10 +171,24 @@ class AbsorbedRows(GroupedSource):
         """
         work, (negative, positive) = self.work, self.outline.class_weights
         curvature = negative * (positive / (negative + positive)) / len(self.z)  # of a typical row
-        allowed = tolerance**2 * curvature * self.squares
+        squares = curvature * self.squares
+        if work.has_faded:  # Slopes that huge values have left would cost the new ones digits.
+            squares = np.einsum("r,rc,rc->c", work.h[: len(self.z)], self.z, self.z)
+            work.slopes[:] = 0
+        allowed = tolerance**2 * squares
         allowed[-1] = tolerance**2 * expected + SUM_NOISE * (negative + positive)
         work.within = None
-        return regress_on_effects(self.levels, self.z, work.h, work.residuals, work.slopes, allowed)
+        found = regress_on_effects(
+            self.levels, self.z, work.h, work.residuals, work.slopes, allowed
+        )
+        if (
+            self.others.size
+            and not work.has_faded
+            and (found[0].diagonal() < FADED * squares).any()
+        ):
+            work.has_faded = True
+            return self._regress(tolerance, expected)
+        return found
 
     def _within(self) -> Floats:
         """The terms' x̃, from the last regression."""
@@ -280,7 +308,7 @@ class AbsorbedRows(GroupedSource):
             # The last step shows the direction sooner than the effects do, if all else has settled.
             for guide in (STEP_SCALE * (effects - before), effects) * (n_steps >= FIRST_SEARCH):
                 if found := self.recession(np.append(theta, guide), lambda _: theta):
-                    return self._by_effect(found[0][len(theta) :]), found[1], found[2]
+                    return self.by_effect(found[0][len(theta) :]), found[1], found[2]
         self.work.first_effects = effects
         return None
 
@@ -308,6 +336,9 @@ class AbsorbedRows(GroupedSource):
         moves = self._within_times(joint)
         chi_square = float(np.einsum("r,r,r", self.work.h[: len(moves)], moves, moves))
         is_far = float(not max(moves.max(), -moves.min()) <= 0.5)
+        if is_far:  # A row that is certain, and stays so, has no part in the step or the bound.
+            sizes = np.abs(self.work.logits[: len(moves)])
+            is_far = float(not (np.abs(moves) <= np.where(sizes > CERTAIN, sizes, 1) / 2).all())
         product = with_intercept(np.einsum("ab,b->a", found.hessian, step[1:]))
         return chi_square, is_far, chi_square, is_far, product
 
@@ -373,7 +404,7 @@ class AbsorbedRows(GroupedSource):
 
     def grouping(self) -> Grouping:
         is_used = self.level_weights > 0
-        counts = [int(np.count_nonzero(each)) for each in self._by_effect(is_used)]
+        counts = [int(np.count_nonzero(each)) for each in self.by_effect(is_used)]
         aside = [size - count for size, count in zip(self.sizes, counts, strict=True)]
         return Grouping(counts, aside, len(self.kept) - len(self.order), self.n_effects)
 
@@ -387,7 +418,13 @@ class AbsorbedRows(GroupedSource):
             return count_links(first, self.others[:, 0], self.n_levels)
         from fastlogit._sources.effect_rank import rank_of_effects
 
-        return rank_of_effects(np.column_stack([first, self.others]), self.n_levels)
+        levels = np.column_stack([first, self.others])
+
+        def solutions() -> Floats:
+            values = np.random.default_rng(0).normal(size=(self.n_levels, 3))
+            return values - self._fit_of(values[levels].sum(axis=1))
+
+        return rank_of_effects(levels, self.n_levels, solutions)
 
     def null_loss(self) -> float:
         """With one intercept in place of the effects."""
@@ -397,18 +434,18 @@ class AbsorbedRows(GroupedSource):
         pooled = AbsorbedRows(self.block, [np.zeros(len(self.kept), np.int32)], [1], self.kept)
         return pooled._profile(np.zeros(1 + self.n_terms)).loss
 
-    def _by_effect(self, values: np.ndarray) -> list[np.ndarray]:
+    def by_effect(self, values: np.ndarray) -> list[np.ndarray]:
         return [values[at : at + size] for at, size in zip(self.firsts, self.sizes, strict=True)]
 
     def _anchored(self, theta: Floats, effects: Floats, sign: int) -> Floats:
-        """Effects for x less the block's centre as those for z or, with a `sign` of -1, back."""
-        anchors = self.anchors[:, : self.n_terms] - self.block.outline.center
+        """Effects for x less the centre as those for z or, with a `sign` of -1, back."""
+        anchors = self.anchors[:, : self.n_terms] - self.center
         moved = effects.copy()
         moved[: self.n_first] += sign * np.einsum("gt,t->g", anchors, theta[1 : 1 + self.n_terms])
         return moved
 
     def whole(self, theta: Floats) -> Floats:
-        """The effects are for the terms less the block's centre."""
+        """The effects are for the terms less the centre."""
         last = self.work.last
         if not (last and last.is_settled and self._predicted(theta)[1] <= 1e-12 * last.loss):
             self._profile(theta)
@@ -417,7 +454,7 @@ class AbsorbedRows(GroupedSource):
 
     def effects(self, theta: Floats) -> list[Floats]:
         """The best value of each level of each effect, with 0 for a level without rows."""
-        return self._by_effect(self.whole(theta)[len(theta) :])
+        return self.by_effect(self.whole(theta)[len(theta) :])
 
     def _parts(self, whole: Floats) -> tuple[Floats, Floats]:
         theta = whole[: 1 + self.n_terms]
@@ -428,20 +465,37 @@ class AbsorbedRows(GroupedSource):
         self.work.last = Profiled(*self._parts(whole), nan, np.zeros(count), np.eye(count), False)
         self.work.slopes[:] = 0
 
+    def bookmark(self) -> Callable[[], None]:
+        work, last, slopes = self.work, self.work.last, self.work.slopes.copy()
+
+        def go_back() -> None:
+            work.last, work.slopes[:], work.is_current = last, slopes, False
+
+        return go_back
+
+    def _fit_of(self, moves: Floats) -> Floats:
+        """The effects that best match each column of `moves`, whose rows are sorted."""
+        z = np.zeros((len(moves), whole_vectors(moves.shape[1] + 1)))
+        z[:, : moves.shape[1]], slopes = moves, np.zeros((self.n_levels, z.shape[1]))
+        self._demean(z, np.ones(len(self.weights)), np.einsum("rc,rc->c", z, z), slopes)
+        return slopes[:, : moves.shape[1]]
+
     def level_along(self, whole: Floats) -> Floats:
-        moves = np.zeros((len(self.z), whole_vectors(2)))
-        moves[:, 0] = self._logits(*self._parts(whole), False)
-        slopes = np.zeros((self.n_levels, moves.shape[1]))
-        self._demean(moves, np.ones(len(self.weights)), np.einsum("rc,rc->c", moves, moves), slopes)
-        level: Floats = whole - np.concatenate([np.zeros(1 + self.n_terms), slopes[:, 0]])
+        effects = self._fit_of(self._logits(*self._parts(whole), False)[:, None])[:, 0]
+        level: Floats = whole - np.concatenate([np.zeros(1 + self.n_terms), effects])
         return level
 
     def may_hide_separation(self) -> bool:
-        """The kernel gives a least curvature to rows beyond a logit of 50."""
+        """The kernel gives a least curvature to rows beyond a logit of about 50."""
         return bool(max(self.work.logits.max(), -self.work.logits.min()) > 45)
 
     def only(self, kept: Mask) -> AbsorbedRows | None:
-        return AbsorbedRows(self.block, self.codes, self.sizes, kept) if kept.any() else None
+        if not kept.any():
+            return None
+        return AbsorbedRows(self.block, self.codes, self.sizes, kept, self.center)
+
+    def with_block(self, block: Block, center: Floats) -> AbsorbedRows:
+        return AbsorbedRows(block, self.codes, self.sizes, self.kept, center)
 
     def margins(self, whole: Floats, with_offset: bool) -> Floats:
         """A row whose trials hold both classes has none."""

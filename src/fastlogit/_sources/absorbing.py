@@ -122,7 +122,7 @@ class Absorption:
     def whole_model(self, theta: Floats) -> tuple[Floats, Floats]:
         """The centre and θ of the whole schema, given the narrow one's θ."""
         source, effects = self.source, self.source.effects(theta)
-        center = source.block.outline.center
+        center = source.center
         if self.aside or self.separated:
             logits = outputs(source.block, center, theta, "logits")
 
@@ -142,12 +142,57 @@ class Absorption:
             against = np.zeros(len(effects[effect]))
             np.maximum.at(against, levels, -signs * rest)
             effects[effect][levels] = signs * (CERTAIN + against[levels])
-        whole_center, whole = np.zeros(len(self.kept_terms)), np.zeros(1 + len(self.kept_terms))
-        whole_center[self.kept_terms], whole[1:][self.kept_terms] = center, theta[1:]
+        whole_center = np.zeros(len(self.kept_terms))
+        whole_center[self.kept_terms] = center
+        return whole_center, self._with_references(theta, effects)
+
+    def _with_references(self, theta: Floats, effects: list[Floats]) -> Floats:
+        """The whole schema's θ, in which the intercept has the reference levels' effects."""
+        whole = np.zeros(1 + len(self.kept_terms))
+        whole[0], whole[1:][self.kept_terms] = theta[0], theta[1:]
         for feature, values in zip(self.features, effects, strict=True):
             whole[0] += values[0]
             whole[1 + feature.start : 1 + feature.stop] = values[1:] - values[0]
-        return whole_center, whole
+        return whole
+
+    def open_directions(
+        self, aliased: Floats | None, diverging: Floats | None, separated: Mask | None
+    ) -> Floats | None:
+        """Two directions over the whole schema, uncentred, that move only undetermined rows.
+
+        The first is for aliasing, and the second for separation. Each is a random blend of all that
+        there are: one of the narrow schema, as given; the levels that the fit lacks; and any shift
+        between effects that the rows do not connect. `separated` are the rows that θ separates.
+        """
+        source = self.source
+        n_levels = int(np.count_nonzero(source.level_weights))
+        is_loose = source.n_effects <= n_levels - len(source.sizes)
+        if not is_loose and source.level_weights.all() and aliased is None and separated is None:
+            return None
+        # Rows that the effects separate may have been all that connected the others.
+        is_cut = separated is not None or (is_loose and bool(self.separated))
+        overlap = source if separated is None else source.only(source.kept & ~separated)
+        first = self._open_direction(source, aliased, is_loose and not self.separated, False)
+        return np.array([first, self._open_direction(overlap, diverging, is_cut, True)])
+
+    def _open_direction(
+        self, rows: AbsorbedRows | None, theta: Floats | None, shifts: bool, with_weight: bool
+    ) -> Floats:
+        """It moves none of the `rows`, and those levels left out that are `with_weight` or not."""
+        source, weights, size = self.source, self.block.weights, 1 + self.source.n_terms
+        whole = np.zeros(size + source.n_levels)
+        if theta is not None:
+            whole[1:size] = theta[1:]
+        if shifts:
+            whole[size:] = np.random.default_rng(0).random(source.n_levels)
+        if rows is not None and whole.any():
+            whole = rows.level_along(whole)
+        effects, fitted = source.by_effect(whole[size:]), source.by_effect(source.level_weights)
+        for values, totals, codes in zip(effects, fitted, source.codes, strict=True):
+            has_weight = True if weights is None else np.bincount(codes, weights, len(values)) > 0
+            values[:] = np.where(totals > 0, values, has_weight == with_weight)
+        whole[0] = -(whole[1:size] @ source.center)
+        return self._with_references(whole[:size], effects)
 
 
 def _codes(design: Design, feature: Feature) -> Codes:

@@ -8,9 +8,15 @@ The other rows may still constrain the free levels. Random values for those brea
 that there is, so one pass finds a row that adds to the rank, or shows that none is left. Most data
 has a few such rows at most. The arithmetic is modulo a prime, so nothing is rounded, and each pass
 has a chance of one in two billion of missing a row.
+
+Where levels have few rows, thousands are declared free, and that elimination takes cubic time. But
+most levels then have the same value as many others in every solution. A few random solutions, which
+cost one regression, show which. Merging those levels leaves as many solutions, and a small problem.
 """
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -23,12 +29,28 @@ from fastlogit._kernels.incidence import (
     reduce_last,
     solving_order,
 )
-from fastlogit._typing import Codes
+from fastlogit._typing import Codes, Floats
+
+MOST_FREE = 200  # levels, whose elimination takes about as long as that regression
+# Two levels are merged if they agree to this in every random solution. A solution is accurate to
+# about 1e-10, and a coarser one would only merge fewer.
+AGREEMENT = 1e-6
 
 
-def rank_of_effects(levels: Codes, n_levels: int) -> int:
-    """`levels` is shaped (rows, effects), and numbers the levels of all effects in one range."""
+def rank_of_effects(
+    levels: Codes, n_levels: int, solutions: Callable[[], Floats] | None = None
+) -> int:
+    """`levels` is shaped (rows, effects), and numbers the levels of all effects in one range.
+
+    `solutions` gives three or more random ones, with a row for each level.
+    """
     order, rows = solving_order(levels, *sort_by_code(levels.ravel(), n_levels))
+    if solutions is not None and np.count_nonzero(rows < 0) > MOST_FREE:
+        effects, merged = np.empty(n_levels), np.empty(n_levels, np.int32)
+        effects[levels] = np.arange(levels.shape[1])
+        keys = np.c_[effects[order], np.rint(solutions()[order] / AGREEMENT)]
+        distinct, merged[order] = np.unique(keys, axis=0, return_inverse=True)
+        return len(order) - len(distinct) + rank_of_effects(merged[levels], len(distinct))
     values = np.random.default_rng(0).integers(PRIME, size=n_levels, dtype=np.int64)
     # The constraints so far, over the free levels `involved`. Each has a 1 at its own pivot, and a
     # 0 at the others'. `values` always meets them.

@@ -73,6 +73,7 @@ class GroupedSource(Source):
 
     block: Block
     kept: Mask
+    center: Floats  # of the terms in a whole vector; subtracting it costs no row its digits
     is_grouped = True
     is_rough = False  # whether its effects may lag behind the best ones, to save passes
 
@@ -125,12 +126,20 @@ class GroupedSource(Source):
         """These rows' source, or None if they hold no information."""
         raise NotImplementedError
 
+    def with_block(self, block: Block, center: Floats) -> Self:
+        """The same rows and groups, with other terms."""
+        raise NotImplementedError
+
     def whole(self, theta: Floats) -> Floats:
         """θ, and then the best effects for it."""
         return theta
 
     def start_from(self, whole: Floats) -> None:
         """Take note of good effects for this θ."""
+
+    def bookmark(self) -> Callable[[], None]:
+        """A function that makes the next evaluation start from the effects that are now known."""
+        return lambda: None
 
     def level_along(self, whole: Floats) -> Floats:
         """The nearest direction to this one that changes no margin. Its θ must allow one."""

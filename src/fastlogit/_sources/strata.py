@@ -86,6 +86,7 @@ class Strata(GroupedSource):
         sizes, counts = strata.sizes(), strata.n_events
         events = np.where(counts > 0, counts, sizes + counts)
         self._set_outline((np.array([sizes - events, events]) * strata.weights).sum(axis=1))
+        self.center, self.n_certain = self.outline.center, 0.0  # of the strata, in the last pass
 
     @property
     def kept(self) -> Mask:  # type: ignore[override]
@@ -96,10 +97,10 @@ class Strata(GroupedSource):
     def _sweep(self, theta: Floats, **wanted: Any) -> tuple[float, Floats, Floats, float, float]:
         block = self.block
         sweep = StrataSweep(block.rows, self.strata, theta[1:], block.offset, **wanted)
-        found = sweep.run(block.n_threads)
-        if found[0] != found[0]:
+        loss, gradient, spread, softness, n_far, self.n_certain = sweep.run(block.n_threads)
+        if loss != loss:
             block.design.check_finite()
-        return found
+        return loss, gradient, spread, softness, n_far
 
     def sums(
         self,
@@ -162,7 +163,7 @@ class Strata(GroupedSource):
 
         def spread(**wanted: Any) -> Floats:
             sweep = StrataSweep(block.rows, even, np.zeros(block.design.n_terms), offset, **wanted)
-            loss, _, found, _, _ = sweep.run(block.n_threads)
+            loss, _, found, *_ = sweep.run(block.n_threads)
             if loss != loss:
                 block.design.check_finite()
             return found
@@ -187,11 +188,16 @@ class Strata(GroupedSource):
         strata = sort_strata(self.block, self.codes, self.n_strata, kept)
         return Strata(self.block, self.codes, self.n_strata, strata) if len(strata.order) else None
 
+    def with_block(self, block: Block, center: Floats) -> Strata:
+        return Strata(block, self.codes, self.n_strata, self.strata)
+
+    def may_hide_separation(self) -> bool:
+        return self.n_certain > 0
+
     def margins(self, whole: Floats, with_offset: bool) -> Floats:
         """Each row is set against the strongest row of the other class in its stratum."""
         order, starts, sizes = self.strata.order, self.strata.starts[:-1], self.strata.sizes()
-        center = self.block.outline.center
-        logits = outputs(self.block, center, whole, "logits", with_offset)[order]
+        logits = outputs(self.block, self.center, whole, "logits", with_offset)[order]
         is_event = self.block.target[order] == 1
         weakest = np.minimum.reduceat(np.where(is_event, logits, inf), starts).repeat(sizes)
         strongest = np.maximum.reduceat(np.where(is_event, -inf, logits), starts).repeat(sizes)

@@ -13,6 +13,7 @@ cdef enum:
     SORTED_TILE = 256  # rows whose values stay in the first-level cache between two loops
 
 # For each unit of weight. A level whose rows are all certain then still has a finite Newton step.
+# It is divided by the squared logit, or a row with a huge value would still hold its term back.
 cdef double LEAST_CURVATURE = 1e-22
 
 
@@ -112,25 +113,24 @@ cdef void add_differences(
     const Sorted* given, Py_ssize_t start, Py_ssize_t stop, double* space, double* squares
 ) noexcept nogil:
     cdef Sorted job = given[0]
-    cdef Py_ssize_t first, last, row, at, group = group_from(given, start), width = job.width
-    cdef Py_ssize_t end = job.starts[group_from(given, stop)]
-    cdef vec value, total
-    for first from job.starts[group] <= first < end by SORTED_TILE:
-        last = min(first + SORTED_TILE, end)
-        read_sorted(given, first, last, space)
-        for row in range(first, last):
-            while row >= job.starts[group + 1]:
-                group += 1
-            if row == job.starts[group]:
-                memcpy(job.by_level + group * width, job.z + row * width, width * sizeof(double))
-            for at from 0 <= at < width by LANES:
-                value = v_load(job.by_level + group * width + at)
-                v_store(job.z + row * width + at, v_sub(v_load(job.z + row * width + at), value))
-        for at from 0 <= at < width by LANES:
-            total = v_zero()
-            for row in range(first, last):
+    cdef Py_ssize_t group, first, last, row, at, width = job.width
+    cdef Py_ssize_t read = job.starts[group_from(given, start)], end_group = group_from(given, stop)
+    cdef vec anchor, value, total
+    for group in range(group_from(given, start), end_group):
+        first, last = job.starts[group], job.starts[group + 1]
+        while read < last:
+            read_sorted(given, read, min(read + SORTED_TILE, job.starts[end_group]), space)
+            read += SORTED_TILE
+        for at from 0 <= at < (width if first < last else 0) by LANES:
+            anchor, total = v_load(job.z + first * width + at), v_zero()
+            for row in range(first + 1, last):
                 value = v_load(job.z + row * width + at)
+                anchor = v_if_less(v_abs(value), v_abs(anchor), value, anchor)
+            for row in range(first, last):
+                value = v_sub(v_load(job.z + row * width + at), anchor)
+                v_store(job.z + row * width + at, value)
                 total = v_fma(value, value, total)
+            v_store(job.by_level + group * width + at, anchor)
             v_store(squares + at, v_add(v_load(squares + at), total))
 
 
@@ -151,7 +151,7 @@ cdef void add_sorted_loss(
     cdef Link link
     cdef Py_ssize_t first, last, whole, row, at, group = max(group_from(given, start) - 1, 0)
     cdef double* logits = job.link.logits
-    cdef double effect
+    cdef double effect, least
     cdef vec[LANES] products
     for first from start <= first < stop by SORTED_TILE:
         last = min(first + SORTED_TILE, stop)
@@ -181,7 +181,10 @@ cdef void add_sorted_loss(
         link.curvature = job.link.curvature + first
         loss[0] += binary_loss(&link, padded(last - first), True, job.unit_weights)
         for row in range(last - first):
-            link.curvature[row] = max(link.curvature[row], LEAST_CURVATURE * link.weight[row])
+            least = LEAST_CURVATURE * link.weight[row]
+            if link.curvature[row] < least:
+                least /= min(1 + link.logits[row] * link.logits[row], 1e200)
+                link.curvature[row] = max(link.curvature[row], least)
 
 
 cdef inline vec less_others(const Sorted* job, Py_ssize_t row, Py_ssize_t column) noexcept nogil:

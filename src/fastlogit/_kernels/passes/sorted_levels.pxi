@@ -86,9 +86,10 @@ cdef class SortedLevels:
         return result
 
     def differences(self, Rows rows not None, const int64_t[::1] order, z, anchors):
-        """Copy each group's first row to `anchors`, and its rows less that one to z.
+        """Copy each group's values of least size to `anchors`, and its rows less those to z.
 
-        Returns the sum of squares of each column of z.
+        Any other anchor could be a huge code, and cost the group its digits. Returns the sum of
+        squares of each column of z.
         """
         cdef Sorted job = self.job_on(z, anchors, self.n_groups * z.shape[1])
         if order.shape[0] != self.n_rows or rows.n_terms > job.width:

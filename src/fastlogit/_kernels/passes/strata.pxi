@@ -12,7 +12,7 @@
 # Needs threads.pxi: Pass, Scratch; sweep.pxi: all_finite; shared/products.pxi: Product,
 # multiply_add.
 
-from libc.math cimport INFINITY, exp, log, log1p
+from libc.math cimport INFINITY, exp, fabs, log, log1p
 from libc.stdlib cimport qsort
 
 from fastlogit._kernels.rows cimport Column, Layout, Rows, read_entries, read_real
@@ -35,6 +35,7 @@ cdef enum Spread:  # what is summed of Var T
 cdef struct Stratum:
     Py_ssize_t n_rows, n_events
     Py_ssize_t width, stride  # the terms that it holds, and that count in whole vectors
+    int64_t* open_rows  # see `drop_certain`
     Py_ssize_t* terms
     Py_ssize_t* slots  # for each term of the design, 1 + its place in `terms`, or 0
     double* z
@@ -243,6 +244,7 @@ cdef class StrataSweep(Pass):
         cdef Py_ssize_t n_counts = self.most_events + 1 if self.most_events > 1 else 0
         s.slots = <Py_ssize_t*>take_zeros(arena, self.rows.n_terms)
         s.terms = <Py_ssize_t*>take(arena, stride)
+        s.open_rows = <int64_t*>take(arena, self.most_rows)
         s.z, s.weighted = take(arena, self.most_rows * stride), take(arena, self.most_rows * stride)
         s.logits = take_zeros(arena, padded(self.most_rows))
         s.odds = take(arena, padded(self.most_rows))
@@ -346,7 +348,7 @@ cdef class StrataSweep(Pass):
         cdef double* spread = out + self.spread_at if self.is_whole else scratch.work.packed
         cdef const int64_t* rows
         cdef Py_ssize_t each, at
-        cdef double weight
+        cdef double weight, sign
         for each in range(start, stop):
             rows, weight = &self.order[self.starts[each]], self.weights[each]
             s.n_rows = self.starts[each + 1] - self.starts[each]
@@ -355,10 +357,16 @@ cdef class StrataSweep(Pass):
                 self.fetch(each + 2)
             if each == start or self.rows.layout.most_entries:
                 self.list_terms(s, rows, &scratch.work)
-            self.pack(s, rows, 1 if self.n_events[each] > 0 else -1, &scratch.work)
+            sign = 1 if self.n_events[each] > 0 else -1
+            self.pack(s, rows, sign, &scratch.work)
+            if not sum_of_sizes(s) < MOST_LOG_ODDS and drop_certain(s, rows):
+                out[4] += 1
+                self.pack(s, s.open_rows, sign, &scratch.work)
             for at in range(self.rows.n_dense, s.width):
                 s.slots[s.terms[at]] = 0
-            if not has_finite_logits(s):
+            if not s.n_rows:
+                continue
+            if not isfinite(sum_of_sizes(s)):
                 out[0] = NAN
                 continue
             if self.kind == SPREAD_PRODUCT:
@@ -381,7 +389,8 @@ cdef class StrataSweep(Pass):
 
     def run(self, n_threads=None):
         """The loss, NaN on overflow; the gradient; the curvature or the product; the softness, as
-        `Sweep` has it; and the number of strata that the direction `moves_far`."""
+        `Sweep` has it; the number of strata that the direction `moves_far`; and the number
+        with rows that are certain."""
         cdef Arena arena = self.add_all(n_threads)
         try:
             sums = np.array(<double[:self.size]>arena.start)
@@ -395,15 +404,41 @@ cdef class StrataSweep(Pass):
         else:
             spread = spread[: self.side]
         gradient = sums[CACHE_LINE : CACHE_LINE + self.rows.n_terms]
-        return loss, gradient, spread, INFINITY if sums[3] else float(sums[1]), float(sums[2])
+        softness = INFINITY if sums[3] or sums[4] else float(sums[1])
+        return loss, gradient, spread, softness, float(sums[2]), float(sums[4])
 
 
-cdef inline bint has_finite_logits(const Stratum* s) noexcept nogil:
+cdef inline double sum_of_sizes(const Stratum* s) noexcept nogil:
     cdef Py_ssize_t row
     cdef double total = 0
     for row in range(s.n_rows):
-        total += s.logits[row]
-    return isfinite(total)
+        total += fabs(s.logits[row])
+    return total
+
+
+cdef bint drop_certain(Stratum* s, const int64_t* rows) noexcept nogil:
+    """Whether some rows are certain beside all of the other class. The rest become `open_rows`.
+
+    Such rows add nothing to any sum, but their huge values would cost the others their digits.
+    """
+    cdef Py_ssize_t row, n_open = 0, n_events = 0
+    cdef double weakest = INFINITY, strongest = -INFINITY, margin
+    if not isfinite(sum_of_sizes(s)):
+        return False
+    for row in range(s.n_events):
+        weakest = min(weakest, s.logits[row])
+    for row in range(s.n_events, s.n_rows):
+        strongest = max(strongest, s.logits[row])
+    for row in range(s.n_rows):
+        margin = s.logits[row] - strongest if row < s.n_events else weakest - s.logits[row]
+        if margin <= MOST_LOG_ODDS:
+            s.open_rows[n_open] = rows[row]
+            n_open += 1
+            n_events += row < s.n_events
+    if n_open == s.n_rows:
+        return False
+    s.n_rows, s.n_events = n_open, n_events
+    return True
 
 
 cdef bint moves_far(const Stratum* s) noexcept nogil:

@@ -1,0 +1,73 @@
+"""Grouped fits on codes and near repeats, against a plain `Logit` of the same likelihood."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import fastlogit as fl
+
+
+def hard_columns(kind):
+    rng = np.random.default_rng(0)
+    u, v = rng.normal(size=(2, 600))
+    y = np.arange(600) % 2
+    u, v, some = u + y, v - y / 2, np.arange(600) % 5 == 0
+    if kind == "a code in one class":  # The other rows' slope takes these rows to certainty.
+        u[some & (y == 1)] = 1e15
+    elif kind == "a code against the slope":
+        u[some & (y == 0)] = 999_999_999
+    elif kind == "one code in two columns":
+        u[some], v[some] = 999_999_999, 999_999_999
+    elif kind == "a near repeat":
+        v = u + 1e-7 * v
+    else:
+        u, v = 2000 + (4 * u).round(), v
+        return pd.DataFrame({"u": u, "square": u**2, "cube": u**3, "v": v}), y
+    return pd.DataFrame({"u": u, "v": v}), y
+
+
+KINDS = [
+    "a code in one class",
+    "a code against the slope",
+    "one code in two columns",
+    "a near repeat",
+    "a year's cube",
+]
+
+
+def assert_same(model, plain):
+    assert model.converged_ and model.gap_ < 1e-8
+    count = len(model.terms_)
+    assert_allclose(model.log_likelihood_, plain.log_likelihood_, rtol=1e-8)
+    assert_allclose(model.z_, plain.z_[-count:], atol=1e-4)
+    assert_allclose(model.params_, plain.params_[-count:], rtol=1e-4)
+
+
+@pytest.mark.parametrize("absorb", [["a"], ["a", "b"]])
+@pytest.mark.parametrize("kind", KINDS)
+def test_absorbed(kind, absorb):
+    X, y = hard_columns(kind)
+    levels = np.random.default_rng(1).integers(8, size=(len(y), len(absorb)))
+    X = pd.concat([pd.DataFrame(levels, columns=absorb), X], axis=1)
+    model, plain = fl.Logit(absorb=absorb).fit(X, y), fl.Logit(categorical=absorb).fit(X, y)
+    assert_same(model, plain)
+    assert_allclose(model.predict_proba(X), plain.predict_proba(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_matched_pairs(kind):
+    X, y = hard_columns(kind)
+    X = X.to_numpy()
+    gaps, signs = X[1::2] - X[::2], np.resize([1, -1], (300, 1))
+    plain = fl.Logit(fit_intercept=False).fit(gaps * signs, signs.ravel())
+    assert_same(fl.ConditionalLogit().fit(X, y, strata=np.arange(600) // 2), plain)
+
+
+def test_certain_rows_leave_a_stratum_with_several_events():
+    X, y = hard_columns("a code in one class")
+    strata, ordinary = np.arange(600) // 12, X["u"] < 1e15
+    plain = fl.ConditionalLogit(cov_type="hc0").fit(
+        X[ordinary], y[ordinary], strata=strata[ordinary]
+    )
+    assert_same(fl.ConditionalLogit(cov_type="hc0").fit(X, y, strata=strata), plain)
