@@ -76,6 +76,12 @@ def test_a_column_of_huge_values_does_not_drown_the_others(finishes):
     assert len(finishes) == 1
 
 
+def test_many_columns_of_large_values_keep_their_ridge(finishes):
+    data = problems.dense(60, 900, 0.5)
+    model = fl.LogisticRegression().fit(data.X * np.geomspace(1e-2, 1e5, 900), data.y)
+    assert model.converged_ and finishes == [0]
+
+
 @pytest.mark.parametrize("options", [{}, {"fit_intercept": False}, {"class_weight": {0: 2}}])
 def test_dual_ascent_on_words_sorted_by_class(finishes, options):
     data = real_problems.remarks()

@@ -26,9 +26,10 @@ from fastlogit._sources.products import row_weights, transposed_product
 from fastlogit._sources.source import Block
 from fastlogit._typing import Floats
 
-# In K, a column of large values would round the others away. So no term's variance may be more than
-# this many times its ridge, which is raised where need be. If many such columns separate the
-# classes, that moves the optimum, and the descent on the rows as given has the rest to do.
+# A term's stiffness is its variance over its ridge. In K, a few very stiff terms would round the
+# others away. So a term's ridge is raised if it is this many times as stiff as both 1 and the nth
+# stiffest, where n terms are enough to span the n rows. If many such terms separate the classes,
+# that moves the optimum, and the descent on the rows as given has the rest to do.
 MOST_STIFFNESS = 1e6
 
 MOST_STEPS = 30  # it takes about 8
@@ -58,6 +59,12 @@ class RowProblem:
         return RowPoint(theta, value, gradient.ravel(), link)
 
 
+def _raised_ridge(ridge: Floats, variances: Floats, n_rows: int) -> Floats:
+    rank = len(ridge) - n_rows
+    least = np.partition(variances / ridge, rank)[rank] if rank >= 0 else 0.0
+    return np.maximum(ridge, variances / (MOST_STIFFNESS * max(least, 1.0)))
+
+
 def fit_in_row_space(
     objective: Objective, goal: Goal, curvature: Curvature, history: list[float]
 ) -> Floats:
@@ -68,7 +75,7 @@ def fit_in_row_space(
     sums, squares = curvature.moments().sum(axis=1)
     means = sums[1:] / sums[0]
     variances = squares[1:] / sums[0] - means * means
-    inverse_ridge = 1 / np.maximum(objective.penalty.ridge[1:width], variances / MOST_STIFFNESS)
+    inverse_ridge = 1 / _raised_ridge(objective.penalty.ridge[1:width], variances, n_rows)
     # K is best conditioned about the mean, but only dense terms can be centred at no cost.
     is_dense = np.full(width - 1, block.design.matrix is not None)
     is_dense[[column.term for column in block.design.columns]] = True
