@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlogit._data.bags import Bags
-from fastlogit._data.design import Design
+from fastlogit._data.design import Design, Factor
 from fastlogit._data.distinct_rows import merge_equal_rows
 from fastlogit._data.encoding import NO_TERM
 from fastlogit._data.schema import Schema
@@ -113,6 +113,16 @@ class Scenario(NamedTuple):
 
     def design(self) -> Design:
         return assemble(self._empty(), multiply_all(self.schema.encoding, self.evaluated))
+
+    def design_at(self, variable: int, slot: int, given: Design) -> Design:
+        """`with_slot(...).design()`. It shares the factors of `design()` that do not change."""
+        changed, encoding = self.with_slot(variable, slot), self.schema.encoding
+        if given.sparse is not None:
+            return changed.design()
+        touched = tuple(each for each in encoding.products if variable in each.variables)
+        parts = multiply_all(encoding._replace(products=touched), changed.evaluated)
+        new = {each.start: each for each in parts if type(each) is Factor}
+        return given._replace(factors=tuple(new.get(each.start, each) for each in given.factors))
 
     def with_number(self, column: int, value: float | Floats) -> Scenario:
         """With a numeric column set to one value or to one for each row, and so not missing."""

@@ -39,10 +39,10 @@ class PandasFrame:
         self.frame = frame
         self.labels: list[Any] = pandas_list(frame.columns)
         self.shape = (len(frame), len(self.labels))
-        self.columns: list[Any] = []
+        self.columns: dict[int, Any] = {}  # those that have been read
         if is_mixed and len(self.labels) < FEWEST_SELECTED:
-            self.columns = [_values(series) for _, series in frame.items()]
-            self.dtypes = [each.dtype for each in self.columns]
+            self.columns = {at: _values(series) for at, (_, series) in enumerate(frame.items())}
+            self.dtypes = [each.dtype for each in self.columns.values()]
 
     @cached_property
     def dtypes(self) -> list[Any]:
@@ -99,11 +99,12 @@ class PandasFrame:
 
     def column(self, position: int) -> Any:
         """A NumPy array or a pandas extension array. Neither has an index."""
-        if self.columns:
-            return self.columns[position]
-        # Looking up a name is twice as fast, but other labels may be equal, as 1 and 1.0 are.
-        label = self.labels[position]
-        return _values(self.frame[label] if type(label) is str else self.frame.iloc[:, position])
+        if position not in self.columns:
+            # Looking up a name is twice as fast, but other labels may be equal, as 1 and 1.0 are.
+            label = self.labels[position]
+            series = self.frame[label] if type(label) is str else self.frame.iloc[:, position]
+            self.columns[position] = _values(series)
+        return self.columns[position]
 
     def has_sparse_columns(self) -> bool:
         return sys.modules["pandas"].SparseDtype in map(type, self.dtypes)

@@ -160,10 +160,13 @@ class LinearClassifier(Persistent):
         """
         from scipy.sparse import csr_array
 
-        design = make_design(X, self._coefficients()[0], type(self).__name__)
+        design = make_design(X, self._current_schema(), type(self).__name__)
         design.check_finite()
         shape = design.n_rows, design.n_terms
-        matrix = csr_array(tuple(as_sparse(design)), shape, np.float64, copy=is_sparse(X))
+        values, terms, indptr = as_sparse(design)
+        if is_sparse(X):  # The design has its own `indptr` already.
+            values, terms = values.astype(np.float64), terms.copy()
+        matrix = csr_array((values, terms, indptr), shape, np.float64)
         if design.sparse is not None and not is_sparse(X):  # A list may hold a level twice.
             matrix.sum_duplicates()
             matrix.eliminate_zeros()

@@ -121,13 +121,13 @@ def average_effects(
     weights, as_given = population.weights, cache(partial(Averages, found, design, population))
     total = weights.sum()
 
-    def mean(changed: Scenario) -> Floats:
-        return Averages(found, changed.design(), population).of_probabilities() / total  # type: ignore[no-any-return]
+    def mean(changed: Design) -> Floats:
+        return Averages(found, changed, population).of_probabilities() / total  # type: ignore[no-any-return]
 
     @cache
     def at_slot(variable: int, slot: int) -> Floats:
         assert scenario is not None
-        return mean(scenario.with_slot(variable, slot))
+        return mean(scenario.design_at(variable, slot, design))
 
     def effect(change: Change) -> Floats:
         _, at, slot, base = change
@@ -139,7 +139,7 @@ def average_effects(
         if scenario.schema.encoding.variables[at].kind in ("level", "bin"):
             return at_slot(at, slot) - at_slot(at, base)
         before, after = scenario.either_side(change)
-        return mean(after) - mean(before)
+        return mean(after.design()) - mean(before.design())
 
     shape = len(changes), found.likelihood.n_outputs, 1 + len(found.theta)
     means = np.reshape([effect(change) for change in changes], shape)
