@@ -69,10 +69,10 @@ def test_cross_validation_is_the_same(monkeypatch, l1_ratio):
 
 @pytest.mark.parametrize("form", ["rows", "columns", "sparse"])
 def test_a_bad_value_is_named_by_its_own_row(form):
-    X, y, _ = repeated(2)
-    X[2500, 3] = np.nan
+    X, y, weights = repeated(2)
+    X[2500, 3], weights[2500] = np.nan, 0
     with pytest.raises(ValueError, match="NaN at row 2500, column 3"):
-        fl.LogisticRegression().fit(FORMS[form](X), y)
+        fl.LogisticRegression().fit(FORMS[form](X), y, weights)
 
 
 @pytest.mark.parametrize("order", "CF")

@@ -132,18 +132,17 @@ def mean_repeats(Rows rows not None, const int32_t[::1] classes not None):
 
 
 def distinct_rows(Rows rows not None, classes, const double[::1] weights, most):
-    """The first row of each kind that has weight, and its total weight; None if over `most`."""
+    """The first row of each kind, and its total weight; or None if there are over `most`."""
     cdef DistinctRows table = DistinctRows(rows, classes, most)
     cdef Py_ssize_t row, kind = 0
     if weights is not None and weights.shape[0] != rows.n_rows:
         raise ValueError("There must be one weight a row.")
     with nogil:
         for row in range(rows.n_rows):
-            if weights is None or weights[row] != 0:
-                kind = table.number(row)
-                if kind < 0:
-                    break
-                table.totals[kind] += 1 if weights is None else weights[row]
+            kind = table.number(row)
+            if kind < 0:
+                break
+            table.totals[kind] += 1 if weights is None else weights[row]
     if kind < 0:
         return None
     return np.array(table.firsts[: table.count]), np.array(table.totals[: table.count])

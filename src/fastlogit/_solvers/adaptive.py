@@ -149,13 +149,13 @@ class Adaptive(Method):
         remaining = self._steps_remaining(point)
         if self.goal.with_hessian and remaining < 1:
             return Hessian
-        # Progress often picks up, so first spend a third of a Hessian's price on plain steps.
+        # Progress often picks up, so first spend a Hessian's price on plain steps.
         waited, price = self.n_steps, self.hessian_price
         if kind is Hessian:  # each step then also pays for solving with it
             waited, price = age, price / (1 + costs.solve_price(objective))
         # A rate from a few steps is too rough to justify a costly one.
         is_known = len(self.decrements) >= min(price / 3, 6)
-        if is_known and 3 * waited >= price and remaining > price + 2:
+        if is_known and waited >= price and remaining > price + 2:
             return Hessian
         if kind is Hessian or remaining < 6:
             return None
