@@ -1,5 +1,8 @@
 """pandas frames give the same design however they are stored, and long ones are not copied."""
 
+import tracemalloc
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -104,3 +107,30 @@ def test_a_wide_frame_of_separate_arrays_becomes_one_matrix():
     values = np.random.default_rng(0).normal(size=(1500, 120))
     design = learn_design(stored(values, "by column"), PLAIN)[1]
     np.testing.assert_array_equal(design.matrix, values)
+
+
+@pytest.mark.parametrize("missing", ["error", "indicator"])
+@pytest.mark.parametrize("in_batches", [False, True])
+def test_sparse_columns_are_never_all_dense(missing, in_batches):
+    rng, n_rows, width = np.random.default_rng(0), 6000, 100
+    values = rng.normal(size=(n_rows, width)) * (rng.random((n_rows, width)) < 0.01)
+    values[0, 0] = np.nan if missing == "indicator" else 0
+    dense = pd.DataFrame(values).add_prefix("x").assign(kind=np.resize(["a", "b", "c"], n_rows))
+    frame = dense.astype({name: pd.SparseDtype(float, 0) for name in dense.columns[:-1]})
+    y, weights = rng.random(n_rows) < 0.5, rng.random(n_rows)
+    expected = fl.LogisticRegression(missing=missing, tol=1e-13).fit(dense, y, weights)
+    model = fl.LogisticRegression(missing=missing, tol=1e-13)
+    tracemalloc.start()
+    try:
+        model.fit_batches([(frame, y, weights)]) if in_batches else model.fit(frame, y, weights)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < values.nbytes / 2
+    assert model.terms_ == expected.terms_
+    np.testing.assert_allclose(model.coef_, expected.coef_, atol=1e-5)
+    if missing == "indicator":  # The mean of a sparse column fills its gap.
+        new = dense[:1].assign(x1=np.nan)
+        with warnings.catch_warnings(action="ignore"):
+            logits = [each.decision_function(new) for each in (model, expected)]
+        np.testing.assert_allclose(*logits, atol=1e-6)

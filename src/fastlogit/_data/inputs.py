@@ -19,8 +19,9 @@ from fastlogit._data.schema import Schema, describe_column, numbered_names
 from fastlogit._data.sparse_columns import (
     plain_terms,
     sparse_positions,
+    stand_ins,
     stored_entries,
-    with_stand_ins,
+    weighted_sum,
 )
 from fastlogit._data.survey import ColumnSurvey, Survey, TableOptions, merge_surveys, survey_column
 from fastlogit._data.tables import Table, open_input, position_of, preview
@@ -60,8 +61,6 @@ def learn_design(X: Any, options: TableOptions, weigh: Weigh = None) -> tuple[Sc
     found, read = _survey(source, options, 0, weigh)
     if read is None or not isinstance(source, Table):
         schema = schema_from_survey(found, options, lambda each, task: [task(read_table(X, each))])
-        if isinstance(source, Table) and not schema.is_plain and _stays_sparse(source, options):
-            schema = schema._replace(is_sparse=True)
         if found.formula is not None:  # The schema may have only some of the columns.
             return schema, make_design(X, schema)
         return schema, _encode(source, schema, 0)
@@ -149,12 +148,12 @@ def _survey(
     found = Survey(source.n_rows, source.n_columns, source.labels)
     if as_given and (source.block is not None or _as_sparse(source)):
         return found, None
-    stays_sparse = source.sparse and _stays_sparse(source, options)
-    if stays_sparse:  # A survey needs no value of a column of numbers that has no gaps to fill.
-        source = with_stand_ins(source, stays_sparse)
+    stays_sparse = sparse_positions(source, options.missing)
     listed = {position_of(key, source.labels, source.n_columns, "categorical") for key in keys}
     wanted: Any = range(source.n_columns)
     ready = source.numbers() if options.missing == "error" else {}
+    if stays_sparse:  # A survey needs no value of a column of numbers that has no gaps to fill.
+        ready, found = ready | stand_ins(source, stays_sparse), found._replace(is_sparse=True)
     if options.formula is not None:
         formula, positions = resolve_formula(options.formula, source)
         listed |= {positions[each.column] for each in formula.operands() if each.as_levels}
@@ -189,12 +188,12 @@ def _survey(
     weights = weigh(source.n_rows) if weigh and needs_weights else None
     for position, column in read.others.items():
         columns[position] = survey_column(column, position in listed, options, weights)
+    if stays_sparse and options.missing == "indicator":  # Their means fill the gaps of new rows.
+        weight = source.n_rows if weights is None else float(weights.sum())
+        for position in ready:
+            total = weighted_sum(source.column(position), weights)
+            columns[position] = ColumnSurvey(source.n_rows, total, weight=weight)
     return found._replace(columns=tuple(columns)), None if stays_sparse else read
-
-
-def _stays_sparse(table: Table, options: TableOptions) -> list[int]:
-    """The positions of the sparse columns that a fit need not make dense."""
-    return sparse_positions(table) if table.sparse and options.missing == "error" else []
 
 
 def resolve_formula(formula: str | Formula, table: Table) -> tuple[Formula, dict[str, int]]:
@@ -296,18 +295,23 @@ def _encode(source: Table | Design, schema: Schema, first_row: int) -> Design:
         )
     if schema.is_plain and source.block is not None:
         return make_design(as_matrix(source.block), schema, first_row=first_row)
-    may_stay_sparse = schema.is_sparse and source.sparse and schema.missing == "error"
-    if may_stay_sparse and (terms := plain_terms(schema, sparse_positions(source))):
-        read = _read_columns(with_stand_ins(source, list(terms)), schema, first_row)
+    if schema.is_sparse and (
+        terms := plain_terms(schema, sparse_positions(source, schema.missing))
+    ):
+        read = _read_columns(source, schema, first_row, stand_ins(source, terms))
         return encode_table(
             read, schema, stored=(set(terms.values()), stored_entries(source, terms))
         )
     return encode_table(_read_columns(source, schema, first_row), schema, source.block)
 
 
-def _read_columns(table: Table, schema: Schema, first_row: int) -> ReadColumns:
-    """Each column as numbers or as levels, whichever the schema says that it holds."""
+def _read_columns(
+    table: Table, schema: Schema, first_row: int, known: dict[int, Reals] | None = None
+) -> ReadColumns:
+    """Each column as numbers or as levels, whichever the schema says, unless it is `known`."""
     ready = table.numbers() if schema.missing == "error" else {}
+    if known:
+        ready = ready | known
     for position, feature in enumerate(schema.features):
         if feature.levels is not None:
             ready.pop(position, None)

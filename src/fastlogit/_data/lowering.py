@@ -47,6 +47,7 @@ def schema_from_survey(survey: Survey, options: TableOptions, visit: Visit) -> S
         interactions=tuple(map(Cross, pairs)),
         missing=options.missing,
         drop_reference=options.drop_reference,
+        is_sparse=survey.is_sparse,
     )
     for first, second in pairs:
         if first == second and features[first].levels is not None:

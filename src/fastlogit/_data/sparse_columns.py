@@ -1,4 +1,4 @@
-"""Keeps the sparse columns of a pandas frame sparse, where other columns hold levels.
+"""Keeps the sparse columns of a pandas frame sparse, where the schema is not plain.
 
 One vector of zeros stands in for them all while the other columns are read. Their stored values
 then take the place of its terms in the design.
@@ -6,23 +6,43 @@ then take the place of its terms in the design.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 
 from fastlogit._data.entries import Entries
 from fastlogit._data.pandas_frames import omits_zeros
 from fastlogit._data.schema import Schema
 from fastlogit._data.tables import Table
+from fastlogit._typing import Floats, Reals
 
 
-def sparse_positions(table: Table) -> list[int]:
-    """Those of the columns that are stored without zeros, if they are at least half of all."""
+def sparse_positions(table: Table, missing: str) -> list[int]:
+    """Those of the columns that are stored without zeros, if they are at least half of all.
+
+    A column with gaps to fill is left out, since it is read as any other.
+    """
+    if not table.sparse:
+        return []
     found = [at for at in range(table.n_columns) if omits_zeros(table.column(at).dtype)]
-    return found if 2 * len(found) >= table.n_columns else []
+    if 2 * len(found) < table.n_columns:
+        return []
+    if missing == "error":
+        return found
+    return [at for at in found if not np.isnan(table.column(at).sp_values).any()]
 
 
-def with_stand_ins(table: Table, positions: list[int]) -> Table:
-    zeros = dict.fromkeys(positions, np.zeros(table.n_rows))
-    return table._replace(numbers=lambda: table.numbers() | zeros)
+def stand_ins(table: Table, positions: Iterable[int]) -> dict[int, Reals]:
+    return dict.fromkeys(positions, np.zeros(table.n_rows))
+
+
+def weighted_sum(column: Any, weights: Floats | None) -> float:
+    values = (
+        column.sp_values if weights is None else column.sp_values * weights[column.sp_index.indices]
+    )
+    with np.errstate(all="ignore"):  # An infinity is reported later, with its row.
+        return float(values.sum(dtype=np.float64))
 
 
 def plain_terms(schema: Schema, positions: list[int]) -> dict[int, int]:

@@ -60,6 +60,7 @@ class Survey(NamedTuple):
     labels: tuple[Any, ...] | None = None
     columns: tuple[ColumnSurvey, ...] = ()  # It may be empty if all are complete numbers.
     formula: Formula | None = None
+    is_sparse: bool = False  # Whether most columns are stored without their zeros.
 
     @property
     def names(self) -> tuple[str, ...] | None:
@@ -139,7 +140,9 @@ def _merge(first: Survey, second: Survey) -> Survey:
             f"The batch at row {first.n_rows} has other columns ({after}) than the rows before it "
             f"({before})."
         )
-    merged = first._replace(n_rows=first.n_rows + second.n_rows)
+    merged = first._replace(
+        n_rows=first.n_rows + second.n_rows, is_sparse=first.is_sparse or second.is_sparse
+    )
     if not first.columns and not second.columns:
         return merged
     added = second.all_columns()
