@@ -52,7 +52,7 @@ def conditional(data):
     return lambda: ConditionalLogit().fit(X, y, strata=strata).std_err_
 
 
-def xlogit_conditional(data):
+def xlogit_conditional(data, answer="stderr"):
     from xlogit import MultinomialLogit
 
     X, y, strata = data
@@ -61,7 +61,7 @@ def xlogit_conditional(data):
     def fit():
         model = MultinomialLogit()
         model.fit(X, y, names, alts=options, ids=strata, verbose=0)
-        return model.stderr
+        return getattr(model, answer)
 
     return fit
 

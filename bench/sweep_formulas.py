@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import races_groups
 from race import Entry
 from sweep_call import Call, column_names, n_numeric, with_columns
 
@@ -115,17 +116,7 @@ def conditional(problem):
 
 
 def xlogit_conditional(problem):
-    from xlogit import MultinomialLogit
-
-    X, y, strata = choice_sets(problem)
-    names, options = [f"x{at}" for at in range(X.shape[1])], np.arange(len(y)) % SET_ROWS
-
-    def fit():
-        model = MultinomialLogit()
-        model.fit(X, y, names, alts=options, ids=strata, verbose=0)
-        return model.loglikelihood
-
-    return fit
+    return races_groups.xlogit_conditional(choice_sets(problem), "loglikelihood")
 
 
 def calls(problem):

@@ -47,7 +47,7 @@ def test_products_of_rows_with_many_common_and_rare_sparse_terms(passes):
 def test_transposed_product(passes, layout):
     for seed in range(40):
         rng, design, X, center, theta, _ = draw(layout, seed)
-        values = rng.normal(size=(len(theta), len(X)))
+        values = rng.normal(size=(len(theta) if seed % 4 else 2, len(X)))
         found = passes.TransposedProduct(Rows(design), center, values).run()[1]
         assert_allclose(found, (values @ X).ravel(), atol=1e-11)
 

@@ -142,7 +142,7 @@ def _survey_terms(
     """Each term's spread, its sum in each class and its signs; and the rows predicted wrong."""
     weights, shares = row_weights(block), likelihood_of(block.n_outputs).observed(block)
     zeros = np.zeros(len(center))
-    by_class = np.array([transposed_product(block, zeros, weights * share) for share in shares.T])
+    by_class = transposed_product(block, zeros, weights * shares.T)
     predicted = outputs(block, center, theta, "probabilities", with_offset=False)
     n_wrong = np.count_nonzero(weights[((predicted <= 0.5) & (shares > 0)).any(axis=1)])
     return sums_and_squares(block, center, weights)[1], by_class, _signs(block.design), int(n_wrong)
