@@ -128,6 +128,7 @@ def influence(
     *,
     offset: Any = None,
     trials: Any = None,
+    strata: Any = None,
 ) -> Report:
     """How well each row is fitted, and how much it moves the fit.
 
@@ -135,14 +136,15 @@ def influence(
     ----------
     model : Logit
         A fitted model. It is not changed.
-    X, y, sample_weight, offset, trials
+    X, y, sample_weight, offset, trials, strata
         As in the model's `fit`, and in memory. Other rows are refused.
 
     Returns
     -------
     Report
         By row: "leverage", the "pearson" and "deviance" residuals, and "cooks_distance". With more
-        than two classes, the residuals have no sign.
+        than two classes, the residuals have no sign. For a `ConditionalLogit` it is by stratum,
+        with the stratum's first "row" and "cooks_distance".
 
     Examples
     --------
@@ -152,7 +154,7 @@ def influence(
     >>> round(float(fl.influence(model, X, cured, trials=10)["leverage"].sum()), 6)
     2.0
     """
-    data = Arguments(X, y, sample_weight, offset, trials)
+    data = Arguments(X, y, sample_weight, offset, trials, None, strata)
     return influence_by_row(*_fit_of(model, "influence"), data)
 
 

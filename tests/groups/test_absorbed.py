@@ -282,3 +282,22 @@ def test_the_rank_of_sparsely_connected_effects():
         levels = (levels + np.cumsum(sizes) - sizes).astype(np.int32)
         dummies = np.eye(sizes.sum())[levels].sum(axis=1)
         assert effect_rank.rank_of_effects(levels, sizes.sum()) == np.linalg.matrix_rank(dummies)
+
+
+@pytest.mark.parametrize("absorb", [["b"], ["a", "b"]])
+def test_effects_and_influence_are_those_of_a_term_for_each_level(absorb):
+    frame, y = panel()
+    frame["c"] = frame["c"].astype("category")
+    X, options = frame[["u", "c", *absorb]], {"baseline": 1, "interactions": [("u", "c")]}
+    model = fl.Logit(absorb=absorb, **options).fit(X, y)
+    plain = fl.Logit(categorical=absorb, **options).fit(X, y)
+    effects = model.marginal_effects(X)
+    assert effects.index == ["u", "c[1]", "c[2]"] and np.isnan(effects["std_err"]).all()
+    assert_allclose(effects["effect"], plain.marginal_effects(X, features=["u", "c"])["effect"])
+    found, expected = (fl.influence(each, X, y).to_frame() for each in (model, plain))
+    if len(absorb) > 1:
+        expected[["leverage", "cooks_distance"]] = np.nan
+    assert_allclose(found, expected, rtol=1e-6)
+    y[frame["b"] == 3] = 0
+    residuals = fl.influence(model.fit(X, y), X, y)["pearson"]
+    assert (np.isnan(residuals) == (frame["b"] == 3)).all()

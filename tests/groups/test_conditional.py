@@ -350,3 +350,55 @@ def test_score_and_evaluate_take_y_from_the_formula():
     model = fl.ConditionalLogit(formula="chosen ~ price").fit(frame, strata=visit)
     assert_allclose(model.score(frame, strata=visit), 2 / 3)
     assert_allclose(fl.evaluate(model, frame, strata=visit).log_loss, -np.log(4 / 27) / 3)
+
+
+def by_differences(function, theta, covariance):
+    """A function's values, and their standard errors by the delta method."""
+    steps = 1e-5 * np.eye(len(theta))
+    slopes = np.array([function(theta + step) - function(theta - step) for step in steps]) / 2e-5
+    return function(theta), np.sqrt(np.einsum("ai,ab,bi->i", slopes, covariance, slopes))
+
+
+def test_intervals_and_effects_follow_from_the_softmax():
+    X, y, strata = matched_sets()
+    offset, weights = np.cos(np.arange(len(y))), 1 + strata % 2
+    X[:, 2] = X[:, 2] > 0
+    frame = pd.DataFrame({"u": X[:, 0], "v": X[:, 1], "kind": np.where(X[:, 2], "b", "a")})
+    model = fl.ConditionalLogit(formula="~ u + v + kind + u:v", baseline=1)
+    model.fit(frame, 1 - y, strata=strata, offset=offset)
+    rivals = (strata[:, None] == strata) & ~np.eye(len(y), dtype=bool)
+    has_rivals = rivals.any(axis=1)
+
+    def log_odds(theta, own=X):
+        mine, theirs = (np.c_[x, x[:, 0] * x[:, 1]] @ theta + offset for x in (own, X))
+        return mine - np.log(rivals @ np.exp(theirs) + 1e-300)
+
+    centers, errors = by_differences(log_odds, model.params_, model.cov_)
+    ends = model.predict_interval(frame, strata=strata, offset=offset)
+    expected = fl.sigmoid(centers[:, None] + 1.959963985 * np.c_[-errors, errors])
+    assert_allclose(ends[has_rivals], expected[has_rivals], rtol=1e-6)
+    assert (ends[~has_rivals] == 1).all()
+
+    def effects(theta):
+        def mean(own):
+            return np.average(fl.sigmoid(log_odds(theta, own)), weights=weights)
+
+        slopes = [(mean(X + step) - mean(X - step)) / 2e-3 for step in 1e-3 * np.eye(3)[:2]]
+        return np.array([*slopes, mean(X * [1, 1, 0] + [0, 0, 1]) - mean(X * [1, 1, 0])])
+
+    table = model.marginal_effects(frame, weights, strata=strata, offset=offset)
+    expected = by_differences(effects, model.params_, model.cov_)
+    assert_allclose([table["effect"], table["std_err"]], expected, rtol=1e-4)
+
+
+def test_a_stratums_influence_is_about_its_pull_on_the_fit():
+    X, y, strata = choices(400, 3, 2)
+    model = fl.ConditionalLogit().fit(X, y, strata=strata)
+    table = fl.influence(model, X, y, strata=strata)
+    assert table["row"].tolist() == list(range(0, 1200, 3))
+    for at in range(3):
+        kept = strata != at
+        move = fl.ConditionalLogit().fit(X[kept], y[kept], strata=strata[kept]).params_
+        move -= model.params_
+        distance = move @ np.linalg.solve(model.cov_, move) / 2
+        assert_allclose(table["cooks_distance"][at], distance, rtol=0.05)

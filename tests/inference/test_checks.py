@@ -1,6 +1,7 @@
 """The checks that follow a fit, against R 4.2.2 (car, pROC), statsmodels and scikit-learn."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
@@ -203,3 +204,11 @@ def test_effects_of_plain_columns_among_more_classes():
     table = fl.Logit().fit(X, ROWS.race).marginal_effects(X)
     assert_allclose(table["effect"], expected.margeff.T.ravel(), rtol=1e-6)
     assert_allclose(table["std_err"], expected.margeff_se.T.ravel(), rtol=1e-5)
+
+
+def test_effects_at_some_values_of_a_sparse_matrix():
+    rng = np.random.default_rng(0)
+    X, y = sparse.csr_array(rng.poisson(0.5, (300, 3)) * 1.0), rng.random(300) < 0.5
+    model, at = fl.Logit().fit(X, y), {0: [0, 2], "x2": 1}
+    found, expected = (model.marginal_effects(each, at=at).to_frame() for each in (X, X.toarray()))
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-9)

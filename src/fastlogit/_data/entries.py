@@ -10,7 +10,7 @@ import numpy as np
 from fastlogit._data.design import Column, Design, Factor, Sparse
 from fastlogit._kernels.rows import Rows
 from fastlogit._kernels.sparsity import nonzeros_by_row
-from fastlogit._typing import Indices, Reals
+from fastlogit._typing import Floats, Indices, Reals
 
 
 class Entries(NamedTuple):
@@ -75,3 +75,13 @@ def as_sparse(design: Design) -> Sparse:
     values, terms, indptr = nonzeros_by_row(Rows(design), order if design.n_rows else order[:0])
     kind = np.int32 if len(values) < 2**31 else np.int64
     return Sparse(values, terms.astype(kind, copy=False), indptr.astype(kind, copy=False))
+
+
+def with_terms(design: Design, columns: dict[int, Floats]) -> Design:
+    """A design as CSR, with these values in place of some of its terms."""
+    values, terms, indptr = as_sparse(design)
+    rows = np.arange(design.n_rows).repeat(np.diff(indptr))
+    stays = np.flatnonzero(~np.isin(terms[: len(rows)], list(columns)))
+    parts = [Entries(rows[stays], terms[stays], values[stays])]
+    parts += [entries_of(Column(*each)) for each in columns.items()]
+    return design._replace(matrix=None, sparse=gather(parts, design.n_rows), columns=(), factors=())

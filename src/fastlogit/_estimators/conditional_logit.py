@@ -15,7 +15,7 @@ from fastlogit._estimators.base import Coefficients, LinearClassifier
 from fastlogit._estimators.logit import Logit
 from fastlogit._fitting.maximum_likelihood import fit_maximum_likelihood
 from fastlogit._inference.settings import LogitSettings
-from fastlogit._parameters import check_choice, check_number
+from fastlogit._parameters import check_choice, check_number, check_threads
 from fastlogit._public import public
 from fastlogit._solvers.goal import Goal
 from fastlogit._sources.arguments import Arguments
@@ -26,6 +26,7 @@ from fastlogit._sources.strata import check_same_within, likeliest_rows, log_cha
 from fastlogit._typing import Array, Codes, Floats
 
 if TYPE_CHECKING:
+    from fastlogit._inference.report import Report
     from fastlogit._serving.linear_model import LinearModel
 
 IN_MEMORY = "ConditionalLogit needs its rows in memory, since a stratum's rows may be anywhere."
@@ -89,8 +90,6 @@ class ConditionalLogit(Logit):
     firth, fit_intercept, absorb = False, True, None  # Of `Logit`'s parameters, these are fixed.
     fit_batches = _lacking("fit_batches", IN_MEMORY)
     decision_std_err = _lacking("decision_std_err", NEEDS_RIVALS)
-    predict_interval = _lacking("predict_interval", NEEDS_RIVALS)
-    marginal_effects = _lacking("marginal_effects", NEEDS_RIVALS)
 
     def __init__(
         self,
@@ -260,6 +259,89 @@ class ConditionalLogit(Logit):
         array([0.5 , 0.25, 0.25])
         """
         return np.exp(self.predict_log_proba(X, strata=strata, offset=offset))
+
+    def predict_interval(  # type: ignore[override]
+        self, X: Any, level: float = 0.95, *, strata: Any, offset: Any = None
+    ) -> Floats:
+        """Confidence intervals for `predict_proba`, symmetric in the log odds.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or table of shape (rows, columns)
+        level : float, default=0.95
+            The confidence level.
+        strata : array of shape (rows,)
+            Each row's stratum. They need not be those of the fit.
+        offset : array of shape (rows,), optional
+            Added to each row's logit.
+
+        Returns
+        -------
+        ndarray of shape (rows, 2)
+            The low and high ends. They are NaN in strata whose chances the data do not determine.
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> X, y = [[1], [2], [1], [2], [1], [2]], [1, 0, 1, 0, 0, 1]
+        >>> model = fl.ConditionalLogit().fit(X, y, strata=[0, 0, 1, 1, 2, 2])
+        >>> model.predict_interval([[1], [2]], strata=[7, 7]).round(2)
+        array([[0.15, 0.96],
+               [0.04, 0.85]])
+        """
+        from fastlogit._inference.predictions import choice_interval
+
+        _check_strata(X, strata)
+        results, curvature = self._results(), np.asarray(self._curvature)
+        n_threads = check_threads(self.n_threads)
+        return choice_interval(results, curvature, X, strata, offset, level, n_threads)
+
+    def marginal_effects(  # type: ignore[override]
+        self,
+        X: Any,
+        sample_weight: Any = None,
+        *,
+        strata: Any,
+        features: Any = None,
+        at: Any = None,
+        offset: Any = None,
+        level: float = 0.95,
+    ) -> Report:
+        """The change in a row's chance by each of its columns, averaged over some rows.
+
+        The row's rivals stay as they are, so this is the effect of an item's own price, say.
+
+        Parameters
+        ----------
+        X, sample_weight, features, at, offset, level
+            As in `Logit.marginal_effects`. `at` sets a column in the rivals too.
+        strata : array of shape (rows,)
+            Each row's stratum.
+
+        Returns
+        -------
+        Report
+
+        Examples
+        --------
+        >>> import fastlogit as fl
+        >>> X, y, strata = [[1], [2], [1], [2], [1], [2]], [1, 0, 1, 0, 0, 1], [0, 0, 1, 1, 2, 2]
+        >>> model = fl.ConditionalLogit().fit(X, y, strata=strata)
+        >>> model.marginal_effects(X, strata=strata)["effect"].round(2)
+        array([-0.15])
+        """
+        from fastlogit._inference.marginal import effects_report
+
+        _check_strata(X, strata)
+        return effects_report(
+            *(self._results(), X, sample_weight, offset),
+            features=features,
+            at=at,
+            level=level,
+            n_threads=check_threads(self.n_threads),
+            curvature=np.asarray(self._curvature),
+            strata=strata,
+        )
 
     def predict(self, X: Any, *, strata: Any, offset: Any = None) -> Array:  # type: ignore[override]
         """The class of each row, if the likeliest of each stratum is chosen.

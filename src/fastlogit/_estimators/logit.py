@@ -641,7 +641,8 @@ class Logit(LinearClassifier):
         Returns
         -------
         Report
-            With `at`, it has a column such as "at age" for each key.
+            With `at`, it has a column such as "at age" for each key. With absorbed effects, it has
+            no errors.
 
         Examples
         --------
@@ -652,13 +653,22 @@ class Logit(LinearClassifier):
         """
         from fastlogit._inference.marginal import effects_report
 
-        self._fitted().check_ungrouped("marginal_effects")
+        results = self._results()
+        if grouping := results.estimate.grouping:
+            from fastlogit._sources.absorbing import narrow_terms
+
+            schema, _, center, theta = self._coefficients()
+            theta = -theta if results.estimate.baseline else theta
+            is_narrow = narrow_terms(schema, grouping.columns)
+            found = results.estimate.with_absorbed(theta, center, is_narrow)
+            results = results._replace(estimate=found, schema=schema)
         return effects_report(
-            *(self._results(), X, sample_weight, offset),
+            *(results, X, sample_weight, offset),
             features=features,
             at=at,
             level=level,
             n_threads=check_threads(self.n_threads),
+            curvature=np.asarray(self._curvature),
         )
 
     def _predictor(self, coefficients: Coefficients) -> Predictor:

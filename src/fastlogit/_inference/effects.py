@@ -7,7 +7,7 @@ few passes of the kernels, which cost the table's columns and not its terms.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache, cached_property, partial
 from typing import NamedTuple
 
@@ -17,10 +17,11 @@ from fastlogit._data.changes import Change, Scenario
 from fastlogit._data.design import Design
 from fastlogit._inference.determined import breaks_relations
 from fastlogit._inference.estimate import Estimate
+from fastlogit._inference.rivals import Rivals
 from fastlogit._kernels.rows import Rows
 from fastlogit._sources.predict import predict
 from fastlogit._sources.products import row_sums
-from fastlogit._typing import Floats, Indices
+from fastlogit._typing import Codes, Floats, Indices
 
 
 class Population(NamedTuple):
@@ -29,14 +30,20 @@ class Population(NamedTuple):
     weights: Floats
     offset: Floats | None
     n_threads: int | None
+    strata: Codes | None = None  # of a conditional logit, in which a change is to one row at a time
+    inspect: Callable[[Design], None] | None = None  # with groups, warns of undetermined rows
 
 
 class Averages:
     """The sums of one design. They are NaN if the data do not determine a row that has weight."""
 
-    def __init__(self, found: Estimate, design: Design, population: Population) -> None:
-        self.found, self.design, self.rows = found, design, Rows(design)
-        self.weights, offset, self.n_threads = population
+    def __init__(
+        self, found: Estimate, design: Design, population: Population, rivals: Rivals | None = None
+    ) -> None:
+        self.found, self.design, self.rows, self.rivals = found, design, Rows(design), rivals
+        self.weights, offset, self.n_threads = population[:3]
+        if rivals is not None:
+            offset = -rivals.logits if offset is None else offset - rivals.logits
         self.probabilities = predict(
             design, found.center, found.theta, "probabilities", offset, self.n_threads
         )
@@ -44,7 +51,7 @@ class Averages:
         self.known = self._known(design, intercept=1.0)
 
     def _known(self, design: Design, intercept: float) -> float:
-        if self.found.relations is None:
+        if self.found.relations is None or self.found.grouping:
             return 1.0
         return (
             np.nan if self.weights[breaks_relations(self.found, design, intercept)].any() else 1.0
@@ -55,6 +62,8 @@ class Averages:
         gradient = np.zeros((self.shape[0], self.found.width))
         for output in self.found.likelihood.equations:
             gradient[output] = row_sums(rows, center, weights * by_logit[:, output], self.n_threads)
+        if self.rivals is not None and rows is self.rows:
+            gradient[0] -= self.rivals.gradient(weights * by_logit[:, 0])
         return gradient
 
     def of_probabilities(self) -> Floats:
@@ -118,11 +127,14 @@ def average_effects(
     """
     scenario, design = (rows, rows.design()) if isinstance(rows, Scenario) else (None, rows)
     design.check_finite()
-    weights, as_given = population.weights, cache(partial(Averages, found, design, population))
-    total = weights.sum()
+    weights, offset, n_threads, strata, inspect = population
+    if inspect is not None:
+        inspect(design)
+    rivals = None if strata is None else Rivals(found, design, offset, strata, n_threads)
+    as_given, total = cache(partial(Averages, found, design, population, rivals)), weights.sum()
 
     def mean(changed: Design) -> Floats:
-        return Averages(found, changed, population).of_probabilities() / total  # type: ignore[no-any-return]
+        return Averages(found, changed, population, rivals).of_probabilities() / total  # type: ignore[no-any-return]
 
     @cache
     def at_slot(variable: int, slot: int) -> Floats:
@@ -144,12 +156,16 @@ def average_effects(
     shape = len(changes), found.likelihood.n_outputs, 1 + len(found.theta)
     means = np.reshape([effect(change) for change in changes], shape)
     gradients = means[..., 1:].reshape(-1, len(found.theta))
-    errors = np.sqrt(found.variances(gradients)).reshape(shape[:2])
+    errors = np.full(shape[:2], np.nan)
+    if found.has_errors:
+        errors = np.sqrt(found.variances(gradients)).reshape(shape[:2])
     left_out = found.left_out()[1:]
     if found.flat is not None:
         diverging = np.asarray(found.diverging().reshape(-1, found.width).any(axis=0))[1:]
         errors[[diverging[terms].any() for terms in changes.values()]] = np.nan
     is_aliased = [left_out[terms[0]] for terms in changes.values()]
+    if found.grouping and found.relations is not None:
+        is_aliased = [found.relations[:, 1 + terms].any() for terms in changes.values()]
     means[is_aliased] = errors[is_aliased] = np.nan
     return means[..., 0].T, errors.T
 

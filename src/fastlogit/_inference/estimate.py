@@ -193,9 +193,27 @@ class Estimate(NamedTuple):
     def check_ungrouped(self, user: str) -> None:
         if self.grouping is not None:
             raise ValueError(
-                f"{user} needs the errors of the groups' own effects, which a model with strata or "
-                "absorbed effects does not estimate. Give the groups terms instead."
+                f"{user} needs the covariance of the groups' own effects, which absorbing them "
+                "avoids computing. Give the groups terms instead."
             )
+
+    def with_absorbed(self, theta: Floats, center: Floats, is_narrow: Mask) -> Estimate:
+        """For a θ that has the absorbed levels too, which count as excluded. It has no errors."""
+
+        def widened(values: Any, fill: Any) -> Any:
+            wide = np.full((*values.shape[:-1], len(theta)), fill)
+            wide[..., np.append(True, is_narrow)] = values
+            return wide
+
+        return self._replace(
+            theta=theta,
+            center=center,
+            covariance=np.empty((0, 0)),
+            excluded=widened(self.excluded, True),
+            aliased=None if self.aliased is None else widened(self.aliased, False),
+            relations=None if self.relations is None else widened(self.relations, 0.0),
+            flat=None,
+        )
 
     def left_out(self) -> Mask:
         """The terms that are excluded or aliased."""

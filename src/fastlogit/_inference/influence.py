@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from fastlogit._inference.formula_refit import refit_for
@@ -9,29 +11,42 @@ from fastlogit._inference.report import Report
 from fastlogit._inference.results import Results
 from fastlogit._inference.sandwich import FULL_LEVERAGE, left_out_errors
 from fastlogit._inference.settings import LogitSettings
-from fastlogit._objective.covariance import covariance_of
+from fastlogit._objective.covariance import Covariance, covariance_of
 from fastlogit._objective.information import factor_information
 from fastlogit._sources.arguments import Arguments
+from fastlogit._sources.grouped import GroupedSource
 from fastlogit._sources.products import outputs, row_weights
 from fastlogit._sources.source import Block
+from fastlogit._sources.strata import Strata
 
 MOST_PRINTED = 20  # The table has a row for each of the data's, so only its ends are printed.
 
 
 def influence_by_row(results: Results, settings: LogitSettings, data: Arguments) -> Report:
     """A row counts whole, with its weight and its trials, as in R."""
-    results.estimate.check_ungrouped("influence")
     refit = refit_for(results, settings, data, (), covariances=False)
     objective, point, *_ = refit.fitted(results)
-    block, likelihood, center = objective.source, objective.likelihood, objective.center
+    source, likelihood, center = objective.source, objective.likelihood, objective.center
+    covariance = covariance_of(factor_information(objective, point))
+    n_parameters, notes = results.estimate.n_parameters(), ["The residuals are not standardised."]
+    block, effect_variances = source, np.zeros(1)
+    if isinstance(source, GroupedSource):
+        block, _, _, known = source.observations(point.theta)
+        if isinstance(source, Strata):
+            return _by_stratum(source, block, covariance, n_parameters)
+        effect_variances = np.full(1, np.nan) if known is None else known
+        n_parameters += source.grouping().n_effects
+        notes.append(
+            "-: the row is set aside, or the figure needs the covariance of several effects."
+        )
     assert isinstance(block, Block)
     weights = row_weights(block)
     logs = outputs(block, center, point.theta, "log_probabilities")
     probabilities, observed = np.exp(logs), likelihood.observed(block)
     errors = likelihood.residuals(block, probabilities)
 
-    covariance = covariance_of(factor_information(objective, point))
-    spread = covariance.of_logits(block.design, center) * weights[:, None, None]
+    spread = covariance.of_logits(block.design, center) + effect_variances[:, None, None]
+    spread *= weights[:, None, None]
     leverage = np.einsum("iab,iba->i", likelihood.variance(probabilities), spread)
     # To first order, leaving a row out moves θ by the covariance times its left-out score.
     moves = left_out_errors(errors, probabilities, spread)
@@ -48,12 +63,32 @@ def influence_by_row(results: Results, settings: LogitSettings, data: Arguments)
         deviance += 2 * share * (np.log(np.where(share > 0, share, 1)) - logs[:, at])
     signs = 1.0 if likelihood.has_gauge else np.sign(errors[:, 0])
     table = {
-        "row": np.arange(len(weights)),
         "leverage": leverage,
         "pearson": signs * np.sqrt(weights * pearson),
         "deviance": signs * np.sqrt(weights * np.abs(deviance)),
-        "cooks_distance": cooks / max(1, results.estimate.n_parameters()),
+        "cooks_distance": cooks / max(1, n_parameters),
     }
-    report = Report("Influence of each row", table, notes=["The residuals are not standardised."])
+    rows: Any = np.arange(source.outline.n_rows)
+    if isinstance(source, GroupedSource):  # Its observations are sorted, and lack some rows.
+        places = np.full(len(rows), -1)
+        places[source.of_observations(rows)] = np.arange(len(weights))
+        table = {name: np.append(values, np.nan)[places] for name, values in table.items()}
+    return _report("Influence of each row", {"row": rows, **table}, notes)
+
+
+def _by_stratum(source: Strata, scores: Block, covariance: Covariance, n_parameters: int) -> Report:
+    """To first order, leaving a stratum out moves θ by the covariance times its score."""
+    squares = covariance.of_logits(scores.design, source.outline.center)[:, 0, 0]
+    order, starts, _, weights = source.strata
+    rows, cooks = (
+        np.minimum.reduceat(order, starts[:-1]),
+        weights**2 * squares / max(1, n_parameters),
+    )
+    table = {"row": np.sort(rows), "cooks_distance": cooks[rows.argsort()]}
+    return _report("Influence of each stratum", table, ["Strata with one class are left out."])
+
+
+def _report(title: str, table: dict[str, Any], notes: list[str]) -> Report:
+    report = Report(title, table, notes=notes)
     report._most_printed = MOST_PRINTED
     return report

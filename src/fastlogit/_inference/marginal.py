@@ -13,17 +13,19 @@ from fastlogit._data.changes import Change, Scenario, columns_of, list_changes, 
 from fastlogit._data.columns import as_level
 from fastlogit._data.design import Design
 from fastlogit._data.encoding import NO_TERM
+from fastlogit._data.entries import with_terms
 from fastlogit._data.inputs import boolean_columns, make_design, read_table
 from fastlogit._data.schema import Schema
 from fastlogit._data.tables import open_input, preview
-from fastlogit._data.vectors import as_weights
+from fastlogit._data.vectors import as_weights, encode_groups
+from fastlogit._inference.determined import inspector
 from fastlogit._inference.effects import Population, average_effects
 from fastlogit._inference.predictions import offset_of
 from fastlogit._inference.report import Report
 from fastlogit._inference.results import Results
 from fastlogit._inference.summary import labels, outcome_facts, wald_columns
 from fastlogit._sources.features import as_list, column_position
-from fastlogit._typing import Indices
+from fastlogit._typing import Floats, Indices
 
 
 def effects_report(
@@ -36,14 +38,16 @@ def effects_report(
     at: Any,
     level: float,
     n_threads: int | None,
+    curvature: Floats,
+    strata: Any = None,
 ) -> Report:
+    """`curvature` is that of the fitted model, and `strata` are for a conditional logit."""
     found, schema, classes = results.estimate, results.schema, results.classes.tolist()
-    check_alignment(X=X, sample_weight=sample_weight, offset=offset)
+    check_alignment(X=X, sample_weight=sample_weight, offset=offset, strata=strata)
     grid, X = _read_grid(at, schema), open_input(X, None if schema.is_plain else False)
     booleans = boolean_columns(X, schema)
-    if schema.is_plain and (grid or booleans):  # Otherwise no column is changed, or even copied.
-        if isinstance(X, Design):
-            raise ValueError("at= does not apply to a sparse X.")
+    # Otherwise no column is changed or even copied, or X is sparse and its columns are its terms.
+    if schema.is_plain and (grid or booleans) and not isinstance(X, Design):
         schema = schema._replace(features=schema.all_features())
     rows: Scenario | Design
     if schema.is_plain:
@@ -54,17 +58,21 @@ def effects_report(
     if weights is None or not weights.any():
         raise ValueError("There is no row with any weight to average over.")
     offset = offset_of(results, offset, rows.n_rows)
-    if isinstance(rows, Scenario) and offset is None:
+    codes, inspect = None, None
+    if strata is not None:
+        _, codes = encode_groups(strata, rows.n_rows, "strata")
+    elif isinstance(rows, Scenario) and offset is None and not found.grouping:
         rows, weights = rows.merged(weights)
-    population = Population(weights, offset, n_threads)
+    if found.grouping and not found.determines_every_row:
+        inspect = inspector(found, curvature, codes)
+    population = Population(weights, offset, n_threads, codes, inspect)
     changes = _chosen_changes(results, schema, features, booleans)
 
     points, figures = list(product(*grid.values())), []
     for point in points:
         held = rows
         for column, value in zip(grid, point, strict=True):
-            assert isinstance(held, Scenario)
-            held = _holding(held, column, value)
+            held = _holding(held, schema, column, value)
         figures.append(average_effects(found, held, population, changes))
     effects, errors = np.array(figures).swapaxes(0, 1)
 
@@ -73,9 +81,11 @@ def effects_report(
     table = {name: values * len(points) for name, values in labelling.items()}
     for place, column in enumerate(grid):
         values = [point[place] for point in points for _ in labelling["term"]]
-        table[f"at {schema.features[column].name}"] = values
+        table[f"at {schema.all_features()[column].name}"] = values
     notes = [f"low, high: {100 * level:g}% Wald interval."]
-    if np.isnan(errors).any():
+    if not found.has_errors:
+        notes = ["-: a fit with absorbed effects or a ridge lacks the covariance that this needs."]
+    elif np.isnan(errors).any():
         notes.append("-: the data do not determine it. See the notes of the summary.")
     return Report(
         "Average marginal effects on the probability",
@@ -120,19 +130,22 @@ def _read_grid(at: Any, schema: Schema) -> dict[int, list[Any]]:
     return grid
 
 
-def _holding(scenario: Scenario, column: int, value: Any) -> Scenario:
+def _holding(rows: Scenario | Design, schema: Schema, column: int, value: Any) -> Scenario | Design:
     """With one column at this value in every row."""
-    feature = scenario.schema.features[column]
+    feature = schema.all_features()[column]
     if feature.is_list:
         raise ValueError(f"at= cannot set {feature.name!r}, which holds lists.")
     if feature.levels is None:
         if not (isinstance(value, int | float) and np.isfinite(value)):
             raise ValueError(f"at= needs a finite number for {feature.name!r}, not {value!r}.")
-        return scenario.with_number(column, value)
+        if isinstance(rows, Design):
+            return with_terms(rows, {column: np.full(rows.n_rows, float(value))})
+        return rows.with_number(column, value)
+    assert isinstance(rows, Scenario)
     slots = {feature.reference: NO_TERM} if feature.reference is not None else {}
     slots |= feature.levels.positions
     if value not in slots:
         raise ValueError(
             f"at= gives {value!r} for {feature.name!r}, whose levels are {preview(list(slots))}."
         )
-    return scenario.with_slot(column, slots[value])
+    return rows.with_slot(column, slots[value])

@@ -9,12 +9,14 @@ import numpy as np
 from fastlogit._data.alignment import check_alignment
 from fastlogit._data.design import Design
 from fastlogit._data.inputs import make_design
+from fastlogit._data.vectors import encode_groups
 from fastlogit._inference.baseline import in_sorted_order
-from fastlogit._inference.determined import breaks_relations, diverges
+from fastlogit._inference.determined import breaks_relations, diverges, fails_check, row_checks
 from fastlogit._inference.distributions import normal_limit
 from fastlogit._inference.estimate import Estimate
 from fastlogit._inference.lone_clusters import MOST_MISSED
 from fastlogit._inference.results import Results
+from fastlogit._inference.rivals import Rivals
 from fastlogit._kernels.passes import elementwise
 from fastlogit._objective.covariance import Covariance
 from fastlogit._sources.arguments import read_offset, signed_offset
@@ -69,7 +71,33 @@ def probability_interval(
         )
     else:
         log_odds, errors = logits, np.sqrt(np.abs(covariances[:, 0, 0]))
-    errors *= reach
+    return _limits(log_odds, reach * errors)
+
+
+def choice_interval(
+    results: Results,
+    curvature: Floats,
+    X: Any,
+    strata: Any,
+    offset: Any,
+    level: float,
+    n_threads: int | None,
+) -> Floats:
+    """From Wald's interval for the log odds of a row against the others of its stratum."""
+    reach = normal_limit(level)
+    check_alignment(X=X, strata=strata, offset=offset)
+    found, design = results.estimate, make_design(X, results.schema, "ConditionalLogit")
+    _, codes = encode_groups(strata, design.n_rows, "strata")
+    rivals = Rivals(found, design, offset_of(results, offset, design.n_rows), codes, n_threads)
+    variances = rivals.variances()
+    unknown = (variances < 0) & bool(found.n_crossed)
+    for check in row_checks(found, found.center, curvature):
+        unknown |= fails_check(check, design, codes)
+    errors = np.sqrt(np.where(unknown, np.nan, np.abs(variances)))
+    return _limits(rivals.own_logits - rivals.logits, reach * errors)
+
+
+def _limits(log_odds: Floats, errors: Floats) -> Floats:
     ends = np.empty((*errors.shape, 2))
     np.subtract(log_odds, errors, out=ends[..., 0])
     np.add(log_odds, errors, out=ends[..., 1])

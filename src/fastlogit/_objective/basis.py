@@ -9,8 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fastlogit._data.design import Column
-from fastlogit._data.entries import Entries, as_sparse, entries_of, gather
+from fastlogit._data.entries import with_terms
 from fastlogit._kernels.linalg import Cholesky
 from fastlogit._kernels.passes import pair_margins
 from fastlogit._objective.curvature import ACCURATE_PIVOT, hessian_of
@@ -53,15 +52,10 @@ class Basis:
     def _source_in_basis(self, source: GroupedSource) -> GroupedSource:
         block, center = source.block, source.center
         replaced = np.count_nonzero(self.matrix, axis=0)[1:] > 1
-        values, terms, indptr = as_sparse(block.design)
-        n_rows, stays = block.design.n_rows, ~replaced[terms]
-        parts = [
-            Entries(np.arange(n_rows).repeat(np.diff(indptr))[stays], terms[stays], values[stays])
-        ]
+        ones, columns = np.ones(block.design.n_rows, np.int32), {}
         for term in np.flatnonzero(replaced).tolist():
-            vector = self.matrix[:, 1 + term].copy()
-            column = pair_margins(block.rows, np.ones(n_rows, np.int32), center, vector)[0]
-            parts.append(entries_of(Column(term, column)))
-        sparse = gather(parts, n_rows)
-        design = block.design._replace(matrix=None, sparse=sparse, columns=(), factors=())
+            (columns[term],) = pair_margins(
+                block.rows, ones, center, self.matrix[:, 1 + term].copy()
+            )
+        design = with_terms(block.design, columns)
         return source.with_block(block.with_design(design), np.where(replaced, 0.0, center))
