@@ -108,6 +108,9 @@ def read_document(path: PathOrFile) -> tuple[Any, int]:
         with open(os.fspath(path), "rb", buffering=0) as file:
             if (size := os.fstat(file.fileno()).st_size) > MAX_BYTES:
                 raise ValueError(f"it has {size:,} bytes, and the limit is {MAX_BYTES:,}")
+            if size > 2**20:  # It is about to be read in one piece, which spares a copy.
+                _check_start(file.read(256))
+                file.seek(0)
             data = _read_all(file, size)
     try:
         document = json.loads(data)
