@@ -116,7 +116,7 @@ def cross_validate(training: Training, settings: Settings, plan: Plan) -> dict[s
     """Returns the fitted attributes."""
     controls = settings.controls.by_term(training.schema, training.source.outline.n_outputs)
     is_penalized = not isinstance(plan.alphas, list) or min(plan.alphas) > 0
-    training = reduced(training, is_penalized, controls)
+    training = reduced(training, is_penalized, controls, all(plan.l1_ratios))
     controls = narrowed_controls(training, controls)
     given, block = training.source, with_class_weight(training, settings.class_weight)
     assert isinstance(given, Block) and isinstance(block, Block)

@@ -79,7 +79,7 @@ def fit_penalized(
     # Without a penalty on each term, a warning may have to count the rows.
     if isinstance(training.source, Block) and penalizes_all(alpha > 0, by_term):
         training = training._replace(source=with_rows_merged(training.source))
-    training = reduced(training, alpha > 0, by_term)
+    training = reduced(training, alpha > 0, by_term, l1_ratio > 0)
     source = with_class_weight(training, class_weight)
     if by_term is None:
         penalty = elastic_net(source.outline.shape, alpha, l1_ratio)

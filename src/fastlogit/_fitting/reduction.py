@@ -6,7 +6,8 @@ Two kinds of zeros are left out:
 - the columns of a sparse X that no row has. Their gradient is zero, so under a penalty their
   coefficients and their part of the duality gap are too. `Training.places` then says what is left.
 
-Equal rows are merged by merged_rows.py, which a cross-validation must do for each fold.
+A one-hot X becomes categoricals, by one_hot.py. Equal rows are merged by merged_rows.py, which a
+cross-validation must do for each fold.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from fastlogit._fitting.one_hot import with_factors
 from fastlogit._fitting.sparse_copy import with_sparse_copy
 from fastlogit._kernels.sparsity import mark_terms, renumber
 from fastlogit._objective.penalty import TermControls
@@ -36,7 +38,9 @@ LEAST_EMPTY_SHARE = 0.1
 LEAST_EMPTY = 32
 
 
-def reduced(training: Training, is_penalized: bool, controls: TermControls | None) -> Training:
+def reduced(
+    training: Training, is_penalized: bool, controls: TermControls | None, is_lasso: bool
+) -> Training:
     """For a penalised fit. `controls` cover all the schema's terms. A model too large is refused.
 
     An empty column without a penalty is aliased, and must be reported as that. So columns are left
@@ -53,6 +57,9 @@ def reduced(training: Training, is_penalized: bool, controls: TermControls | Non
     ):
         training = _without_empty_terms(training, None if controls is None else controls.bounds)
         outline = training.source.outline
+        # A lasso takes too few passes to repay this copy.
+        if isinstance(training.source, Block) and not is_lasso:
+            training = training._replace(source=with_factors(training.source))
     _check_size(outline.n_terms, outline.n_outputs, MOST_FITTED, "terms to fit")
     return training
 

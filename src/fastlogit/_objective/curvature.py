@@ -12,7 +12,7 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from fastlogit._kernels.linalg import Cholesky, Standardized, moments_of
+from fastlogit._kernels.linalg import Cholesky, Standardized, add_nested_step, moments_of
 from fastlogit._objective.overlap import Overlap
 from fastlogit._objective.parameters import Parameters
 from fastlogit._sources.products import gram, outputs, row_weights, sums_and_squares
@@ -199,8 +199,8 @@ class DiagonalInverse(Inverse):
     ) -> None:
         self.curvature, self.parameters = curvature, parameters
         penalty = parameters.penalty
-        is_ridge = penalty.is_smooth and penalty.covers_all_terms and parameters.fixed is None
-        groups = parameters.complete_groups if is_ridge else ()
+        self.is_ridge = penalty.is_smooth and penalty.covers_all_terms and parameters.fixed is None
+        groups = parameters.complete_groups if self.is_ridge else ()
         self.kernel = kernel = Standardized(curvature.moments(), _extra(parameters), groups)
         self.means, self.variances, self.scales = kernel.means, kernel.variances, kernel.scales
         if overlap is not None:
@@ -209,7 +209,12 @@ class DiagonalInverse(Inverse):
             self.factors = overlap.factors(self.variances[:, places], extra, LEAST_PIVOT)
 
     def solve(self, gradient: Floats) -> Floats:
-        return self.parameters.remove_shift(self.kernel.solve(gradient, self.terms, self.factors))
+        parameters, step = self.parameters, self.kernel.solve(gradient, self.terms, self.factors)
+        for nesting in parameters.nestings if self.is_ridge else ():
+            shape = parameters.shape
+            ridge = parameters.penalty.ridge[: shape[1]]
+            add_nested_step(step.reshape(shape), gradient.reshape(shape), ridge, *nesting)
+        return parameters.remove_shift(step)
 
 
 class ByClassInverse(Inverse):

@@ -16,6 +16,7 @@ from fastlogit._objective.curvature import Curvature, Kind
 from fastlogit._objective.likelihood import likelihood_of
 from fastlogit._objective.parameters import Parameters
 from fastlogit._objective.penalty import Penalty, elastic_net
+from fastlogit._sources.nesting import Nesting
 from fastlogit._sources.source import Block, Source
 from fastlogit._typing import Floats, Indices, Mask
 
@@ -58,6 +59,10 @@ class Objective(Parameters):
         self.sums_to_zero = self.likelihood.has_gauge and self.penalty.is_smooth
         if self.sums_to_zero and fixed is not None:
             self.sums_to_zero = bool((fixed.reshape(self.shape) == fixed[:width]).all())
+
+    @property
+    def nestings(self) -> tuple[Nesting, ...]:
+        return self.source.nestings
 
     def settings(self) -> tuple[Penalty, bool, Mask | None, Floats]:
         """The arguments that make this objective on another source."""

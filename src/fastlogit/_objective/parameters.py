@@ -6,6 +6,7 @@ import numpy as np
 
 from fastlogit._objective.likelihood import Likelihood
 from fastlogit._objective.penalty import Penalty
+from fastlogit._sources.nesting import Nesting
 from fastlogit._typing import Floats, Indices, Mask
 
 
@@ -19,6 +20,11 @@ class Parameters:
     fixed: Mask | None
     sums_to_zero: bool  # whether the gauge is fixed by making each term's coefficients add up to 0
     complete_groups: tuple[tuple[int, int], ...]  # ranges of terms that add up to 1 in each row
+
+    @property
+    def nestings(self) -> tuple[Nesting, ...]:
+        """Terms that add up to other terms in each row, as far as that is known."""
+        return ()
 
     def remove_shift(self, step: Floats) -> Floats:
         """Keep a step within the gauge `sums_to_zero`, in place."""

@@ -281,12 +281,14 @@ def _find_overlap(objective: Objective, curvature: Diagonal) -> Overlap | None:
     terms = terms[np.argsort(-variances[terms], kind="stable")]
     filled = np.cumsum(curvature.fills()[terms])
     count = len(terms) if outline.n_dense < outline.n_rows else 0
+    # Nestings already account for much of how one-hot terms overlap.
+    budget = OVERLAP_PRICE / (4 if objective.nestings else 1)
     while count >= LEAST_OVERLAP:
         n_rows = min(
             outline.n_rows,
             int(OVERLAP_ROWS * count * count / (filled[count - 1] + outline.n_dense + 1)),
         )
-        if costs.overlap_price(objective, count, filled[count - 1], n_rows) <= OVERLAP_PRICE:
+        if costs.overlap_price(objective, count, filled[count - 1], n_rows) <= budget:
             rows = None
             if 2 * n_rows < outline.n_rows:
                 rows = objective.source.sample(sample_rates(outline.class_weights, n_rows))

@@ -11,6 +11,7 @@ import numpy as np
 from fastlogit._data.design import Design
 from fastlogit._kernels.passes import DualStep, Response, Sweep, row_cost
 from fastlogit._kernels.rows import Rows
+from fastlogit._sources.nesting import Nesting, find_nestings
 from fastlogit._typing import Array, Floats, Indices
 
 CurvatureName: TypeAlias = Literal["diagonal", "blocks", "full"]
@@ -45,6 +46,7 @@ class Source:
 
     outline: Outline
     is_grouped = False  # whether it is a `GroupedSource`, which has no blocks to visit
+    nestings: tuple[Nesting, ...] = ()  # sought only in rows that are in memory
     pass_overhead = 1e5  # of any pass, in the units of `row_cost`
 
     def total(self, task: Callable[[Block], Totals]) -> Totals:
@@ -126,6 +128,10 @@ class Block(Source):
             self.offset is not None,
             self.trials is not None,
         )
+
+    @cached_property
+    def nestings(self) -> tuple[Nesting, ...]:  # type: ignore[override]
+        return find_nestings(self.design.factors)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The kernels' objects belong to one instruction set, so they are rebuilt on arrival.

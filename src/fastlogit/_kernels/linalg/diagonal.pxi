@@ -2,9 +2,9 @@
 #
 # Needs cholesky.pxi: Cholesky.
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport int32_t, int64_t
 
-from fastlogit._kernels.shared.runtime cimport data_of, new_array, stack_data, vector_data
+from fastlogit._kernels.shared.runtime cimport clear, data_of, new_array, stack_data, vector_data
 from fastlogit._kernels.shared.vectors cimport inner
 
 
@@ -106,6 +106,41 @@ cdef class Standardized:
                     share[at - first] * variance[at] + added[at]
                 )
         return total
+
+
+def add_nested_step(
+    double[:, ::1] step, const double[:, ::1] gradient, const double[::1] ridge, Py_ssize_t first,
+    const int32_t[::1] parents not None,
+):
+    """Add Newton's step along each direction that raises a parent and lowers its children.
+
+    `_sources/nesting.py` explains those. `ridge` is one output's, and is positive on every term.
+    """
+    cdef Py_ssize_t output, at, low = ridge.shape[0], high = 0
+    for at in range(parents.shape[0]):
+        if parents[at] >= 0:
+            low, high = min(low, <Py_ssize_t>parents[at]), max(high, <Py_ssize_t>parents[at] + 1)
+    if step.shape[0] != gradient.shape[0] or not (
+        step.shape[1] == gradient.shape[1] == ridge.shape[0] >= max(high, first + parents.shape[0])
+    ):
+        raise ValueError("The shapes do not match.")
+    cdef cnp.ndarray room = new_array(1, 2 * max(high - low, 0))
+    cdef double* slopes = data_of(room)
+    cdef double* curvatures = slopes + max(high - low, 0)
+    for output in range(step.shape[0]):
+        clear(slopes, 2 * max(high - low, 0))
+        for at in range(parents.shape[0]):
+            if parents[at] >= 0:
+                slopes[parents[at] - low] -= gradient[output, first + at]
+                curvatures[parents[at] - low] += ridge[first + at]
+        for at in range(high - low):
+            if curvatures[at] > 0:
+                slopes[at] += gradient[output, low + at]
+                slopes[at] /= curvatures[at] + ridge[low + at]
+                step[output, low + at] += slopes[at]
+        for at in range(parents.shape[0]):
+            if parents[at] >= 0:
+                step[output, first + at] -= slopes[parents[at] - low]
 
 
 cdef double center_values(double* values, Py_ssize_t count, double wanted) noexcept nogil:
