@@ -1,4 +1,4 @@
-"""Copies of a design by column, as coordinate descent reads it."""
+"""Copies of a design by column, for coordinate descent and for the rows' products."""
 
 from libc.stdint cimport int32_t, int64_t
 
@@ -61,7 +61,7 @@ def copy_by_term(
     Rows rows not None, const double[::1] center not None, const double[::1] scales not None,
     const int64_t[::1] chosen not None, const int64_t[::1] counts not None,
 ):
-    """The `chosen` columns, centred, with each row times its scale. `counts` are theirs, as above.
+    """The `chosen` columns, centred, with each row times its scale. Each gets at most its `counts`.
 
     Returns where each column starts and stops, and then the entries' rows and values. Rows whose
     scale is zero are left out, and repeated entries are added up.
@@ -104,7 +104,7 @@ def copy_by_term(
                 end = stops[slot]
                 if end > starts[slot] and places[end - 1] == row:
                     values[end - 1] += entries[at]
-                else:
+                elif end < starts[slot] + counts[slot]:
                     places[end], values[end], stops[slot] = <int32_t>row, entries[at], end + 1
         for slot in range(n_chosen):
             for at in range(starts[slot], stops[slot]):

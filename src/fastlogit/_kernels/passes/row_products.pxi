@@ -7,10 +7,12 @@
 
 from libc.math cimport sqrt
 
-from fastlogit._kernels.rows cimport Column, Layout, Rows, read_entries
+from fastlogit._kernels.rows cimport Column, Layout, Rows
 from fastlogit._kernels.shared.runtime cimport (
     CACHE_LINE, clear, data_of, row_length, take, vector_data, whole_cache_lines,
 )
+
+from fastlogit._kernels.transposed import copy_by_term, count_by_term
 
 
 cdef enum:
@@ -29,8 +31,8 @@ cdef class RowProducts(Pass):
     cdef double* out
     cdef const double[::1] center, roots
     cdef Py_ssize_t stride, band_length
-    # The scattered terms by column: where each starts, and its rows and scaled values.
-    cdef Py_ssize_t[::1] starts
+    # The scattered terms, as `copy_by_term` gives them.
+    cdef int64_t[::1] starts, stops
     cdef int32_t[::1] holders
     cdef double[::1] values
 
@@ -44,7 +46,7 @@ cdef class RowProducts(Pass):
         self.out = data_of(self.products)
         self.model.layout, self.model.n_dense = &rows.layout, rows.n_dense
         if rows.layout.most_entries:
-            self.sort_entries()
+            self.copy_scattered()
             n_pairs += n_rows * n_rows * rows.entries_per_row
         self.most_ranges = 1
         while 2 * self.most_ranges <= min(rows.n_rows // BAND_ROWS, <Py_ssize_t>MOST_RANGES):
@@ -53,33 +55,15 @@ cdef class RowProducts(Pass):
         self.n_rows, self.size = self.most_ranges * self.band_length, CACHE_LINE
         self.row_cost = (n_pairs + 1) / self.n_rows
 
-    cdef sort_entries(self):
-        """A counting sort by term, which leaves each term's rows in order and adds up repeats."""
-        cdef const Layout* layout = self.model.layout
-        cdef Py_ssize_t[::1] terms = np.empty(layout.most_entries, np.intp)
-        cdef double[::1] values = np.empty(layout.most_entries)
-        cdef Py_ssize_t[::1] ends = np.zeros(layout.n_terms + 1, np.intp)
-        cdef Py_ssize_t[::1] last_rows = np.full(layout.n_terms, -1, np.intp)
-        cdef Py_ssize_t row, entry, term
-        for row in range(layout.n_rows):
-            for entry in range(read_entries(layout, row, &terms[0], &values[0])):
-                ends[terms[entry] + 1] += last_rows[terms[entry]] != row
-                last_rows[terms[entry]] = row
-        self.starts = np.cumsum(ends)
-        ends = self.starts.copy()
-        self.holders = np.empty(ends[layout.n_terms], np.int32)
-        self.values = np.zeros(ends[layout.n_terms])
-        for row in range(layout.n_rows):
-            for entry in range(read_entries(layout, row, &terms[0], &values[0])):
-                term = terms[entry]
-                if ends[term] == self.starts[term] or self.holders[ends[term] - 1] != row:
-                    if ends[term] == self.starts[term + 1]:
-                        raise ValueError("X changed while it was being read.")
-                    ends[term] += 1
-                self.holders[ends[term] - 1] = <int32_t>row
-                self.values[ends[term] - 1] += values[entry] * self.roots[term]
-        if not np.array_equal(ends[:layout.n_terms], self.starts[1:]):
-            raise ValueError("X changed while it was being read.")
+    cdef copy_scattered(self):
+        cdef Rows rows = self.rows
+        cdef Py_ssize_t slot
+        no_center, terms = np.zeros(rows.n_terms), np.arange(rows.n_terms, dtype=np.int64)
+        counts = count_by_term(rows, no_center)
+        for slot in range(rows.n_dense):
+            counts[rows.layout.columns[slot].term] = 0
+        found = copy_by_term(rows, no_center, np.ones(rows.n_rows), terms, counts)
+        self.starts, self.stops, self.holders, self.values = found
 
     cdef void lay_out(self, Scratch* scratch) noexcept nogil:
         scratch.space.packed = take(&scratch.arena, DEPTH * self.stride)
@@ -156,12 +140,12 @@ cdef class RowProducts(Pass):
         cdef double* out
         cdef double value
         for term in range(first, last):
-            start, stop = self.starts[term], self.starts[term + 1]
+            start, stop = self.starts[term], self.stops[term]
             if (stop - start) * COMMON > self.model.layout.n_rows:
                 out = panel + depth * self.stride
                 clear(out, self.stride)
                 for entry in range(start, stop):
-                    out[self.holders[entry]] = self.values[entry]
+                    out[self.holders[entry]] = self.values[entry] * self.roots[term]
                 depth += 1
                 if depth == DEPTH:
                     self.multiply(panel, depth, low, high)
@@ -169,7 +153,8 @@ cdef class RowProducts(Pass):
                 continue
             for entry in range(start, stop):
                 if low <= self.holders[entry] < high:
-                    out, value = self.out + self.holders[entry] * self.stride, self.values[entry]
+                    out = self.out + self.holders[entry] * self.stride
+                    value = self.values[entry] * self.roots[term] * self.roots[term]
                     for other in range(start, entry + 1):
                         out[self.holders[other]] += value * self.values[other]
         self.multiply(panel, depth, low, high)
