@@ -4,9 +4,6 @@ from fastlogit._typing import Codes, Floats, Indices
 class DistinctRows:
     def __init__(self, rows: Rows, classes: Codes, most: int) -> None: ...
 
-class RowDifference:
-    def __init__(self, rows: Rows) -> None: ...
-
 def mean_repeats(rows: Rows, classes: Codes) -> float: ...
 def distinct_rows(
     rows: Rows, classes: Codes, weights: Floats | None, most: int

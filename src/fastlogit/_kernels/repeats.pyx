@@ -5,6 +5,7 @@ Both searches give up within a few rows on ordinary data. `classes` holds each r
 
 from libc.math cimport sqrt
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.stdlib cimport calloc, free
 from libc.string cimport memcmp, memcpy
 
 from fastlogit._kernels.rows cimport Layout, Rows, read_dense, read_entries, read_index, read_real
@@ -148,69 +149,71 @@ def distinct_rows(Rows rows not None, classes, const double[::1] weights, most):
     return np.array(table.firsts[: table.count]), np.array(table.totals[: table.count])
 
 
-cdef class RowDifference:
-    """One row less another, as a vector over all terms that is zero between uses."""
+cdef struct Difference:
+    # One row less another. The first `count` of `terms` include all where `by_term` is not zero.
+    double* by_term
+    double* values  # scratch for one row's entries
+    Py_ssize_t* terms
+    Py_ssize_t count
 
-    cdef Rows rows
-    cdef double[::1] by_term, values
-    cdef Py_ssize_t[::1] terms
-    cdef Py_ssize_t count
 
-    def __init__(self, Rows rows not None):
-        self.rows, self.by_term = rows, np.zeros(rows.n_terms)
-        self.terms = np.empty(2 * rows.layout.most_entries + rows.n_dense + 1, np.intp)
-        self.values = np.empty(rows.layout.most_entries + 1)
-
-    cdef void take(self, Py_ssize_t row, Py_ssize_t other) noexcept nogil:
-        """Afterwards, the first `count` of `terms` include all that differ."""
-        cdef const Layout* layout = &self.rows.layout
-        cdef Py_ssize_t at, term, side, count
-        for at in range(self.count):
-            self.by_term[self.terms[at]] = 0
-        for at in range(self.rows.n_dense):
-            term = self.terms[at] = at if layout.matrix != NULL else layout.columns[at].term
-            self.by_term[term] = read_dense(layout, row, at) - read_dense(layout, other, at)
-        self.count = self.rows.n_dense
-        for side in range(2):
-            count = read_entries(
-                layout, other if side else row, &self.terms[self.count], &self.values[0]
-            )
-            for at in range(count):
-                self.by_term[self.terms[self.count + at]] += (1 - 2 * side) * self.values[at]
-            self.count += count
+cdef void subtract(Rows rows, Py_ssize_t row, Py_ssize_t other, Difference* out) noexcept:
+    cdef const Layout* layout = &rows.layout
+    cdef Py_ssize_t at, term, side, count
+    for at in range(out.count):
+        out.by_term[out.terms[at]] = 0
+    for at in range(rows.n_dense):
+        term = out.terms[at] = at if layout.matrix != NULL else layout.columns[at].term
+        out.by_term[term] = read_dense(layout, row, at) - read_dense(layout, other, at)
+    out.count = rows.n_dense
+    for side in range(2):
+        count = read_entries(layout, other if side else row, out.terms + out.count, out.values)
+        for at in range(count):
+            out.by_term[out.terms[out.count + at]] += (1 - 2 * side) * out.values[at]
+        out.count += count
 
 
 def terms_following(Rows rows not None, const int32_t[::1] classes not None, Py_ssize_t n_classes):
     """The terms that are constant within each class, but not in the first two that occur."""
-    cdef Py_ssize_t _, at, kept, row = 0, n_rows = rows.n_rows
+    cdef Py_ssize_t _, at, kept, count = 0, row = 0, n_rows = rows.n_rows
     if classes.shape[0] != n_rows:
         raise ValueError("Expected a class for each row.")
     while row < n_rows and classes[row] == classes[0]:
         row += 1
     if row == n_rows:
         return []
-    cdef RowDifference difference = RowDifference(rows)
-    cdef Py_ssize_t[::1] firsts = np.full(n_classes, -1, np.intp)
-    difference.take(0, row)
-    firsts[classes[0]], firsts[classes[row]] = 0, row
-    cdef Py_ssize_t[::1] suspects = np.empty(difference.count + 1, np.intp)
-    cdef Py_ssize_t count = 0, jump = int(0.618 * n_rows)
+    # Long jumps soon meet each class in sorted rows. They reach all rows if they are prime to n.
+    cdef Py_ssize_t jump = <Py_ssize_t>(0.618 * n_rows)
+    while gcd(jump, n_rows) != 1:
+        jump += 1
+    # Every fit comes here, so all scratch is one allocation.
+    cdef Py_ssize_t most = 2 * rows.layout.most_entries + rows.n_dense + 1
+    cdef double* room = <double*>calloc(rows.n_terms + 3 * most + n_classes, sizeof(double))
+    if room == NULL:
+        raise MemoryError
+    cdef Difference difference = Difference(
+        room + 3 * most + n_classes, room, <Py_ssize_t*>(room + most), 0
+    )
+    cdef Py_ssize_t* suspects = <Py_ssize_t*>(room + 2 * most)
+    cdef Py_ssize_t* firsts = <Py_ssize_t*>(room + 3 * most)  # each class's first row, from 1
+    subtract(rows, 0, row, &difference)
+    firsts[classes[0]], firsts[classes[row]] = 1, row + 1
     for at in range(difference.count):
         suspects[count] = difference.terms[at]
         count += difference.by_term[suspects[count]] != 0
-    # Long jumps soon meet each class in sorted rows. They reach all rows if they are prime to n.
-    while gcd(jump, n_rows) != 1:
-        jump += 1
     for _ in range(n_rows):
         if count == 0:
             break
         row = (row + jump) % n_rows
-        if firsts[classes[row]] < 0:
-            firsts[classes[row]] = row
-        difference.take(firsts[classes[row]], row)
+        if not firsts[classes[row]]:
+            firsts[classes[row]] = row + 1
+        subtract(rows, firsts[classes[row]] - 1, row, &difference)
         kept = 0
         for at in range(count):
             suspects[kept] = suspects[at]
             kept += difference.by_term[suspects[at]] == 0
         count = kept
-    return sorted({suspects[at] for at in range(count)})
+    try:
+        return sorted({suspects[at] for at in range(count)})
+    finally:
+        free(room)
