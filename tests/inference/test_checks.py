@@ -212,3 +212,16 @@ def test_effects_at_some_values_of_a_sparse_matrix():
     model, at = fl.Logit().fit(X, y), {0: [0, 2], "x2": 1}
     found, expected = (model.marginal_effects(each, at=at).to_frame() for each in (X, X.toarray()))
     pd.testing.assert_frame_equal(found, expected, rtol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::fastlogit.SeparationWarning")
+@pytest.mark.parametrize("n_classes", [2, 3, 4])
+def test_influence_when_a_level_is_separated(n_classes):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=200), "k": ["a"] * 5 + ["b", "c", "d"] * 65})
+    y = rng.integers(n_classes, size=200)
+    y[:5] = 1
+    found = fl.influence(fl.Logit(formula="~ k * x").fit(X, y), X, y)
+    rest = fl.influence(fl.Logit(formula="~ k * x").fit(X[5:], y[5:]), X[5:], y[5:])
+    assert_allclose(found["leverage"], np.r_[np.zeros(5), rest["leverage"]], atol=1e-7)
+    assert_allclose(found["cooks_distance"][:5], 0, atol=1e-7)

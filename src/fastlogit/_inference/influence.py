@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from fastlogit._inference.formula_refit import refit_for
+from fastlogit._inference.maximum import PRECISE
 from fastlogit._inference.report import Report
 from fastlogit._inference.results import Results
 from fastlogit._inference.sandwich import FULL_LEVERAGE, left_out_errors
 from fastlogit._inference.settings import LogitSettings
 from fastlogit._objective.covariance import Covariance, covariance_of
 from fastlogit._objective.information import factor_information
+from fastlogit._solvers.minimize import minimize
 from fastlogit._sources.arguments import Arguments
 from fastlogit._sources.grouped import GroupedSource
 from fastlogit._sources.products import outputs, row_weights
@@ -26,8 +28,13 @@ def influence_by_row(results: Results, settings: LogitSettings, data: Arguments)
     """A row counts whole, with its weight and its trials, as in R."""
     refit = refit_for(results, settings, data, (), covariances=False)
     objective, point, *_ = refit.fitted(results)
+    factor = None
+    if results.estimate.flat is not None and not objective.source.is_grouped:
+        # The information is singular here. The solver's factor leaves out the flat directions.
+        solution = minimize(objective, PRECISE)
+        objective, point, factor = solution.objective, solution.point, solution.factor
     source, likelihood, center = objective.source, objective.likelihood, objective.center
-    covariance = covariance_of(factor_information(objective, point))
+    covariance = covariance_of(factor or factor_information(objective, point))
     n_parameters, notes = results.estimate.n_parameters(), ["The residuals are not standardised."]
     block, effect_variances = source, np.zeros(1)
     if isinstance(source, GroupedSource):
