@@ -261,3 +261,14 @@ except ImportError as error:
     expected = model.predict_proba({"age": [33], "role": ["mage"]})[0, 1]
     assert_allclose(list(map(float, figures.split())), [expected, 15])
     assert "fastlogit[formula]" in error
+
+
+def test_edges_outside_the_range_leave_no_empty_bin():
+    rows = pd.DataFrame({"age": np.repeat([10, 18, 40, 70], 10)})
+    rows["y"] = np.arange(40) % 10 < np.repeat([2, 2, 5, 8], 10)
+    model = fl.Logit(formula="y ~ cut(age, [0, 18, 65, 120])")
+    for fit in (lambda: model.fit(rows), lambda: model.fit_batches([rows[:15], rows[15:]])):
+        assert_allclose(fit().params_, np.log([1 / 4, 4, 16]))
+        assert_allclose(model.marginal_effects(rows)["effect"], [0.3, 0.6])
+    assert len(fl.Logit(formula="y ~ cut(age, [10, 40, 70])").fit(rows).terms_) == 3
+    assert fl.LogisticRegression(formula=model.formula).fit(rows).coef_.shape == (1, 5)

@@ -25,9 +25,14 @@ _LEAST_NEW_SHARE = 1e-11
 _MOST_DIGITS = 250
 
 
-def needs_rows(operand: Operand) -> bool:
+def needs_rows(operand: Operand, is_penalized: bool) -> bool:
+    """A penalty gives an empty bin a coefficient, so given edges can then all stay."""
     basis = operand.basis
-    return basis is not None and not (basis.function == "cut" and basis.points)
+    return basis is not None and not (is_penalized and _has_edges(basis))
+
+
+def _has_edges(basis: Basis) -> bool:
+    return basis.function == "cut" and bool(basis.points)
 
 
 def given_transform(operand: Operand) -> Transform:
@@ -39,10 +44,11 @@ def learn_transforms(operands: Sequence[Operand], each_batch: Pass) -> list[Tran
     """`each_batch` gives its task a vector for each operand: the results of its steps."""
     bases = [each.basis for each in operands if each.basis is not None]
     ranges: list[Floats] = []
-    for operand, found in zip(
-        operands, find_quantiles(each_batch, list(map(_shares, bases))), strict=True
-    ):
-        if found is None or found[0] == found[-1]:
+    quantiles = find_quantiles(each_batch, list(map(_shares, bases)))
+    for operand, basis, found in zip(operands, bases, quantiles, strict=True):
+        if _has_edges(basis):
+            found = np.array([-np.inf, np.inf]) if found is None else found
+        elif found is None or found[0] == found[-1]:
             raise ValueError(
                 f"{operand.name} cannot be learned from rows that hold fewer than two different "
                 "values. A stream learns it from its first batch, or from a fit."
@@ -58,7 +64,12 @@ def learn_transforms(operands: Sequence[Operand], each_batch: Pass) -> list[Tran
     transforms = []
     for at, (operand, basis, found) in enumerate(zip(operands, bases, ranges, strict=True)):
         inner, (low, *between, high) = Transform(operand.steps), found.tolist()
-        if basis.function == "cut":
+        if _has_edges(basis):
+            # Lists for pandas and R include the outer limits. The empty bin below the first would
+            # be the reference, which would leave no bin's effect determined.
+            inside = tuple(edge for edge in basis.points if low <= edge < high)
+            transforms.append(inner._replace(breaks=inside or basis.points))
+        elif basis.function == "cut":
             edges = low + (high - low) * np.arange(1, basis.size) / basis.size
             transforms.append(inner._replace(breaks=tuple(np.unique(edges).tolist())))
         elif basis.function == "ns":

@@ -54,7 +54,7 @@ def schema_from_survey(survey: Survey, options: TableOptions, visit: Visit) -> S
             place = describe_column(survey.names, first)
             raise ValueError(f"interactions= crosses {place} with itself.")
     if survey.formula is not None:
-        schema = _with_formula(schema, survey.formula, visit)
+        schema = _with_formula(schema, survey.formula, visit, options.is_penalized)
     if options.is_penalized or options.min_count > 1:
         schema = _with_combinations(schema, options.min_count, visit)
     return schema.laid_out()
@@ -75,7 +75,7 @@ def _pairs(survey: Survey, interactions: Sequence[Any] | None) -> list[tuple[int
     return list(pairs.values())
 
 
-def _with_formula(schema: Schema, formula: Formula, visit: Visit) -> Schema:
+def _with_formula(schema: Schema, formula: Formula, visit: Visit, is_penalized: bool) -> Schema:
     """Add the formula's functions, main effects and crosses to a schema of its columns."""
     columns = {feature.name: at for at, feature in enumerate(schema.features)}
     functions: dict[Any, Operand] = {}
@@ -87,10 +87,9 @@ def _with_formula(schema: Schema, formula: Formula, visit: Visit) -> Schema:
         tuple(positions.get(each.meaning, columns[each.column]) for each in effect)
         for effect in formula.effects
     ]
+    placed = [(each, columns[each.column]) for each in functions.values()]
     schema = schema._replace(
-        derived=_derived(
-            schema, [(each, columns[each.column]) for each in functions.values()], visit
-        ),
+        derived=_derived(schema, placed, visit, is_penalized),
         main_effects=tuple(effect[0] for effect in effects if len(effect) == 1),
         response=formula.response,
         allows_intercept=formula.has_intercept,
@@ -128,7 +127,7 @@ def _with_reference(
 
 
 def _derived(
-    schema: Schema, functions: list[tuple[Operand, int]], visit: Visit
+    schema: Schema, functions: list[tuple[Operand, int]], visit: Visit, is_penalized: bool
 ) -> tuple[Feature, ...]:
     """`functions` holds each one with the position of its column."""
     for operand, column in functions:
@@ -137,7 +136,7 @@ def _derived(
                 f"{operand.name} needs numbers, but column {operand.column!r} is read as levels. "
                 "To use a column of numbers both ways, make a copy of it."
             )
-    learning = [each for each in functions if needs_rows(each[0])]
+    learning = [each for each in functions if needs_rows(each[0], is_penalized)]
     # This schema reads only the columns that are learned from.
     reading = schema._replace(main_effects=tuple({column: None for _, column in learning}))
 
@@ -147,7 +146,7 @@ def _derived(
     learned = iter(learn_transforms([operand for operand, _ in learning], each_batch))
     features = []
     for operand, column in functions:
-        transform = next(learned) if needs_rows(operand) else given_transform(operand)
+        transform = next(learned) if (operand, column) in learning else given_transform(operand)
         features.append(Feature.of_function(operand.name, column, transform, schema.drop_reference))
     return tuple(features)
 
