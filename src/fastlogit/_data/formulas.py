@@ -30,6 +30,14 @@ USAGE = {
     "ns": "ns(x, df) or ns(x, knots=[...])",
     "cut": "cut(x, count) or cut(x, [edges])",
 }
+# What takes the place of these functions of R and patsy.
+_INSTEAD = {
+    "cbind": "put the successes left of '~', and pass trials= to fit",
+    "offset": "pass offset= to fit",
+    "factor": "write C(x)",
+    "as.factor": "write C(x)",
+    "Q": "put the name between backticks",
+}
 _KEYWORD = "|".join(word for word in keyword.kwlist if word.islower())
 _ARGUMENTS = {
     "clip": ("low", "high"),
@@ -201,16 +209,23 @@ def _expand(text: str, columns: Sequence[str]) -> tuple[list[list[Effect]], list
     context = {"__formulaic_variables_available__": list(map(stand_ins.hide, columns))}
     try:
         parsed: Any = parser.get_terms(hidden, context=context)
-        tokens = [each.token for each in parser.get_tokens(hidden) if each.kind.value == "name"]
+        tokens = [(each.token, each.kind.value) for each in parser.get_tokens(hidden)]
     except (FormulaicError, SyntaxError, TypeError, ValueError, IndexError) as error:
         cause = stand_ins.reveal((str(error).splitlines() or [""])[0], quoted=False)
         raise ValueError(f"The formula {text!r:.200} cannot be read: {cause}") from None
+    for (base, kind), (operator, _) in pairwise(tokens):
+        if kind in ("name", "python") and operator in ("**", "^"):
+            base = stand_ins.reveal(base, quoted=True)
+            raise ValueError(
+                f"In a formula, {operator} crosses terms, so it leaves {base} as it is. For a "
+                f"power, write I({base}**2)."
+            )
     left, right = (parsed.lhs, parsed.rhs) if "lhs" in parsed else ((), parsed.root)
     if left and isinstance(left, tuple):
         raise ValueError(f"The formula {text!r} has a '|' left of '~'.")
     parts = (left, *right) if isinstance(right, tuple) else (left, right)
     terms = [[_effect(term, stand_ins) for term in part] for part in parts]
-    return terms, [stand_ins.reveal(token, quoted=False) for token in tokens]
+    return terms, [stand_ins.reveal(name, quoted=False) for name, kind in tokens if kind == "name"]
 
 
 def _effect(term: Any, stand_ins: _StandIns) -> Effect:
@@ -258,18 +273,22 @@ def _read(node: ast.expr) -> Operand:
         if not (power := _number(node.right)) or not isfinite(power):
             raise ValueError("a power must be a finite number other than 0")
         return _with_step(node.left, Step("power", (power,)))
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitXor):
+        raise ValueError(f"write a power as {USAGE['I']}")
     known = f"a term is a column, or one of {', '.join(USAGE.values())}"
     if not isinstance(node, ast.Call):
-        raise ValueError(known)
+        raise ValueError(f"{known}. Compute anything else as a column of X")
     function = re.sub(r"^(np|numpy)\.(?=log|sqrt|clip)", "", _dotted(node.func) or "")
     if function not in USAGE:
-        raise ValueError(f"the function {ast.unparse(node.func)} is unknown; {known}")
+        advice = _INSTEAD.get(function, known)
+        raise ValueError(f"the function {ast.unparse(node.func)} is unknown; {advice}")
     names = _ARGUMENTS.get(function, ())
     given = dict(zip(names, node.args[1:], strict=False))
     given |= {each.arg: each.value for each in node.keywords if each.arg in names}
     n_wanted = 2 if function == "clip" else min(1, len(names))
     if not node.args or not len(node.args) - 1 + len(node.keywords) == len(given) == n_wanted:
-        raise ValueError(f"write it as {USAGE[function]}")
+        advice = ", and choose its reference level with Logit(reference=)" * (function == "C")
+        raise ValueError(f"write it as {USAGE[function]}{advice}")
     inner = node.args[0]
     if function == "I":
         return _read(inner)
