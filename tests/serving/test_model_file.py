@@ -325,3 +325,11 @@ def test_a_loaded_fit_goes_on_learning_as_the_original_does(case, path):
             model.learn_one(row, model.classes_[at % 2])
         streams.append(model.coef_)
     assert_equal(*streams)
+
+
+def test_parameters_by_column_keep_their_labels(tmp_path):
+    X, y = {"a": [1, 2, 3, 4], "b": [1, 0, 0, 2]}, [0, 1, 0, 1]
+    factors, bounds = pd.Series({"b": 9.0, "a": 1.0}), {"a": np.array([0, np.inf])}
+    fl.LogisticRegression(penalty_factor=factors, bounds=bounds).fit(X, y).save(tmp_path / "m.json")
+    loaded = fl.load(tmp_path / "m.json")
+    assert (loaded.penalty_factor, loaded.bounds) == ({"a": 1, "b": 9}, {"a": [0, np.inf]})

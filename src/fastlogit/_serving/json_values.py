@@ -155,14 +155,21 @@ def encode_value(value: Any, keeps_floats: bool = False) -> Any:
     raise TypeError(f"a {type(value).__name__} has no JSON form")
 
 
-def encode_parameter(value: Any) -> Any:
+def encode_parameter(name: str, value: Any) -> Any:
     """What is not data, such as a splitter or its arrays of row numbers, is only named."""
     if isinstance(value, Omitted):
         return {"omitted": value.name}
     try:
-        return encode_value(value.tolist() if hasattr(value, "tolist") else value, True)
+        # These two read a pandas Series by its labels. The others read only its values.
+        if hasattr(value, "items") and name in ("penalty_factor", "bounds"):
+            value = {key: _as_list(held) for key, held in value.items()}
+        return encode_value(_as_list(value), True)
     except TypeError:
         return {"omitted": type(value).__name__}
+
+
+def _as_list(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def is_plain_list(values: list[Any]) -> bool:

@@ -38,7 +38,8 @@ def write_model(path: PathOrFile, saved: SavedModel, fields: Mapping[str, Field]
         "estimator": saved.estimator,
         "written_by": __version__,
         "parameters": {
-            name: json_values.encode_parameter(value) for name, value in saved.parameters.items()
+            name: json_values.encode_parameter(name, value)
+            for name, value in saved.parameters.items()
         },
         "schema": encode_schema(fitted.schema),
         "classes": model_file.encode_classes(fitted.classes),
