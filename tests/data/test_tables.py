@@ -8,6 +8,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
+import fastlogit as fl
 from fastlogit._data.growth import grow_for_table
 from fastlogit._data.inputs import (
     TableOptions,
@@ -375,3 +376,14 @@ def test_the_largest_value_passes_and_the_next_does_not(dtype, sign):
     for X[-1, -1] in (beyond, sign * np.nan):
         with pytest.raises(ValueError, match="row 36, column 2"):
             plain_design(X).check_finite()
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_saved_row_index_is_named():
+    frame, y = pd.DataFrame({"x": [1.0, 2, 3, 4]}, index=[7, 1, 3, 2]), [0, 1, 0, 1]
+    read_back = frame.reset_index(names="Unnamed: 0")
+    for X in (read_back, pa.Table.from_pandas(frame)):
+        for formula in (None, "~ ."):
+            with pytest.warns(UserWarning, match="looks like a row index"):
+                fl.LogisticRegression(formula=formula).fit(X, y)
+        assert fl.LogisticRegression(formula="~ x").fit(X, y).terms_ == ["intercept", "x"]

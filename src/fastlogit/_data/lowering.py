@@ -23,6 +23,10 @@ from fastlogit._data.transforms import Transform
 from fastlogit._data.variables import ReadColumns, apply_transform, as_floats
 from fastlogit._kernels.combinations import CombinationTable
 from fastlogit._typing import Array, Codes, Floats
+from fastlogit._warnings import warn
+
+# What pandas' row index is called once it is read back from CSV, and from Parquet or Arrow.
+_SAVED_INDEXES = frozenset(("Unnamed: 0", "__index_level_0__"))
 
 # Makes one pass over the rows. It reads each batch's columns as the schema says, calls the task on
 # them, and gives the results. The task can be pickled.
@@ -34,6 +38,7 @@ def schema_from_survey(survey: Survey, options: TableOptions, visit: Visit) -> S
         raise ValueError(
             f"X has 0 sample(s) (shape={(0, survey.n_features)}) while a minimum of 1 is required."
         )
+    _warn_of_saved_index(survey)
     is_text = all(issubclass(each, str) for each in set(map(type, survey.labels or ())))
     schema = Schema(survey.n_features, survey.names, survey.n_features, text_labels=is_text)
     pairs = _pairs(survey, options.interactions)
@@ -58,6 +63,17 @@ def schema_from_survey(survey: Survey, options: TableOptions, visit: Visit) -> S
     if options.is_penalized or options.min_count > 1:
         schema = _with_combinations(schema, options.min_count, visit)
     return schema.laid_out()
+
+
+def _warn_of_saved_index(survey: Survey) -> None:
+    """If the rows were sorted by y, their numbers give the answer away."""
+    names, named = survey.names or (), survey.formula.named if survey.formula else ()
+    for name in sorted(_SAVED_INDEXES.intersection(names).difference(named)):
+        if not survey.formula or any(each.column == name for each in survey.formula.operands()):
+            warn(
+                f"X's column {name!r} looks like a row index that pandas saved, and the model uses "
+                "it as a predictor. Drop it, or rename it if it really is one."
+            )
 
 
 def _pairs(survey: Survey, interactions: Sequence[Any] | None) -> list[tuple[int, int]]:
