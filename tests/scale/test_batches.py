@@ -202,6 +202,7 @@ def test_sources_of_the_wrong_kind():
         ([(X[:0], y[:0])], "0 sample"),
         ((X, y), "Each batch must be"),
         ("rows.parquet", "batches is a str"),
+        (pd.DataFrame(X), "batches is a DataFrame"),
         ([{"X": X, "y": y, "weights": y}], "key 'weights'"),
         ([{"X": X}], "has no y"),
         ([(X, y), (X, y, y)], "sample_weight is given for some batches"),

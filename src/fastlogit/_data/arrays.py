@@ -81,7 +81,8 @@ def check_shape(shape: tuple[int, ...]) -> None:
     if len(shape) != 2:
         raise ValueError(
             f"X must have 2 dimensions, rows and columns, but its shape is {shape}. Reshape your "
-            "data: X.reshape(-1, 1) for one column, X.reshape(1, -1) for one row."
+            "data: X.reshape(-1, 1) for one column, X.reshape(1, -1) for one row. From a data "
+            "frame, take X[['name']] or X.iloc[[row]]."
         )
     if not shape[1]:
         raise ValueError(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")

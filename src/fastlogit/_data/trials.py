@@ -18,7 +18,7 @@ def read_trials(
     y: Any, trials: Any, sample_weight: Any, n_rows: int, first_row: int = 0
 ) -> tuple[Floats, Floats, Floats]:
     """Each row's share of successes, its weight times its trials, and its trials."""
-    trials = np.full(n_rows, trials) if np.isscalar(trials) else trials
+    trials = np.full(n_rows, trials) if isinstance(trials, int | float | np.number) else trials
     trials = _counts(trials, n_rows, "trials", first_row)
     successes = _counts(y, n_rows, "y", first_row)
     if (successes > trials).any():

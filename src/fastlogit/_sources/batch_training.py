@@ -69,9 +69,8 @@ def _opener(batches: Any) -> Callable[[], Iterable[Any]]:
     if callable(batches):
         opener: Callable[[], Iterable[Any]] = batches
         return opener
-    if isinstance(batches, str | Mapping) or not (
-        isinstance(batches, Iterable) or hasattr(batches, "__getitem__")
-    ):
+    is_iterable = isinstance(batches, Iterable) or hasattr(batches, "__getitem__")
+    if isinstance(batches, str | Mapping) or hasattr(type(batches), "columns") or not is_iterable:
         raise TypeError(
             f"batches is a {type(batches).__name__}. Pass a list, or a function that returns a "
             f"fresh iterator, of {_FORMS}."
