@@ -71,3 +71,22 @@ def test_certain_rows_leave_a_stratum_with_several_events():
         X[ordinary], y[ordinary], strata=strata[ordinary]
     )
     assert_same(fl.ConditionalLogit(cov_type="hc0").fit(X, y, strata=strata), plain)
+
+
+@pytest.mark.filterwarnings("ignore::fastlogit.SeparationWarning")
+@pytest.mark.parametrize("seed", range(6))
+def test_a_rare_flag_among_groups_that_are_all_but_certain(seed):
+    rng = np.random.default_rng(seed)
+    X = {"a": rng.integers(30, size=400), "b": rng.integers(3, size=400), "u": rng.normal(size=400)}
+    X["flag"], y = 1.0 * (np.arange(400) < 2), rng.logistic(size=400) < 8 * X["u"]
+    model, plain = fl.Logit(absorb=["a", "b"]).fit(X, y), fl.Logit(categorical=["a", "b"]).fit(X, y)
+    assert_allclose(model.log_likelihood_, plain.log_likelihood_, atol=1e-8)
+    assert model.diverging_ == [name for name in plain.diverging_ if name in ("u", "flag")]
+
+
+def test_a_still_larger_code_holds_no_slope_back():
+    X, y = hard_columns("a code in one class")
+    X["a"], ordinary = np.arange(600) % 7, X["u"] < 1e15
+    X.loc[~ordinary, "u"] = 1e25
+    plain = fl.Logit(categorical="a").fit(X[ordinary][["a", "u", "v"]], y[ordinary])
+    assert_same(fl.Logit(absorb="a").fit(X, y), plain)

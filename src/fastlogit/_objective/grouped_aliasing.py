@@ -46,8 +46,11 @@ class GroupedVariations(Variations):
             pairs = pairs_of(block, self.magnitudes.safe_center(block.outline.center))
             weights = pairs.then(as_design).then(partial(leveled_weights, scales)).held.direct[0]
         within, multiply, noise = source.spread if weights is None else source.spread_with(weights)
-        rows, zeros = np.flatnonzero(source.kept), np.zeros(len(within))
-        weights = np.ones(len(rows)) if weights is None else weights[rows]
+        kept, rows, zeros = source.kept, None, np.zeros(len(within))
+        weights = kept.astype(np.float64) if weights is None else weights * kept
+        if 4 * np.count_nonzero(kept) < len(kept):
+            rows = np.flatnonzero(kept)
+            weights = weights[rows]
         epsilon = with_intercept(block.design.epsilons())
         stored = np.sqrt(sums_and_squares(block, zeros, weights, rows)[1])
         noise = with_intercept(noise) + STORED_ROUNDINGS * epsilon * stored

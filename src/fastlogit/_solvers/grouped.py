@@ -4,13 +4,16 @@ The careful descent takes the place of the interior-point method, whose barrier 
 It is Newton's method with a line search by slopes, which rows with huge values cannot hold back,
 and in a basis that keeps the Hessian well conditioned.
 
-At each step, the rows that it has all but predicted are set aside. A direction that leaves the
+Now and then, the rows that it has all but predicted are set aside. A direction that leaves the
 other rows' margins as they are, and raises all of theirs, proves that they are separated. The
 result is then the fit of the other rows, moved along that direction.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import count
 from math import inf
 from typing import NamedTuple
 
@@ -20,7 +23,7 @@ from fastlogit._kernels.linalg import dot, rounding_loss
 from fastlogit._objective.aliasing import Aliasing
 from fastlogit._objective.basis import Basis
 from fastlogit._objective.certificate import KL_SHARE, LEAST_GAP, certify, relative_gap
-from fastlogit._objective.curvature import Hessian, HessianInverse, Kind
+from fastlogit._objective.curvature import ACCURATE_PIVOT, Hessian, HessianInverse
 from fastlogit._objective.information import factor_information
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._objective.separation import FINAL_MARGIN, Separation
@@ -32,17 +35,17 @@ from fastlogit._solvers.interior_point import NEAR_INFIMUM, search_by_slopes
 from fastlogit._solvers.lbfgs import Lbfgs
 from fastlogit._solvers.newton import Newton
 from fastlogit._solvers.stopping import SmallDecrement
-from fastlogit._sources.grouped import GroupedSource
+from fastlogit._sources.grouped import STEP_SCALE, GroupedSource
 from fastlogit._typing import Floats, Indices, Mask
 
 # Under a ridge, Newton's method takes about a tenth of L-BFGS's steps, and its proof is tighter.
 NEWTON_PRICE = 30.0
 # A rough fit ends where one more Newton step should meet any goal, or before it follows separation.
 ROUGH_GOAL = Goal(relative=1e-9, absolute=np.inf, max_iter=8)
-MOST_PLAIN_STEPS = 6  # of Newton's method after that, before the careful descent takes over
+MOST_PLAIN_STEPS = 6  # of Newton's method, before the careful descent takes over
+STEPS_BETWEEN_SEARCHES = 3  # for separation, each of which costs about two steps
 MOST_REFINEMENTS = 3  # of the basis at one point; each gains about seven digits
-# Steps that gain nothing in float64. Taking a row with a code of 1e15 to certainty needs several.
-MOST_STALLS = 12
+MOST_STALLS = 12  # steps in a row that neither lower the value nor halve the least decrement
 
 
 class Recession(NamedTuple):
@@ -66,19 +69,17 @@ def minimize_grouped(
             aliased, objective = found.dependent, objective.holding(found.dependent)
             theta = np.where(aliased, 0.0, theta)
     history: list[float] = []
+    finish: Callable[[Objective, Goal, Floats, list[float]], Solution] = _finish
     if start is None and _takes_newton(objective) and (rough := source.rough()):
         brief = ROUGH_GOAL._replace(max_iter=min(ROUGH_GOAL.max_iter, goal.max_iter - 1))
         point, _, reached, values, inverse = _unproven_steps(
             Objective(rough, *objective.settings()), brief, theta
         )
-        if reached:
-            theta = point.theta - inverse.solve(point.gradient)
-            history = (
-                values if rough.is_rough else []
-            )  # A sample's values are of another objective.
+        if reached:  # A sample's values are of another objective.
+            theta, history = point.theta - inverse.solve(point.gradient), values * rough.is_rough
         elif rough.is_rough and point.value < values[0]:
-            theta, history = point.theta, values[:-1]
-    return _finish(objective, goal, theta, history)._replace(aliased=aliased, relations=relations)
+            theta, history, finish = point.theta, values[:-1], _descend_carefully
+    return finish(objective, goal, theta, history)._replace(aliased=aliased, relations=relations)
 
 
 def _takes_newton(objective: Objective) -> bool:
@@ -118,45 +119,67 @@ def _descend_carefully(
     given: Objective, goal: Goal, theta: Floats, earlier: list[float]
 ) -> Solution:
     """`earlier` holds the objective's values at the iterates before `theta`."""
-    basis, n_stalls, is_free = Basis(given), 0, given.penalty.is_zero
+    basis, n_stalls, least, is_free = Basis(given), 0, inf, given.penalty.is_zero
     point = given.evaluate(theta, Hessian)
-    history = [*earlier, point.value]
-    while True:
+    history, whole = [*earlier, point.value], None
+    for n_steps in count():
+        inverse, step, decrement = _newton(basis.objective, point)
+        allowed, bound = goal.allowed(point.value), inf
+        is_over = n_stalls > MOST_STALLS or len(history) > goal.max_iter
+        # A ridge is on the terms as they are given, so it allows no other basis.
+        is_doubtful = is_free and inverse.factor.smallest_share <= ACCURATE_PIVOT
+        is_near = is_over or KL_SHARE * decrement <= allowed
         # Separation comes first, since a basis would magnify the rounding along its direction.
-        if is_free and (recession := _find_recession(given, whole := basis.whole(point.theta))):
-            return _follow(given, goal, whole, recession, history)
-        for _ in range(MOST_REFINEMENTS * is_free):  # A ridge is on the terms as they are given.
+        if is_free and (is_near or is_doubtful or n_steps % STEPS_BETWEEN_SEARCHES == 0):
+            before, whole = whole, basis.whole(point.theta)
+            recession = _find_recession(given, whole)
+            # Where whole groups are all but certain, only the last moves tell their direction.
+            if recession is None and before is not None:
+                recession = _find_recession(given, STEP_SCALE * (whole - before))
+            if recession is not None:
+                return _follow(given, goal, whole, recession, history)
+        for _ in range(MOST_REFINEMENTS * is_doubtful):
             if (refined := basis.refine(point)) is None:
                 break
             point = basis.objective.evaluate(refined, Hessian)
-        objective, curvature = basis.objective, point.curvature
-        assert curvature is not None
-        inverse = HessianInverse(curvature, objective)
-        step, bound, allowed = inverse.solve(point.gradient), inf, goal.allowed(point.value)
-        decrement = dot(point.gradient, step)
-        is_over = n_stalls > MOST_STALLS or len(history) > goal.max_iter
-        if is_over or KL_SHARE * decrement <= allowed:
-            bound = certify(objective, point, inverse, curvature.moments()).bound
+            inverse, step, decrement = _newton(basis.objective, point)
+        if is_near:
+            bound = certify(basis.objective, point, inverse, inverse.curvature.moments()).bound
         if is_over or bound <= allowed:
-            return _as_given(basis, goal, point, bound, history)
-        point = _search(objective, point, step, decrement)
-        n_stalls = 0 if point.value < min(history) * (1 - LEAST_GAP) else n_stalls + 1
+            break
+        point = _search(basis.objective, point, step, decrement, may_lengthen=n_steps % 2 == 1)
+        has_gained = point.value < min(history) * (1 - LEAST_GAP) or decrement < least / 2
+        n_stalls, least = 0 if has_gained else n_stalls + 1, min(least, decrement)
         history.append(point.value)
+    return _as_given(basis, goal, point, bound, history)
 
 
-def _search(objective: Objective, start: Point, step: Floats, decrement: float) -> Point:
+def _newton(objective: Objective, point: Point) -> tuple[HessianInverse, Floats, float]:
+    assert point.curvature is not None
+    inverse = HessianInverse(point.curvature, objective)
+    step = inverse.solve(point.gradient)
+    return inverse, step, dot(point.gradient, step)
+
+
+def _search(
+    objective: Objective, start: Point, step: Floats, decrement: float, may_lengthen: bool
+) -> Point:
+    """A long step takes rows toward certainty, but undoes what a full one does for the others."""
     assert isinstance(objective.source, GroupedSource)
     go_back = objective.source.bookmark()  # A trial that goes too far leaves useless effects.
 
-    def point_at(length: float, kind: Kind | None = None) -> Point:
+    @lru_cache(maxsize=1)  # The source's own state is that of the last point too.
+    def point_at(length: float) -> Point:
         go_back()
-        return objective.evaluate(start.theta - length * step, kind)
+        return objective.evaluate(start.theta - length * step, Hessian)
 
     def slope_at(length: float) -> float:
         point = point_at(length)
         return -dot(point.gradient, step) if point.value <= 2 * start.value else inf
 
-    return point_at(search_by_slopes(slope_at, decrement, start.value), Hessian)
+    if not may_lengthen and slope_at(1.0) <= 0:
+        return point_at(1.0)
+    return point_at(search_by_slopes(slope_at, decrement, start.value))
 
 
 def _as_given(
@@ -205,6 +228,7 @@ def _follow(
     """Fit the overlap, and move from there until the separated rows are certain."""
     source, (direction, flat, pinned, separated, overlap) = objective.source, recession
     assert isinstance(source, GroupedSource)
+    start, start_value = whole, history[-1]
     whole, size, inner, rows = whole - direction, objective.size, None, separated
     if overlap is not None:
         overlap.start_from(whole)
@@ -218,6 +242,10 @@ def _follow(
     whole = whole + direction * (lacking / source.margins(direction, False)[separated]).max()
     source.start_from(whole)
     point = objective.evaluate(whole[:size], Hessian)
+    is_spoilt = not point.value <= start_value + NEAR_INFIMUM * sum(weights)
+    if is_spoilt:  # by the rounding of a long move
+        source.start_from(start)
+        point = objective.evaluate(start[:size], Hessian)
     assert point.curvature is not None
     history[-1], complete, is_reached, infimum = point.value, inner is None, True, 0.0
     if inner is None:

@@ -16,6 +16,7 @@ from fastlogit._kernels.grouping import count_links, mutually_reached
 from fastlogit._kernels.passes import whole_vectors
 from fastlogit._sources.effects import regress_on_effects
 from fastlogit._sources.grouped import (
+    STEP_SCALE,
     Grouping,
     Observations,
     Spread,
@@ -28,7 +29,7 @@ from fastlogit._sources.profile import (
     ProfiledRows,
     gram_times,
 )
-from fastlogit._sources.source import Block
+from fastlogit._sources.source import Block, pilot_rows
 from fastlogit._typing import Codes, Floats, Mask
 
 # To tell aliasing, it goes to `EXACT`, and a column is aliased if `RESOLUTION` of it is left. The
@@ -36,7 +37,6 @@ from fastlogit._typing import Codes, Floats, Mask
 EXACT, RESOLUTION = 1e-12, 1e-9
 FIRST_SEARCH = 10  # the step at which separated rows should have large margins
 CONNECTING_SWEEPS = 3  # enough where each level meets dozens of the other effect's
-STEP_SCALE = 100.0  # makes the margin of a row large if a step raises it by a tenth of a logit
 
 
 class AbsorbedRows(ProfiledRows):
@@ -85,6 +85,15 @@ class AbsorbedRows(ProfiledRows):
         allowed = EXACT**2 * squares
         slopes[:, allowed == 0] = 0  # From any other start, a column of zeros could not meet that.
         return regress_on_effects(self.levels, z, h, np.zeros(len(h)), slopes, allowed)[0]
+
+    def some_groups(self) -> AbsorbedRows | None:
+        """Its first groups, if there are other effects, and rows enough to connect their levels."""
+        n_rows = pilot_rows(len(self.z), self.n_terms + self.n_levels - self.n_first)
+        if not self.others.size or 4 * n_rows > len(self.z):
+            return None
+        kept = np.zeros(len(self.kept), bool)
+        kept[self.order[:n_rows]] = True
+        return self.only(kept)
 
     def spread_with(self, weights: Floats | None) -> Spread:
         work, count, z = self.work, self.n_terms, self.z
@@ -207,7 +216,7 @@ class AbsorbedRows(ProfiledRows):
         return level
 
     def may_hide_separation(self) -> bool:
-        """The kernel gives a least curvature to rows beyond a logit of about 50."""
+        """A proof does not see the groups that are `IDLE`, whose logits are beyond about 50."""
         return bool(max(self.work.logits.max(), -self.work.logits.min()) > 45)
 
     def only(self, kept: Mask) -> AbsorbedRows | None:

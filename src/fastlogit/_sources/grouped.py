@@ -20,6 +20,7 @@ from fastlogit._typing import Codes, Floats, Indices, Mask
 # raise each of them by `LEAST_RISE` logits, which is far above the error of its other margins.
 LARGE_MARGIN = 8.0
 LEAST_RISE = 1e-3
+STEP_SCALE = 100.0  # makes the margin of a row large if a step raises it by a tenth of a logit
 
 
 class Grouping(NamedTuple):
@@ -95,7 +96,7 @@ class GroupedSource(Source):
         raise NotImplementedError
 
     def some_groups(self) -> GroupedSource | None:
-        """A reweighted sample of the groups, if one would save time."""
+        """A sample of the groups, if one would save time. `rough` needs it to be reweighted."""
         return None
 
     def rough(self) -> GroupedSource | None:

@@ -50,8 +50,10 @@ MOST_STEPS = 50  # enough to take rows to certainty at one logit a step
 NEAR, MOST_NEAR_STEPS = 1e-12, 6
 LONG_STEP = 4.0  # in logits, over which a row's curvature may change fifty times
 DAMPING, MOST_DAMPING = 30.0, 0.1  # for the decrement of a unit of weight; see _solvers/descent.pyx
+TAIL = 1e-5  # the mean curvature below which a group's rows are all but certain
 MOST_HALVINGS = 20
-CERTAIN = 100.0  # a logit at half of which a row's loss is still far below rounding
+CERTAIN = 250.0  # a logit at half of which a row's loss is negligible, even times a huge value
+IDLE = 1e-22  # the mean curvature below which a group's loss is not worth a step
 LOSS_NOISE = 1e-12  # a rise of this share may be rounding
 
 
@@ -225,8 +227,12 @@ class ProfiledRows(GroupedSource):
             scale = max(loss, 1e-6 * self.outline.class_weights.sum())
             work.slopes[:, -1] = 0
             is_precise = not self.others.size or (not self.is_rough and expected < 1e-6 * loss)
-            sums, is_solved = self._regress(PRECISE if is_precise else ROUGH, expected)
+            # The error shrinks with the distance to the optimum, so that convergence is quadratic.
+            tolerance = PRECISE if is_precise else max(PRECISE, min(ROUGH, expected / scale))
+            sums, is_solved = self._regress(tolerance, expected)
             expected, reach = max(-sums[-1, -1], 0.0), inf
+            if expected <= NEAR * scale and np.abs(work.slopes[:, -1]).max() > SETTLED_MOVE:
+                work.slopes[self.levels.totals(work.h) < IDLE * self.level_weights, -1] = 0
             if expected <= SETTLED * scale:
                 reach = np.abs(work.slopes[:, -1]).max()
                 reach = reach if reach <= SETTLED_MOVE else self._largest_move()
@@ -258,11 +264,27 @@ class ProfiledRows(GroupedSource):
                 work.slopes[:, -1] = 0
                 self._regress(ROUGH, min(decrement, loss))
             step = work.slopes[:, -1].copy()
+        self._lengthen_in_tails(step)
         for length in 0.5 ** np.arange(MOST_HALVINGS):
             trial = effects - length * step
             if (found := self._loss(theta, trial)) <= loss * (1 + LOSS_NOISE):
                 return trial, found
         return effects, self._loss(theta, effects)
+
+    def _lengthen_in_tails(self, step: Floats) -> None:
+        """For the groups whose rows are all but certain, where Newton's steps never exceed 1.
+
+        Such a group's loss is A e^α + B e^-α. Newton's step is s = (A - B) / (A + B), and the exact
+        one is atanh(s). That holds only once the other effects stay where they are.
+        """
+        first, sizes = step[: self.n_first], np.abs(step)
+        if (
+            sizes[: self.n_first].max() > 0.5
+            and sizes[self.n_first :].max(initial=0) < SETTLED_MOVE
+        ):
+            is_tail = self.levels.totals(self.work.h) < TAIL * self.level_weights
+            is_tail = (is_tail & (sizes < 1 + TAIL))[: self.n_first]
+            first[is_tail] = np.arctanh(np.clip(first[is_tail], 1e-12 - 1, 1 - 1e-12))
 
     def sums(
         self,

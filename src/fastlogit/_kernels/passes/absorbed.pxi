@@ -13,8 +13,8 @@ cdef enum:
     SORTED_TILE = 256  # rows whose values stay in the first-level cache between two loops
 
 # For each unit of weight. A level whose rows are all certain then still has a finite Newton step.
-# It is divided by the squared logit, or a row with a huge value would still hold its term back.
-cdef double LEAST_CURVATURE = 1e-22
+# It is so small that, times the square of a huge value, it still holds no term back.
+cdef double LEAST_CURVATURE = 1e-120
 
 
 cdef struct Sorted:
@@ -151,7 +151,7 @@ cdef void add_sorted_loss(
     cdef Link link
     cdef Py_ssize_t first, last, whole, row, at, group = max(group_from(given, start) - 1, 0)
     cdef double* logits = job.link.logits
-    cdef double effect, least
+    cdef double effect
     cdef vec[LANES] products
     for first from start <= first < stop by SORTED_TILE:
         last = min(first + SORTED_TILE, stop)
@@ -181,10 +181,7 @@ cdef void add_sorted_loss(
         link.curvature = job.link.curvature + first
         loss[0] += binary_loss(&link, padded(last - first), True, job.unit_weights)
         for row in range(last - first):
-            least = LEAST_CURVATURE * link.weight[row]
-            if link.curvature[row] < least:
-                least /= min(1 + link.logits[row] * link.logits[row], 1e200)
-                link.curvature[row] = max(link.curvature[row], least)
+            link.curvature[row] = max(link.curvature[row], LEAST_CURVATURE * link.weight[row])
 
 
 cdef inline vec less_others(const Sorted* job, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
