@@ -254,6 +254,19 @@ def test_terms_that_are_made_from_a_float32_sum_are_aliased(formula, missing, al
     assert sorted(model.aliased_) == sorted(aliased)
 
 
+@pytest.mark.parametrize("formula", [None, "~ a + b + c + u", "~ log(d) + log(e) + log(f)"])
+def test_sparse_float32_columns_and_curves_keep_their_rounding(formula):
+    X, y = rounded_sum(0)
+    frame = pd.DataFrame(X, columns=["a", "b", "c"]).astype(pd.SparseDtype(np.float32, 0))
+    if formula == "~ log(d) + log(e) + log(f)":
+        d, e = np.exp(3 + X[:, :2].T)
+        frame = pd.DataFrame({"d": d, "e": e, "f": d * e})
+    elif formula:
+        frame["u"] = np.resize(["x", "y"], len(y))
+    with pytest.warns(fl.CollinearityWarning):
+        assert fl.Logit(formula=formula).fit(frame, y).aliased_ in (["c"], ["log(f)"])
+
+
 def test_products_of_float32_columns_far_from_zero_stay():
     rng = np.random.default_rng(0)
     a, b = rng.normal(2000, 0.1, (2, 500)).astype(np.float32)

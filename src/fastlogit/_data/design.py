@@ -43,7 +43,7 @@ class Factor(NamedTuple):
 
 
 class Multiples(NamedTuple):
-    """Terms `start` to `stop`, which have a table's float32 `column` as a factor."""
+    """Terms `start` to `stop`, which have a table's float32 `column` or its curve as a factor."""
 
     column: int
     start: int

@@ -127,7 +127,9 @@ class PandasFrame:
         order = np.argsort(all_rows, kind="stable")
         indptr = np.zeros(self.shape[0] + 1, terms.dtype)
         np.cumsum(np.bincount(all_rows, minlength=self.shape[0]), out=indptr[1:])
-        return Sparse(np.concatenate(values, dtype=np.float64)[order], terms[order], indptr)
+        # float32 stays so, since aliasing is judged by the rounding of the values as they came.
+        kind: Any = np.float32 if all(each.dtype == np.float32 for each in values) else np.float64
+        return Sparse(np.concatenate(values, dtype=kind)[order], terms[order], indptr)
 
     def _select(self, positions: list[int]) -> Array | None:
         """All the columns of some types as a matrix, if that is a view or a small copy."""

@@ -34,7 +34,11 @@ def sparse_positions(table: Table, missing: str) -> list[int]:
 
 
 def stand_ins(table: Table, positions: Iterable[int]) -> dict[int, Reals]:
-    return dict.fromkeys(positions, np.zeros(table.n_rows))
+    """Each keeps its column's precision, by which aliasing is judged."""
+    wide, narrow = np.zeros(table.n_rows), np.zeros(table.n_rows, np.float32)
+    return {
+        at: narrow if table.column(at).dtype.subtype == np.float32 else wide for at in positions
+    }
 
 
 def weighted_sum(column: Any, weights: Floats | None) -> float:

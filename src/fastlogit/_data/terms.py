@@ -57,15 +57,17 @@ def encode_table(
 
 
 def _multiples(read: ReadColumns, encoding: Encoding) -> tuple[Multiples, ...]:
-    """Products, filled gaps and CSR are float64, which hides how their columns were rounded."""
+    """Curves, products, filled gaps and CSR are float64, which hides their columns' rounding."""
     narrow = {at for at, values in read.ready.items() if values.itemsize == 4}
     for at, column in read.others.items():
         if type(column) is Numbers and column.values.dtype == np.float32:
             narrow.add(at)
-    products = encoding.products if narrow else ()
-    return tuple(
-        [Multiples(at, *each[:2]) for each in products for at in each.variables if at in narrow]
-    )
+    found = []
+    for product in encoding.products if narrow else ():
+        for variable in map(encoding.variables.__getitem__, product.variables):
+            if variable.is_numeric and variable.column in narrow:
+                found.append(Multiples(variable.column, product.start, product.stop))
+    return tuple(found)
 
 
 def _is_identity(schema: Schema) -> bool:
