@@ -51,7 +51,7 @@ FAST_CONTRACTION = 0.25
 SLACK_WITH_HESSIAN, SLACK_WITHOUT = 8.0, 1e3
 
 # If L-BFGS seems to need so many further steps, truncated Newton is as quick or quicker.
-SLOW_STEPS = 50
+SLOW_STEPS = 40
 IN_SIGHT = 1e-5  # of the objective; after such a decrement, a change of method would be a waste
 
 MOST_PILOT_STEPS = 12
@@ -164,7 +164,9 @@ class Adaptive(Method):
             if costs.price(objective, by_class) <= min(3 * self.n_steps, remaining / 3):
                 return by_class
         if kind is Diagonal and self._is_slow(remaining):
-            self.is_truncated = True
+            # Most rows are then all but certain, so an overlap of all rows would mislead. A step
+            # costs dozens of passes, so its line search can afford to be close.
+            self.is_truncated, self.overlap, self.slope_share = True, None, 0.1
             return Diagonal
         # The cheaper kinds are renewed while the fit still moves far, and seldom after that.
         has_moved = point.value < 0.97 * self.adopted_value and 4 * age >= self.n_steps
@@ -179,7 +181,7 @@ class Adaptive(Method):
             len(self.decrements) >= 5
             and remaining > SLOW_STEPS
             and costs.has_room_by_row(objective)
-            and costs.price(objective, costs.cheapest_by_class(objective)) > 2 * SLOW_STEPS
+            and costs.price(objective, costs.cheapest_by_class(objective)) > 2.5 * SLOW_STEPS
         )
 
     def _steps_remaining(self, point: Point) -> float:

@@ -167,6 +167,9 @@ def row_space_price(objective: Objective) -> float:
         return inf
     if not is_plain_ridge(objective):
         return inf
+    # Conjugate gradients on a sparse X itself need about as many products, and may be cheaper.
+    if outline.entries_per_row and _row_product_cost(n_rows, n_outputs) > pass_cost(objective) / 4:
+        return inf
     products = n_rows**2 * (outline.n_dense / 10 + outline.entries_per_row + 10)
     fit = 60 * _row_product_cost(n_rows, n_outputs) + 8 * STEP_COST
     return (products + fit) / pass_cost(objective) + 5
