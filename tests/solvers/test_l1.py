@@ -170,3 +170,14 @@ def test_four_classes_on_a_table_need_no_barrier(monkeypatch):
     problem = problems.Problem(model.design_matrix(X).toarray(), y, l1_ratio=1.0)
     fit = model.coef_, model.intercept_
     assert accuracy.gap(problem, fit, accuracy.find_optimum(problem, fit)) <= model.gap_ < 1e-8
+
+
+def test_many_terms_between_two_bounds_need_no_penalty_for_a_proof():
+    rng = np.random.default_rng(0)
+    X = problems.counts(rng, 1000, 20_000, 6)
+    y = (rng.random(1000) < 0.3).astype(int)
+    model = fl.LogisticRegression(alpha=0, bounds=(-2, 2)).fit(X, y)
+    _, ascent, _ = reference.log_likelihood_and_gradient(X, y, model.coef_[0], model.intercept_)
+    # By convexity, no point within the bounds gains more than the tangent plane does.
+    gain = 2 * np.abs(ascent).sum() - ascent @ model.coef_[0]
+    assert model.converged_ and model.gap_ <= 1e-8 and gain < 1e-6 * model.history_[-1]

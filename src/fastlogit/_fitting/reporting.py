@@ -12,6 +12,7 @@ import numpy as np
 
 from fastlogit._data.schema import Schema
 from fastlogit._solvers.goal import Goal, Solution
+from fastlogit._solvers.stopping import has_proof
 from fastlogit._typing import Floats, Indices
 from fastlogit._warnings import ConvergenceWarning, warn
 
@@ -74,6 +75,8 @@ def warn_of_solution(
     finding = f"{who} stopped after {n_iter} iterations, having proven {proven}."
     if n_iter >= goal.max_iter:
         remedy = "Raise max_iter" + ("." if solver in (None, "auto") else ", or use solver='auto'.")
+    elif not has_proof(solution.objective):
+        remedy = "Too many terms lack a penalty for it to come closer. Give them one."
     else:
         remedy = _rounding_cause(solution, schema, places)
     warn(f"{finding} {remedy}", ConvergenceWarning)

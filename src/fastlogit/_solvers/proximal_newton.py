@@ -25,6 +25,7 @@ from fastlogit._solvers.stopping import (
     MOST_STEPS,
     Fading,
     PartialProof,
+    has_proof,
     unproven,
 )
 from fastlogit._solvers.without_hessian import WithoutHessian
@@ -137,12 +138,13 @@ def minimize_proximally(
                     point = point._replace(curvature=newton.model.curvature)
                 return Descent(point, proof, True, history, fallback.diagonal)
             n_failures, last_bound = n_failures + (not proof.bound < last_bound / 2), proof.bound
-        if (
-            n_failures >= MOST_FAILED_PROOFS
-            or newton.n_hessians > MOST_NEWTON_STEPS
+        is_slow = (
+            newton.n_hessians > MOST_NEWTON_STEPS
             or len(history) > MOST_STEPS
             or fading.shows_in(fallback.diagonal.curvature)
-        ):
+        )
+        # The interior-point method goes on from a slow descent, if it can have its Hessian.
+        if n_failures >= MOST_FAILED_PROOFS or (is_slow and has_proof(objective)):
             break
         found = None if target is None else newton.advance(point, target, wanted)
         if found is None:

@@ -24,7 +24,7 @@ from fastlogit._objective.objective import Objective, Point
 from fastlogit._solvers import costs
 from fastlogit._solvers.goal import Goal
 from fastlogit._sources.source import sample_rates
-from fastlogit._typing import Floats, Indices
+from fastlogit._typing import Floats, Indices, Mask
 
 # After so many iterations a method is taken to be stuck, and the interior-point method goes on.
 # Newton's method needs under 10 on most data, and some dozens if the classes nearly separate.
@@ -206,9 +206,12 @@ class Certified(Stopping):
 
 def has_proof(objective: Objective) -> bool:
     """Whether the terms without a penalty are few enough for a Hessian."""
-    if objective.penalty.covers_all_terms:
-        return True
-    n_terms = int(np.count_nonzero(objective.penalty.unpenalized()[1 : objective.shape[1]]))
+    penalty = objective.penalty
+    return penalty.covers_all_terms or _can_solve_for(objective, penalty.unpenalized())
+
+
+def _can_solve_for(objective: Objective, parameters: Mask) -> bool:
+    n_terms = int(np.count_nonzero(parameters[1 : objective.shape[1]]))
     return costs.price(objective, Hessian, n_terms) <= costs.proof_budget(objective)
 
 
@@ -220,7 +223,12 @@ class PartialProof:
 
     def __init__(self, objective: Objective, diagonal: DiagonalInverse) -> None:
         self.objective, self.diagonal = objective, diagonal
-        self.terms = _stiff_terms(objective, diagonal) if has_proof(objective) else None
+        self.terms: Indices | None = None
+        if has_proof(objective):
+            self.terms = _stiff_terms(objective, diagonal)
+        elif _can_solve_for(objective, may_diverge := objective.penalty.may_diverge()):
+            # Between two bounds, any slope costs the proof a finite amount, so it can be measured.
+            self.terms = np.flatnonzero(may_diverge[1 : objective.shape[1]])
         self.shares = np.full(objective.shape[1], ASSUMED_SHARE if self.terms is None else 0.0)
         if self.terms is not None:
             self.shares[0] = self.shares[1 + self.terms] = 1
@@ -230,6 +238,9 @@ class PartialProof:
         penalty, theta, diagonal = self.objective.penalty, point.theta, self.diagonal
         if penalty.is_smooth:
             return diagonal.kernel.decrement(point.gradient, self.shares) / 2
+        if self.terms is None:
+            subgradient = penalty.subgradient(point.gradient, theta)
+            return dot(subgradient, subgradient * diagonal.scales.ravel()) / ASSUMED_SHARE / 2
         by_output = point.gradient.reshape(self.objective.shape)
         gradient = (by_output - diagonal.means * by_output[:, :1]).ravel()
         solved = penalty.subgradient(gradient, theta) * np.resize(self.shares, len(theta))

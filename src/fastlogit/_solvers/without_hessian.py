@@ -7,7 +7,7 @@ from fastlogit._objective.curvature import DiagonalInverse
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._solvers.column_newton import ColumnNewton
 from fastlogit._solvers.orthant_wise import OrthantWise
-from fastlogit._solvers.stopping import PartialProof
+from fastlogit._solvers.stopping import PartialProof, has_proof
 from fastlogit._typing import Floats
 
 # How many orthant-wise steps a Hessian may cost at first, beside each method; from timings.
@@ -28,6 +28,8 @@ class WithoutHessian:
 
     def hessian_budget(self) -> float:
         """The longer these steps have taken, the more a Hessian is worth."""
+        if not has_proof(self.objective):  # Most terms lack a penalty, so it would be singular.
+            return 0.0
         if self.columns is None:
             return FIRST_BUDGET + self.orthant_wise.n_steps / 3
         return COLUMN_BUDGET + self.columns.n_passes / 10
