@@ -155,6 +155,7 @@ def test_unseen_levels_and_changed_types(make):
         (["1,23,456", "1 234,5", "(12)", "1e5"], "numbers as text"),
         ([*map(str, range(30)), "30+", "refused"] * 2, "numbers as text"),
         (["2024-01-02", "2024-01-03 10:00"], "dates"),
+        (["['sword', 'bow']", "[]"], "lists"),
         (["1/2/24", "3.4.2024", "05.06.24"], "dates"),
         (["m", "M", "f"], "spelt two ways"),
         ([f"player-{number}" for number in range(40)], "identifier"),

@@ -225,3 +225,14 @@ def test_memory_is_flat(cases):
     before, after = traced_after(300), traced_after(1000)
     tracemalloc.stop()
     assert after - before < 16_000  # the least that one leaked object a round would take
+
+
+def test_a_column_that_itertuples_renamed_is_not_taken_for_missing():
+    X = pd.DataFrame({"net income": [1.0, 2, 3, 4], "x": [0, 1, 1, 0], "not used": 0})
+    model = fl.LogisticRegression(missing="indicator").fit(X.iloc[:, :2], [0, 0, 1, 1])
+    rows = list(X.itertuples())
+    for call, given in ((model.scorer(), rows[0]), (model.predict_proba, rows * 300)):
+        with pytest.raises(ValueError, match=r"'net income', which itertuples.* renamed"):
+            call(given)
+    model.fit(X[["x"]], [0, 0, 1, 0])
+    assert model.scorer()(rows[1]) == pytest.approx(model.predict_proba(X)[1, 1])

@@ -240,6 +240,10 @@ def _with_lacking(table: Table, names: list[str], may_miss: bool) -> Table | Non
     """A list of rows with more columns, which are its objects' properties or else all missing."""
     if table.records is None or table.names is None:
         return None
+    if hasattr(table.records[0], "_asdict"):
+        from fastlogit._kernels.row_reader import refuse_renamed
+
+        refuse_renamed(table.names, names)
     objects = [None if hasattr(type(row), "__len__") else row for row in table.records]
     if not (may_miss or all(hasattr(objects[0], name) for name in names)):
         return None

@@ -1,4 +1,4 @@
-"""Text that is not what it seems: numbers, dates, identifiers, or one level spelt two ways."""
+"""Text that is not what it seems: numbers, dates, lists, identifiers, or respelt levels."""
 
 from __future__ import annotations
 
@@ -32,6 +32,8 @@ _DATE = (
     r"|\d\d\.\d\d\.\d\d|\d\d?:[0-5]\d"
     r"|\d{1,2}[- ][A-Za-z]{3,9}[- ,]+\d{2,4}|[A-Za-z]{3,9} \d{1,2}, \d{4})(?:[T :].*)?"
 )
+# A list, set or dict of texts, as a CSV file keeps it. An interval, as in "[0, 5)", has no quotes.
+_LIST = r"""[\[{]['"].*|\[\]"""
 _GENOTYPE = r"(?i)(?:([a-z])\1)+"  # In "Aa" or "AaBB", case tells the alleles apart.
 _CODE = r"(?=.*\d)(?=.*[A-Za-z].*[A-Za-z])[\w-]{5,}"  # So it does in an id such as "x7Kq2".
 # This matches terminal colours, invisible characters, HTML tags and Markdown emphasis.
@@ -79,6 +81,8 @@ def _cause(levels: Sequence[str], n_present: int, n_words: int, key: str | int) 
     ]
     if (dates := _matching(_DATE, sample)) and 2 * len(dates) >= len(sample):
         return f"holds dates or times as text ({preview(dates, 2)}). Convert them to numbers"
+    if (lists := _matching(_LIST, sample)) and 2 * len(lists) >= len(sample):
+        return f"holds lists as text ({preview(lists, 2)}). Parse them, as ast.literal_eval does"
     if numbers := _numbers(sample, has_stray=0 < n_words <= _STRAY_SHARE * n_present):
         plain = re.compile(r"-?\d+(?:\.\d+)?").fullmatch
         odd = [level for level in levels if not plain(level[:64])]

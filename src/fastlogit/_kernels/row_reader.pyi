@@ -1,4 +1,4 @@
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, final
 
 from fastlogit._typing import Floats, Indices
@@ -44,3 +44,5 @@ class RowReader:
         counts: dict[str, int] | None = None,
         first_row: int = 0,
     ) -> tuple[Floats, Indices, Indices]: ...
+
+def refuse_renamed(fields: Collection[Any], names: Iterable[str]) -> None: ...

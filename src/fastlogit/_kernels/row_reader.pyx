@@ -254,6 +254,8 @@ cdef class RowReader:
             x = dict(x)
         elif hasattr(x, "_asdict"):
             x = x._asdict() if named else list(x)
+            if named and self.allows_missing:
+                refuse_renamed(x, self.names)
         elif hasattr(x, "index") and hasattr(x, "tolist") and hasattr(x, "items"):  # Series
             x = dict(x.items()) if named else x.tolist()
         elif isinstance(x, Sequence) and not isinstance(x, str | bytes):
@@ -327,6 +329,19 @@ cdef class RowReader:
     cdef str place(self, Py_ssize_t at):
         names = self.schema.feature_names
         return f"column {at}" if names is None else f"column {names[at]!r}"
+
+
+cpdef refuse_renamed(fields, names):
+    """A named tuple turns a name with a space into `_1`, which must not count as missing."""
+    for field in fields:
+        if type(field) is str and field.startswith("_") and field[1:].isdecimal():
+            for name in names:
+                if name not in fields:
+                    raise ValueError(
+                        f"The row lacks the field {name!r}, which itertuples() may have renamed "
+                        f"to {field!r}. Use to_dict('records') instead."
+                    )
+            return
 
 
 cdef dict attributes_of(object x, tuple names):
