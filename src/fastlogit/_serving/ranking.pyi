@@ -4,6 +4,8 @@ from typing import Any, SupportsIndex, final
 from fastlogit._serving.frozen_model import FrozenModel
 from fastlogit._typing import Floats
 
+UNDETERMINED: tuple[tuple[type[Warning], str], ...]
+
 @final
 class Catalog:
     def __new__(

@@ -339,7 +339,7 @@ cdef class Catalog:
         for start from 0 <= start < candidates.count by step:
             item = start if candidates.items == NULL else candidates.items[start]
             count = min(step, candidates.count - start)
-            self.output_logits(row, total, output, item, count, totals)
+            self.output_logits(row, total, output, item, count, totals, False)
             self.output_logits(row, slack, output + 1, item, count, allowed, True)
             for at in range(count):
                 if candidates.excluded != NULL and candidates.excluded[item + at]:
@@ -479,7 +479,7 @@ cdef class Catalog:
         cdef double[BLOCK] sums
         cdef Py_ssize_t at, k
         if self.n_outputs == 1:
-            self.output_logits(row, player_logits[0], 0, start, count, out)
+            self.output_logits(row, player_logits[0], 0, start, count, out, False)
             for at in range(count if self.label == 0 else 0):
                 out[at] = -out[at]
             return
@@ -487,19 +487,19 @@ cdef class Catalog:
             maxima[at], sums[at] = -INFINITY, 0
         for k in range(self.n_outputs):
             if k != self.label:
-                self.output_logits(row, player_logits[k], k, start, count, out)
+                self.output_logits(row, player_logits[k], k, start, count, out, False)
                 for at in range(count):
                     if out[at] > maxima[at]:
                         maxima[at], sums[at] = out[at], sums[at] * exp(maxima[at] - out[at]) + 1
                     else:
                         sums[at] += exp(out[at] - maxima[at])
-        self.output_logits(row, player_logits[self.label], self.label, start, count, out)
+        self.output_logits(row, player_logits[self.label], self.label, start, count, out, False)
         for at in range(count):
             out[at] -= maxima[at] + log(sums[at])
 
-    cdef void output_logits(
+    cdef inline void output_logits(
         self, const Row* row, double player_logit, Py_ssize_t output, Py_ssize_t start,
-        Py_ssize_t count, double* out, bint as_sizes=False,
+        Py_ssize_t count, double* out, bint as_sizes,
     ) noexcept nogil:
         """With `as_sizes`, what a player's term makes with an item counts as positive."""
         cdef double[BLOCK] part
