@@ -36,7 +36,8 @@ METHOD = f"""\
 - A time is the median of the repeats that fit in the budget; a call longer than twice that is
   timed once. A call is stopped after {LIMIT} s, or after a second plus twice the best peer's time.
 - A ratio is the peer's time over fastlogit's. "NumPy" is `bench/reference.py`, or a few lines of
-  NumPy written for the race. It does not count as the fastest peer.
+  NumPy written for the race. It does not count as the fastest peer. ">" means that the peer was
+  stopped. A target below 1× is against a limit, such as the time that it takes only to read X.
 - Single calls are timed in a loop over different rows. Their percentiles come from timing each
   call, less the cost of reading the clock.
 - Extra memory is the rise of the process's peak resident size during a call.

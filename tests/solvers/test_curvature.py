@@ -15,7 +15,7 @@ from fastlogit._objective.curvature import Diagonal, ThinnedByClass
 from fastlogit._objective.objective import Objective
 from fastlogit._objective.overlap import find_overlap
 from fastlogit._objective.penalty import elastic_net
-from fastlogit._solvers import adaptive
+from fastlogit._solvers import adaptive, starts
 from fastlogit._sources.source import Block
 
 
@@ -50,7 +50,7 @@ def test_thinned_blocks_estimate_the_true_ones(monkeypatch):
 @pytest.mark.parametrize("load", [real_problems.lectures, real_problems.remarks])
 def test_the_overlap_saves_steps_on_one_hot_columns_and_words(monkeypatch, load):
     data = load()
-    monkeypatch.setattr(adaptive, "ascend_dual", lambda *_: None)
+    monkeypatch.setattr(starts, "ascend_dual", lambda *_: None)
     monkeypatch.setattr(adaptive, "SLOW_STEPS", np.inf)
     monkeypatch.setattr("fastlogit._fitting.one_hot.LEAST_ROWS", np.inf)
     model = fl.LogisticRegression().fit(data.X, data.y)

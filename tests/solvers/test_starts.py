@@ -11,20 +11,20 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import fastlogit as fl
-from fastlogit._solvers import adaptive
+from fastlogit._solvers import starts
 
 
 @pytest.fixture
 def finishes(monkeypatch):
     """The iterations that each fit takes after such a start."""
-    counts, finish = [], adaptive._finish
+    counts, finish = [], starts._finish
 
     def counted(objective, goal, theta, history):
         found = finish(objective, goal, theta, history)
         counts.append(len(found.history) - len(history) - 1)
         return found
 
-    monkeypatch.setattr(adaptive, "_finish", counted)
+    monkeypatch.setattr(starts, "_finish", counted)
     return counts
 
 

@@ -28,12 +28,12 @@ from fastlogit._objective.information import factor_information
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._objective.separation import FINAL_MARGIN, Separation
 from fastlogit._solvers import costs
-from fastlogit._solvers.adaptive import run_method
 from fastlogit._solvers.descent import descend
 from fastlogit._solvers.goal import Descent, Goal, Solution
 from fastlogit._solvers.interior_point import NEAR_INFIMUM, search_by_slopes
 from fastlogit._solvers.lbfgs import Lbfgs
 from fastlogit._solvers.newton import Newton
+from fastlogit._solvers.starts import run_method
 from fastlogit._solvers.stopping import SmallDecrement
 from fastlogit._sources.grouped import STEP_SCALE, GroupedSource
 from fastlogit._typing import Floats, Indices, Mask

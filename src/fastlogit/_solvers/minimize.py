@@ -17,7 +17,6 @@ from fastlogit._data.design import FLOAT32_EPSILON
 from fastlogit._objective.curvature import ROUNDED_PIVOT, TRUSTED_PIVOT, Curvature, HessianInverse
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._objective.parameters import move_intercepts
-from fastlogit._solvers.adaptive import minimize_adaptively, run_method
 from fastlogit._solvers.bfgs import Bfgs
 from fastlogit._solvers.conjugate_gradient import ConjugateGradient
 from fastlogit._solvers.goal import Descent, Goal, Solution
@@ -27,6 +26,7 @@ from fastlogit._solvers.method import Method
 from fastlogit._solvers.newton import Newton
 from fastlogit._solvers.proximal_newton import minimize_proximally
 from fastlogit._solvers.small_lasso import minimize_if_small
+from fastlogit._solvers.starts import minimize_adaptively, run_method
 from fastlogit._solvers.stopping import has_proof
 from fastlogit._sources.source import Block
 from fastlogit._typing import Floats, Indices
