@@ -56,6 +56,7 @@ class Adaptive(Method):
     inverse: Inverse
     overlap: Overlap | None = None
     has_sought_overlap = False
+    patience = 1.0  # the share of a Hessian's price that is first spent on plain steps
     is_truncated = False  # whether the steps are now those of truncated_newton.py
 
     def __init__(
@@ -136,13 +137,13 @@ class Adaptive(Method):
         remaining = self._steps_remaining(point)
         if self.goal.with_hessian and remaining < 1:
             return Hessian
-        # Progress often picks up, so first spend a Hessian's price on plain steps.
+        # Progress often picks up, so a Hessian is not bought at once.
         waited, price = self.n_steps, self.hessian_price
         if kind is Hessian:  # each step then also pays for solving with it
             waited, price = age, price / (1 + costs.solve_price(objective))
         # A rate from a few steps is too rough to justify a costly one.
         is_known = len(self.decrements) >= min(price / 3, 6)
-        if is_known and waited >= price and remaining > price + 2:
+        if is_known and waited >= self.patience * price and remaining > price + 2:
             return Hessian
         if kind is Hessian or remaining < 6:
             return None

@@ -51,21 +51,23 @@ def minimize_adaptively(
             return descend(method, point, goal, Certified(objective, goal))
     if costs.price(objective, Hessian) <= NEWTON_PRICE:
         return run_method(Newton(objective), goal, start)
+    method = Adaptive(objective, goal, borrowed)
+    if borrowed is not None:  # On a path, a Hessian also serves the fits that follow.
+        method.patience = 1 / 3
     if goal.with_hessian:
-        return run_method(Adaptive(objective, goal, borrowed), goal, start)
+        return run_method(method, goal, start)
     if start is None and (theta := ascend_dual(objective, goal)) is not None:
         # All the epochs count as one iteration, since they do not measure the objective.
         return _finish(objective, goal, theta, [objective.start_value()])
     price = costs.row_space_price(objective)
     if price == inf:
-        return run_method(Adaptive(objective, goal, borrowed), goal, start)
+        return run_method(method, goal, start)
     point = _point_at(objective, start, Diagonal)
     assert point.curvature is not None
     # Wide data is often easy, so unless it looks hard, first spend half of the row space's price on
     # the data as it is.
     history: list[float] = []
     if price > costs.expected_wide_price(objective, point.curvature):
-        method = Adaptive(objective, goal, borrowed)
         origin = _point_at(objective, point, method.start())
         first = descend(method, origin, goal, _Trial(method, price / 2))
         if first.reached or len(first.history) > goal.max_iter:

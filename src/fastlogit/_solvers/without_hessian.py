@@ -11,7 +11,7 @@ from fastlogit._solvers.stopping import PartialProof, has_proof
 from fastlogit._typing import Floats
 
 # How many orthant-wise steps a Hessian may cost at first, beside each method; from timings.
-FIRST_BUDGET, COLUMN_BUDGET = 25.0, 5.0
+FIRST_BUDGET, COLUMN_BUDGET = 25.0, 12.0
 
 
 class WithoutHessian:
