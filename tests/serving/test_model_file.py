@@ -1,3 +1,4 @@
+import base64
 import copy
 import errno
 import hashlib
@@ -305,14 +306,58 @@ def test_a_wide_lasso_has_a_small_file_and_learns_alike(path):
     assert_equal(*(each.partial_fit(wide, y).coef_ for each in streams))
 
 
-def test_a_large_path_stays_out_of_the_file(path):
+def test_a_large_path_is_saved_whole(path):
     wide = np.random.default_rng(0).normal(size=(40, 11_000))
     model = fl.LogisticRegressionCV(alphas=np.geomspace(1e4, 1e3, 10), cv=2).fit(wide, Y)
-    with pytest.warns(UserWarning, match="leaves out coefs_path_, which has over 100,000"):
-        model.save(path)
-    loaded = reloaded(fl.load(path), path)
-    assert loaded.coefs_path_ is None
-    assert_equal(loaded.predict_proba(wide), model.predict_proba(wide))
+    assert np.count_nonzero(model.coefs_path_) > 100_000
+    assert_equal(reloaded(model, path).coefs_path_, model.coefs_path_)
+
+
+def read_as_documented(array):
+    data, values = io.BytesIO(base64.b64decode(array["base64"], validate=True)), []
+    if not array.get("packed"):
+        return data.read()
+    while tag := data.read(1):
+        if tag[0] == 255:
+            values.append(data.read(8))
+        else:
+            values.append(
+                bytes(8) * (tag[0] + 1) if tag[0] < 128 else np.float64(2) ** (tag[0] - 192)
+            )
+    return b"".join(values)
+
+
+@pytest.mark.parametrize("n_zeros", [0, 1, 2, 127, 128, 129, 3000])
+def test_arrays_are_written_as_documented_and_keep_every_bit(n_zeros, path):
+    odd = [-0.0, np.nan, np.inf, 5e-324, -1.0, 0.1, *2.0 ** np.arange(-66, 66)]
+    model = fl.load(path)
+    model.history_ = np.r_[np.zeros(n_zeros), odd, 0, 3, np.zeros(n_zeros)][n_zeros % 3 :]
+    expected = model.history_.tobytes()
+    assert reloaded(model, path).history_.tobytes() == expected
+    assert pickle.loads(pickle.dumps(model)).history_.tobytes() == expected
+    written = json.loads(path.read_text())["model"]["state"]["history"]
+    assert written.get("packed", False) == (n_zeros > 2)
+    assert read_as_documented(written) == expected
+
+
+@pytest.mark.parametrize(
+    ("array", "message"),
+    [
+        ({"base64": "AAAA*AAAAAA="}, "not valid base64"),
+        ({"base64": "AAAAAAAAAA="}, "not valid base64"),
+        ({"base64": "é==="}, "not valid base64"),
+        ({"base64": "AQ==", "packed": True}, "as many values as its shape"),
+        ({"base64": "/wAA", "packed": True}, "as many values as its shape"),
+        ({"base64": "AAA=", "packed": True}, "as many values as its shape"),
+        ({"base64": "", "packed": True}, "as many values as its shape"),
+    ],
+)
+def test_a_bad_array_with_a_right_checksum(array, message, path):
+    document = json.loads(path.read_text())
+    document["model"]["intercept"] = {"type": "float64", "shape": [1]} | array
+    path.write_text(signed(document))
+    with pytest.raises(ValueError, match=f"intercept .*{message}"):
+        fl.load(path)
 
 
 def test_a_loaded_fit_goes_on_learning_as_the_original_does(case, path):

@@ -135,9 +135,7 @@ class LogisticRegressionCV(PenalizedClassifier):
         "_scoring": Field(str),
         "l1_ratios_": Field(float, ("ratios",), low=0, high=1),
         "alphas_": Field(float, ("ratios", "alphas"), low=0),
-        "coefs_path_": Field(
-            float, ("ratios", "alphas", "outputs", "terms"), optional=True, most_nonzeros=100_000
-        ),
+        "coefs_path_": Field(float, ("ratios", "alphas", "outputs", "terms")),
         "intercepts_path_": Field(float, ("ratios", "alphas", "outputs")),
         "scores_": Field(float, ("ratios", "alphas", None)),
     }

@@ -23,7 +23,6 @@ class Field(NamedTuple):
     high: float = inf
     finite: bool = True  # False allows NaN and infinity
     optional: bool = False  # True allows None
-    most_nonzeros: float = inf  # With more, a model file holds None; a pickle still holds it all.
 
 
 class FittedState(NamedTuple):

@@ -8,6 +8,7 @@ import stat
 import sys
 import time
 from contextlib import suppress
+from operator import attrgetter
 from typing import IO, Any, TypeAlias
 
 Path: TypeAlias = "str | os.PathLike[str]"
@@ -16,12 +17,14 @@ PathOrFile: TypeAlias = "Path | IO[Any]"
 # Windows cannot replace a file that is open. These pauses add up to 5 s, in which a reader can
 # finish a file of the largest size.
 PAUSES = [0.01] * 10 + [0.1] * 49
+_access = attrgetter("st_mode", "st_uid", "st_gid")
 
 
 def write_atomically(path: Path, *pieces: bytes) -> None:
     """Readers see the old file or the new one, whatever stops the writer."""
-    target = os.path.realpath(os.fsdecode(path))  # a link stays a link
-    old = None
+    target, old = os.fsdecode(path), None
+    if os.path.islink(target):  # It stays a link.
+        target = os.path.realpath(target)
     with suppress(FileNotFoundError):
         old = os.stat(target)
     if old is not None and not stat.S_ISREG(old.st_mode):
@@ -38,7 +41,8 @@ def write_atomically(path: Path, *pieces: bytes) -> None:
             file.writelines(pieces)
             file.flush()
             os.fsync(file.fileno())
-        if old is not None:
+            new = os.fstat(file.fileno())
+        if old is not None and _access(old) != _access(new):
             _copy_owner(old, draft)
             os.chmod(draft, permissions)  # the umask may have narrowed them
         _replace(draft, target)

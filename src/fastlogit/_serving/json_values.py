@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import binascii
-import zlib
 from collections.abc import Mapping, Set
 from math import copysign, isfinite, prod
 from typing import Any
 
 import numpy as np
 
+from fastlogit._serving.packing import from_base64, pack, to_base64, unpack
 from fastlogit._typing import Array
 
 ARRAY_TYPES = {"float64": "<f8", "int64": "<i8", "bool": "u1"}
-MOST_SPELT_OUT = 100  # values of an array that are written as decimals, which is slow
-# A larger array is compressed if at least a quarter of it is zeros. Other floats hardly shrink.
+MOST_SPELT_OUT = 32  # values of an array that are written as decimals, at about 1 µs each
+# A larger array is packed if at least a quarter of it is zeros. Other floats would grow.
 LEAST_SHARE_OF_ZEROS = 0.25
-MOST_VALUES = 2**30  # of a compressed array, which bounds the memory that a small file can ask for
+MOST_VALUES = 2**30  # of a packed array, which bounds the memory that a small file can ask for
 LARGEST_EXACT_INTEGER = 2**53  # The only number in JavaScript, a float64, has 53 significant bits.
+_AS_THEY_ARE = frozenset((type(None), str, bool))
 _RESPELT = frozenset((dict, list, int, float))
 _KIND_NAMES = {
     dict: "an object",
@@ -49,76 +49,64 @@ def expect(value: Any, name: str, *kinds: type) -> Any:
 
 def members(value: Any, name: str, *keys: str) -> list[Any]:
     """The values of an object that has exactly these keys."""
-    if odd := expect(value, name, dict).keys() ^ set(keys):
-        key = min(odd)
+    if expect(value, name, dict).keys() != set(keys):
+        key = min(value.keys() ^ set(keys))
         raise ValueError(
             f"{name} {'lacks' if key in keys else 'has the unknown'} field {key!r:.60}"
         )
     return [value[key] for key in keys]
 
 
-def encode_array(array: Array) -> dict[str, Any]:
-    """Any base64 is left as `bytes`, for `write_document`."""
+def encode_array(array: Array, is_readable: bool = False) -> dict[str, Any]:
+    """With `is_readable`, a few values are written as decimals.
+
+    Any base64 is left as `bytes`, for `write_document`.
+    """
     kind = {"f": "float64", "i": "int64", "u": "int64", "b": "bool"}[array.dtype.kind]
     head = {"type": kind, "shape": list(array.shape)}
+    is_spelt_out = is_readable and array.size <= MOST_SPELT_OUT
+    if is_spelt_out and _survive_as_text(listed := array.ravel().tolist()):
+        return head | {"values": list(map(_plain_number, listed)) if kind == "float64" else listed}
     values = np.ascontiguousarray(array, ARRAY_TYPES[kind]).ravel()
-    if array.size <= MOST_SPELT_OUT and _survive_as_text(listed := values.astype(kind).tolist()):
-        return head | {"values": listed}
-    nonzero = values.view(f"u{values.itemsize}") != 0  # by its bits, which keeps -0.0
-    if np.count_nonzero(nonzero) > (1 - LEAST_SHARE_OF_ZEROS) * array.size or (
-        not MOST_SPELT_OUT < array.size <= MOST_VALUES
-    ):
-        return head | {"base64": binascii.b2a_base64(values.data, newline=False)}
-    planes = values[nonzero].view(np.uint8).reshape(-1, values.itemsize).T
-    data = np.packbits(nonzero).tobytes() + planes.tobytes()
-    # Planes of floats repeat only in runs, so a search for other matches would be wasted.
-    packer = zlib.compressobj(1, strategy=zlib.Z_RLE)
-    packed = packer.compress(data) + packer.flush()
-    return head | {"sparse": binascii.b2a_base64(packed, newline=False)}
+    if kind != "int64" and MOST_SPELT_OUT < array.size <= MOST_VALUES:
+        n_zeros = array.size - np.count_nonzero(values.view(f"u{values.itemsize}"))
+        if n_zeros >= LEAST_SHARE_OF_ZEROS * array.size:
+            return head | {"base64": to_base64(pack(values)), "packed": True}
+    return head | {"base64": to_base64(values.view(np.uint8))}
 
 
-def _survive_as_text(values: list[Any]) -> bool:
+def _survive_as_text(values: list[float]) -> bool:
     """Whether any JSON tool keeps these numbers. JavaScript writes -0.0 as 0."""
-    if values and type(values[0]) is float:
-        return all(isfinite(each) if each else copysign(1, each) > 0 for each in values)
-    return all(abs(value) <= LARGEST_EXACT_INTEGER for value in values)
+    return all([isfinite(each) if each else copysign(1, each) > 0 for each in values])
 
 
-def _expand(raw: bytes, dtype: np.dtype[Any], size: int, name: str) -> Array:
-    """The values of an array in the "sparse" form."""
-    if size > MOST_VALUES:
-        raise ValueError(f"{name} has an impossible shape")
-    n_flag_bytes = (size + 7) // 8
-    try:
-        most = n_flag_bytes + size * dtype.itemsize + 1
-        data = np.frombuffer(zlib.decompressobj().decompress(raw, most), np.uint8)
-    except zlib.error:
-        raise ValueError(f"{name} cannot be decompressed") from None
-    nonzero = np.unpackbits(data[:n_flag_bytes])[:size].view(bool)
-    count = np.count_nonzero(nonzero)
-    if len(data) != n_flag_bytes + count * dtype.itemsize:
-        raise ValueError(f"{name} does not hold as many values as its shape and its flags say")
-    values = np.zeros(size, dtype)
-    values[nonzero] = data[n_flag_bytes:].reshape(dtype.itemsize, count).T.ravel().view(dtype)
-    return values
+def _from_base64(text: Any, kind: str, size: int, is_packed: bool, name: str) -> Array:
+    """`read_document` may give the text as a view of the file's bytes."""
+    if type(text) is not memoryview:
+        text = expect(text, f"{name}'s base64", str).encode(errors="replace")
+    if (data := from_base64(text)) is None:
+        raise ValueError(f"{name} is not valid base64")
+    if not is_packed:
+        return data.view(ARRAY_TYPES[kind]).astype(kind, copy=False)
+    if size > MOST_VALUES or kind == "int64":
+        raise ValueError(f"{name} has a shape or a type that cannot be packed")
+    if (values := unpack(data, (size,))) is None:
+        raise ValueError(f"{name} does not hold as many values as its shape says")
+    return values.astype(kind, copy=False)
 
 
 def decode_array(value: Any, name: str) -> Array:
-    form = min(expect(value, name, dict).keys() & {"base64", "sparse"}, default="values")
-    kind, shape, data = members(value, name, "type", "shape", form)
+    form = "base64" if "base64" in expect(value, name, dict) else "values"
+    is_packed = form == "base64" and value.get("packed") is True
+    kind, shape, data, *_ = members(value, name, "type", "shape", form, *["packed"] * is_packed)
     if expect(kind, f"{name}'s type", str) not in ARRAY_TYPES:
         raise ValueError(f"{name} has the unknown type {kind!r:.60}")
     if len(expect(shape, f"{name}'s shape", list)) > 8 or not all(
         type(size) is int and 0 <= size < 2**31 for size in shape
     ):
         raise ValueError(f"{name} has an impossible shape")
-    if form != "values":
-        raw = binascii.a2b_base64(expect(data, f"{name}'s {form}", str), strict_mode=True)
-        dtype = np.dtype(ARRAY_TYPES[kind])
-        if form == "base64":
-            array = np.frombuffer(raw, dtype).astype(kind)
-        else:
-            array = _expand(raw, dtype, prod(shape), name).astype(kind, copy=False)
+    if form == "base64":
+        array = _from_base64(data, kind, prod(shape), is_packed, name)
     else:
         allowed: set[type] = (
             {bool} if kind == "bool" else {int} if kind == "int64" else {float, int}
@@ -136,7 +124,7 @@ def encode_value(value: Any, keeps_floats: bool = False) -> Any:
 
     A file spells 1.0 as 1. `keeps_floats` is for a value whose reader cannot tell which it was.
     """
-    if value is None or type(value) in (str, bool):
+    if type(value) in _AS_THEY_ARE:
         return value
     if isinstance(value, np.generic):
         value = float(value) if isinstance(value, np.floating) else value.item()
@@ -144,7 +132,9 @@ def encode_value(value: Any, keeps_floats: bool = False) -> Any:
         return {"float": repr(value)}
     if isinstance(value, int) and abs(value) > LARGEST_EXACT_INTEGER:
         return {"int": str(int(value))}
-    if isinstance(value, str | int | float):
+    if isinstance(value, float):
+        return _plain_number(value)
+    if isinstance(value, str | int):
         return value
     if isinstance(value, tuple):
         return {"tuple": encode_value(list(value), keeps_floats)}
@@ -157,6 +147,8 @@ def encode_value(value: Any, keeps_floats: bool = False) -> Any:
 
 def encode_parameter(name: str, value: Any) -> Any:
     """What is not data, such as a splitter or its arrays of row numbers, is only named."""
+    if type(value) in _AS_THEY_ARE:
+        return value
     if isinstance(value, Omitted):
         return {"omitted": value.name}
     try:
@@ -178,8 +170,13 @@ def is_plain_list(values: list[Any]) -> bool:
     return kinds <= {str} or (kinds == {int} and max(map(abs, values)) <= LARGEST_EXACT_INTEGER)
 
 
+def _plain_number(number: float) -> int | float:
+    """Its one spelling, since tools such as jq write 1.0 as 1."""
+    return int(number) if number.is_integer() and abs(number) <= LARGEST_EXACT_INTEGER else number
+
+
 def with_plain_numbers(value: Any) -> Any:
-    """JSON data with each number in one spelling, since tools such as jq write 1.0 as 1."""
+    """JSON data with its numbers as the encoders above spell them."""
     kind = type(value)
     if kind is dict:
         return {
@@ -188,9 +185,7 @@ def with_plain_numbers(value: Any) -> Any:
         }
     if kind is list:
         return value if is_plain_list(value) else list(map(with_plain_numbers, value))
-    if (kind is float and value.is_integer()) or kind is int:
-        return int(value) if abs(value) <= LARGEST_EXACT_INTEGER else float(value)
-    return value
+    return _plain_number(float(value)) if kind in (int, float) else value
 
 
 def decode_value(value: Any, name: str) -> Any:

@@ -37,6 +37,9 @@ CLASS_TYPES = {
 # It stands for an array's base64, which needs no escaping and would take most of the encoder's
 # time. A user's text cannot look like it, as the quotes within a string are escaped.
 _GAP = b'{"":null}'
+# The start of an array that has base64, in the text that `_canonical` gives. For the same reason,
+# no user's text holds it.
+_BASE64_KEY = b'{"base64":'
 _END = b"}\n"
 
 
@@ -66,8 +69,11 @@ def _head(digest: str) -> bytes:
 
 
 def write_document(path: PathOrFile, model: dict[str, Any]) -> None:
-    """The file holds the very text that the checksum covers, so that is made only once."""
-    pieces = _canonical(with_plain_numbers(model))
+    """The file holds the very text that the checksum covers, so that is made only once.
+
+    The model's numbers must be spelt as `with_plain_numbers` would leave them.
+    """
+    pieces = _canonical(model)
     pieces = [_head(_digest(pieces)), *pieces, _END]
     if (size := sum(map(len, pieces))) > MAX_BYTES:
         raise ValueError(f"The file would take {size:,} bytes; the limit is {MAX_BYTES:,}.")
@@ -100,6 +106,27 @@ def _check_start(data: bytes) -> None:
         raise ValueError("it is not a fastlogit model file" if data else "it is empty")
 
 
+def _parse_as_written(data: bytes) -> Any:
+    """Parse the text that `write_document` gives, with each base64 as a view of its bytes.
+
+    The parser would spend most of its time on the base64, so it finds NaN in the place of each.
+    """
+    pieces, held, view, start = [], [], memoryview(data), 0
+    while (found := data.find(_BASE64_KEY + b'"', start)) >= 0:
+        quote = found + len(_BASE64_KEY)
+        pieces.append(data[start:quote])
+        start = data.index(b'"', quote + 1) + 1
+        held.append(view[quote + 1 : start - 1])
+    held.reverse()
+
+    def take(constant: str) -> memoryview:
+        if not held:
+            raise ValueError(f"it holds {constant}")
+        return held.pop()
+
+    return json.loads(b"NaN".join([*pieces, data[start:]]), parse_constant=take)
+
+
 def read_document(path: PathOrFile) -> tuple[Any, int]:
     """The "model" and "version" of an intact file. Errors are phrases, for `load` to complete."""
     if hasattr(path, "read"):
@@ -112,8 +139,10 @@ def read_document(path: PathOrFile) -> tuple[Any, int]:
                 _check_start(file.read(256))
                 file.seek(0)
             data = _read_all(file, size)
+    body = memoryview(data)[len(_head("0" * 64)) : -len(_END)]
+    is_as_written = data.startswith(_head(_digest([body]))) and data.endswith(_END)
     try:
-        document = json.loads(data)
+        document = _parse_as_written(data) if is_as_written else json.loads(data)
     except ValueError as error:
         raise ValueError(f"it is cut short or is not JSON ({error})") from None
     if expect(document, "the file", dict).get("format") != "fastlogit":
@@ -122,7 +151,7 @@ def read_document(path: PathOrFile) -> tuple[Any, int]:
     check_version(version)
     *_, digest, model = members(document, "the file", "format", "version", "sha256", "model")
     if (
-        _digest([memoryview(data)[len(_head("0" * 64)) : -len(_END)]]) != digest
+        not is_as_written
         and _digest(_canonical(model)) != digest  # Version 1 took the numbers as they were spelt.
         and _digest(_canonical(with_plain_numbers(model))) != digest
     ):

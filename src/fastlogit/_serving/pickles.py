@@ -1,4 +1,4 @@
-"""What pickles hold: the state of a model file, in dicts, lists and arrays.
+"""What pickles hold: the state of a model file, in dicts, lists, arrays and bytes.
 
 An estimator's state is a dict of the user's own attributes, with one more entry, `KEY`. That holds
 the version and the fields of a model file's "model". So a pickle names no private class, and
@@ -15,12 +15,15 @@ import numpy as np
 from fastlogit._serving.fields import FittedState
 from fastlogit._serving.json_values import Omitted
 from fastlogit._serving.linear_model import LinearModel
-from fastlogit._serving.saving import fitted_state_of
+from fastlogit._serving.packing import pack, unpack
+from fastlogit._serving.saving import COEFFICIENTS, fitted_state_of
 from fastlogit._serving.schema_file import decode_schema, encode_schema
 from fastlogit._serving.versions import VERSION, check_version, upgrade
 
 KEY = "fastlogit model"  # no attribute's name has a space
-FEWEST_PACKED = 20_000  # Copying fewer zeros takes less time than looking for them.
+# NumPy takes about 10 µs to pickle and restore any array, which is as long as packing this many.
+MOST_ALWAYS_PACKED = 2000
+SAMPLE_STEP = 97  # a prime, so that it falls in step with no row's length
 
 
 class Contents(NamedTuple):
@@ -45,32 +48,32 @@ def encode_pickle(contents: Contents) -> dict[str, Any]:
         "omitted": omitted,
     }
     if fitted is not None:
-        model |= fitted._asdict()
-        model["schema"] = encode_schema(fitted.schema, trusted=True)
-        if fitted.coef.size >= FEWEST_PACKED:
-            model |= {"coef": _packed(fitted.coef), "center": _packed(fitted.center)}
-            model |= {"state": {name: _packed(each) for name, each in fitted.state.items()}}
-            model["is_packed"] = True
+        schema, classes, coef, intercept, center, state = fitted
+        model.update(
+            schema=encode_schema(schema, trusted=True),
+            classes=classes if classes.dtype.hasobject else (classes.tobytes(), classes.dtype.str),
+            coef=_packed(coef),
+            intercept=_packed(intercept),
+            center=_packed(center),
+            state={name: _packed(each) for name, each in state.items()},
+        )
     return contents.attributes | {KEY: model}
 
 
 def _packed(value: Any) -> Any:
-    """An array of floats that a sample shows to be mostly zeros, as a dict of the others."""
-    if type(value) is not np.ndarray or value.dtype != np.float64 or value.size < FEWEST_PACKED:
+    """An array of floats as (bytes, shape), if it is small or a sample shows it to be mostly 0."""
+    if type(value) is not np.ndarray or value.dtype != np.float64:
         return value
-    bits = value.ravel().view(np.uint64)  # which keeps -0.0
-    if np.count_nonzero(sample := bits[::97]) > len(sample) // 3:
-        return value
-    places = np.flatnonzero(bits != 0)
-    return {"shape": value.shape, "places": places, "values": value.take(places)}
+    if value.size > MOST_ALWAYS_PACKED:
+        sample = value.ravel()[::SAMPLE_STEP]
+        if np.count_nonzero(sample) > len(sample) // 3:
+            return value
+    return pack(value), value.shape
 
 
 def _unpacked(value: Any) -> Any:
-    if type(value) is not dict:
-        return value
-    array = np.zeros(value["shape"])
-    array.put(value["places"], value["values"])
-    return array
+    is_packed = type(value) is tuple and value and type(value[0]) is bytes
+    return unpack(*value) if is_packed else value
 
 
 def decode_pickle(state: dict[str, Any], estimator: str) -> Contents:
@@ -80,11 +83,17 @@ def decode_pickle(state: dict[str, Any], estimator: str) -> Contents:
     else:
         model, attributes = _from_first_release(attributes, estimator)
     _check_pickle_version(model["version"])
-    if "is_packed" in model:
-        model = model | {name: _unpacked(model[name]) for name in ("coef", "center")}
+    model = model.copy()
+    if "state" in model:
+        for name in COEFFICIENTS:
+            model[name] = _unpacked(model[name])
         model["state"] = {name: _unpacked(each) for name, each in model["state"].items()}
-    omitted = {name: Omitted(kind) for name, kind in model["omitted"].items()}
-    model = upgrade(model | {"parameters": model["parameters"] | omitted}, model["version"])
+        if type(model["classes"]) is tuple:
+            model["classes"] = np.frombuffer(*model["classes"]).copy()
+    if model["omitted"]:
+        omitted = {name: Omitted(kind) for name, kind in model["omitted"].items()}
+        model["parameters"] = model["parameters"] | omitted
+    model = upgrade(model, model["version"])
     return Contents(
         estimator=estimator,
         parameters=model["parameters"],

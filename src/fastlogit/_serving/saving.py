@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping
+from math import inf, isfinite
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastlogit._kernels.encode import is_within
 from fastlogit._serving import json_values, model_file
 from fastlogit._serving.fields import Field, FittedState
 from fastlogit._serving.files import PathOrFile
@@ -14,8 +17,8 @@ from fastlogit._serving.json_values import decode_value, expect, members
 from fastlogit._serving.schema_file import decode_schema, encode_schema
 from fastlogit._serving.versions import upgrade
 from fastlogit._sources.arguments import count_outputs
+from fastlogit._typing import Floats
 from fastlogit._version import __version__
-from fastlogit._warnings import warn
 
 COEFFICIENTS = {
     "coef": Field(float, ("outputs", "terms")),
@@ -43,15 +46,9 @@ def write_model(path: PathOrFile, saved: SavedModel, fields: Mapping[str, Field]
         },
         "schema": encode_schema(fitted.schema),
         "classes": model_file.encode_classes(fitted.classes),
-        **{name: _encode(getattr(fitted, name), each) for name, each in COEFFICIENTS.items()},
+        **{name: _encode(getattr(fitted, name), each, True) for name, each in COEFFICIENTS.items()},
         "state": {name: _encode(fitted.state[name], each) for name, each in fields.items()},
     }
-    for name, each in fields.items():
-        if model["state"][name] is None and fitted.state[name] is not None:
-            warn(
-                f"The file leaves out {name}_, which has over {each.most_nonzeros:,} non-zeros. "
-                f"A pickle keeps it. To save without this warning, set {name}_ to None."
-            )
     model_file.write_document(path, model)
 
 
@@ -100,22 +97,24 @@ def fitted_state_of(model: dict[str, Any], trusted: bool) -> FittedState:
     )
 
 
-def _encode(value: Any, field: Field) -> Any:
+def _encode(value: Any, field: Field, is_readable: bool = False) -> Any:
     if value is None:
         return None
     if not field.shape:
         return json_values.encode_value(field.kind(value))
     if field.kind is str:
         return [str(each) for each in value]
-    if np.size(value) > field.most_nonzeros and np.count_nonzero(value) > field.most_nonzeros:
-        return None
-    return json_values.encode_array(np.asarray(value, field.kind))
+    return json_values.encode_array(np.asarray(value, field.kind), is_readable)
 
 
 def _decode(value: Any, name: str) -> Any:
     if type(value) is dict and "shape" in value:
         return json_values.decode_array(value, name)
     return decode_value(value, name)
+
+
+def _is_finite(value: float | Floats) -> bool:
+    return isfinite(value) if isinstance(value, float) else is_within(value, sys.float_info.max)
 
 
 def _check(value: Any, name: str, field: Field, sizes: dict[str, int]) -> dict[str, int]:
@@ -142,11 +141,12 @@ def _check(value: Any, name: str, field: Field, sizes: dict[str, int]) -> dict[s
             or any(size not in (None, found) for size, found in zip(wanted, shape, strict=True))
         ):
             raise ValueError(f"{name} has shape {shape}, but the model needs {wanted}")
-    if field.kind is float and field.finite and not np.isfinite(value).all():
+    if field.kind is float and field.finite and not _is_finite(value):
         raise ValueError(f"{name} must be finite")
     if field.kind is int and not shape and abs(value) >= 2**128:
         raise ValueError(f"{name} is far too large")
-    is_bounded = (field.low, field.high) != (-np.inf, np.inf)
-    if is_bounded and np.count_nonzero((value < field.low) | (value > field.high)):
-        raise ValueError(f"{name} must be from {field.low} to {field.high}")
+    if field.low > -inf or field.high < inf:
+        is_outside = (value < field.low) | (value > field.high)
+        if np.count_nonzero(is_outside) if field.shape else is_outside:
+            raise ValueError(f"{name} must be from {field.low} to {field.high}")
     return sizes

@@ -24,7 +24,7 @@ from fastlogit._serving.json_values import (
     members,
 )
 
-_SCHEMA_DEFAULTS = {
+_SCHEMA_DEFAULTS: dict[str, Any] = {
     "text_labels": True,
     "functions": [],
     "main_effects": None,
@@ -79,22 +79,24 @@ def _listed(values: tuple[Any, ...], trusted: bool) -> list[Any] | str:
     return listed if trusted or is_plain_list(listed) else list(map(encode_value, listed))
 
 
-def _unlisted(value: Any, name: str, trusted: bool) -> Any:
-    if trusted and type(value) is str:
-        return value.split("\0")
-    return decode_value(value, name) if dict in map(type, expect(value, name, list)) else value
+def _unlisted(value: list[Any] | str) -> list[Any]:
+    return value.split("\0") if isinstance(value, str) else value
 
 
 def _encode_column(feature: Feature, trusted: bool) -> dict[str, Any] | None:
-    if feature.levels is None:
-        if not (feature.has_missing or feature.fill):
+    _, levels, reference, has_missing, fill, _, _, has_other, is_list, _, _ = feature
+    if levels is None:
+        if not (has_missing or fill):
             return None
-        return {"missing_term": bool(feature.has_missing), "fill": float(feature.fill)}
-    return {
-        "missing_term": bool(feature.has_missing),
-        "levels": _listed(feature.levels, trusted),
-        "reference": encode_value(feature.reference),
-    } | _without(_LEVELS_DEFAULTS, feature.has_other, feature.is_list)
+        return {"missing_term": bool(has_missing), "fill": fill if trusted else encode_value(fill)}
+    column = {
+        "missing_term": bool(has_missing),
+        "levels": _listed(levels, trusted),
+        "reference": reference if trusted else encode_value(reference),
+    }
+    if has_other or is_list:
+        column |= _without(_LEVELS_DEFAULTS, has_other, is_list)
+    return column
 
 
 def _encode_function(feature: Feature) -> dict[str, Any]:
@@ -104,9 +106,9 @@ def _encode_function(feature: Feature) -> dict[str, Any]:
         "name": feature.name,
         "column": feature.column,
         "steps": [[function, *encode_value(list(arguments))] for function, arguments in steps],
-        "breaks": list(breaks),
-        "origins": list(origins),
-        "polynomials": np.array(polynomials).tolist(),
+        "breaks": encode_value(list(breaks)),
+        "origins": encode_value(list(origins)),
+        "polynomials": encode_value(np.array(polynomials).tolist()),
         "reference": feature.reference is not None,
     }
 
@@ -116,14 +118,48 @@ def _encode_cross(cross: Cross, trusted: bool) -> list[int] | dict[str, Any]:
     further = _without(
         _CROSS_DEFAULTS,
         list(cross.with_reference),
-        known and ({"array": known.slots} if trusted else encode_array(known.slots)),
+        known and ({"array": known.slots} if trusted else encode_array(known.slots, True)),
         known is not None and known.has_other,
     )
     return {"operands": operands} | further if further else operands
 
 
 def decode_schema(value: Any, trusted: bool = False) -> Schema:
-    """`trusted` is for a pickle: it skips the checks that visit every name and level."""
+    """`trusted` is for a pickle, whose columns and plain fields are not checked."""
+    fields = _SCHEMA_DEFAULTS | (value if trusted else _checked_schema(value))
+    count, names, columns = fields["n_columns"], fields["names"], fields["columns"]
+    names = None if names is None else tuple(_unlisted(names))
+    features: list[Feature] = []
+    if columns is not None:
+        pairs = zip(names or numbered_names(count), columns, strict=True)
+        features = [_decode_column(name, column) for name, column in pairs]
+    operands = features + [_decode_function(each, features) for each in fields["functions"]]
+    if (main_effects := fields["main_effects"]) is not None:
+        main_effects = _positions(main_effects, "main_effects", len(operands))
+        if len(set(main_effects)) < len(main_effects):
+            raise ValueError("main_effects must differ")
+    crosses = [_decode_cross(each, operands, trusted) for each in fields["interactions"]]
+    schema = Schema(
+        n_features=count,
+        feature_names=names,
+        n_terms=count,
+        features=tuple(features),
+        interactions=tuple(crosses),
+        missing="error" if columns is None else fields["missing"],
+        drop_reference=columns is not None and fields["unseen"] == "error",
+        text_labels=fields["text_labels"],
+        derived=tuple(operands[count:]),
+        main_effects=main_effects,
+        response=fields["response"],
+        allows_intercept=fields["allows_intercept"],
+        offset_sign=fields["offset_sign"],
+        is_sparse=fields["sparse"],
+    )
+    return schema if columns is None else schema.laid_out()
+
+
+def _checked_schema(value: Any) -> dict[str, Any]:
+    """A file's schema, with its names and columns as a pickle would hold them."""
     keys = ("n_columns", "names", "columns", "interactions", "missing", "unseen")
     count, names, columns, crosses, missing, unseen, *optional = _members(
         value, "schema", _SCHEMA_DEFAULTS, *keys
@@ -134,47 +170,28 @@ def decode_schema(value: Any, trusted: bool = False) -> Schema:
     if expect(count, "n_columns", int) < 0:
         raise ValueError("n_columns is negative")
     if names is not None:
-        names = tuple(_unlisted(names, "names", trusted))
-        if not (trusted or set(map(type, names)) <= {str}):
+        if not set(map(type, expect(names, "names", list))) <= {str}:
             raise ValueError("a column's name must be text")
-        if not (trusted or len(names) == len(set(names)) == count):
+        if not len(names) == len(set(names)) == count:
             raise ValueError(f"names must hold {count} different names")
     if missing not in ("error", "indicator") or unseen not in ("error", "zero"):
         raise ValueError("the schema's missing or unseen has an unknown value")
-    schema = Schema(
-        count,
-        names,
-        count,
-        text_labels=expect(is_text, "text_labels", bool),
-        response=expect(response, "response", str, type(None)),
-        allows_intercept=expect(allows_intercept, "allows_intercept", bool),
-        offset_sign=offset_sign,
-        is_sparse=expect(is_sparse, "sparse", bool),
-    )
+    expect(is_text, "text_labels", bool)
+    expect(response, "response", str, type(None))
+    expect(allows_intercept, "allows_intercept", bool)
+    expect(is_sparse, "sparse", bool)
     has_more = expect(crosses, "interactions", list) + expect(functions, "functions", list)
     if columns is main_effects is None and not has_more and (missing == "error" or not count):
-        return schema
+        return dict(value)
     if len(expect(columns, "columns", list)) != count:
         raise ValueError(f"columns must hold {count} entries")
-    features = [
-        Feature(name) if column is None else _decode_column(column, name, trusted)
+    columns = [
+        None if column is None else _checked_column(column, name)
         for name, column in zip(names or numbered_names(count), columns, strict=True)
     ]
-    if missing == "error" and any(feature.has_missing for feature in features):
+    if missing == "error" and any(column and column["missing_term"] for column in columns):
         raise ValueError("a column has a term for missing values, which the schema refuses")
-    operands = features + [_decode_function(each, features) for each in functions]
-    if main_effects is not None:
-        main_effects = _positions(main_effects, "main_effects", len(operands))
-        if len(set(main_effects)) < len(main_effects):
-            raise ValueError("main_effects must differ")
-    return schema._replace(
-        features=tuple(features),
-        interactions=tuple(_decode_cross(each, operands, trusted) for each in crosses),
-        missing=missing,
-        drop_reference=unseen == "error",
-        derived=tuple(operands[count:]),
-        main_effects=main_effects,
-    ).laid_out()
+    return dict(value, columns=columns)
 
 
 def _positions(value: Any, name: str, count: int) -> tuple[int, ...]:
@@ -183,33 +200,43 @@ def _positions(value: Any, name: str, count: int) -> tuple[int, ...]:
     return tuple(value)
 
 
-def _decode_column(column: Any, name: str, trusted: bool) -> Feature:
+def _decode_column(name: str, column: dict[str, Any] | None) -> Feature:
+    if column is None:
+        return Feature(name)
+    if "levels" not in column:
+        return Feature(name, has_missing=column["missing_term"], fill=column["fill"])
+    return Feature(
+        name,
+        Levels(_unlisted(column["levels"])),
+        column["reference"],
+        column["missing_term"],
+        has_other=column.get("other_term", False),
+        is_list=column.get("list", False),
+    )
+
+
+def _checked_column(column: Any, name: str) -> dict[str, Any]:
     place = f"column {name!r:.60}"
     if "levels" not in expect(column, place, dict):
         has_missing, fill = members(column, place, "missing_term", "fill")
         expect(has_missing, f"missing_term of {place}", bool)
-        fill = float(expect(fill, f"fill of {place}", float, int))
-        return Feature(name, has_missing=has_missing, fill=fill)
+        return dict(column, fill=float(expect(fill, f"fill of {place}", float, int)))
     levels, reference, *flags = _members(
         column, place, _LEVELS_DEFAULTS, "levels", "reference", "missing_term"
     )
-    has_missing, has_other, is_list = (
+    for key, flag in zip(("missing_term", *_LEVELS_DEFAULTS), flags, strict=True):
         expect(flag, f"{key} of {place}", bool)
-        for key, flag in zip(("missing_term", *_LEVELS_DEFAULTS), flags, strict=True)
-    )
-    levels = _unlisted(levels, f"levels of {place}", trusted)
+    if dict in map(type, expect(levels, f"levels of {place}", list)):
+        levels = decode_value(levels, f"levels of {place}")
     reference = decode_value(reference, place)
-    if not trusted:
-        everything = levels if reference is None else [*levels, reference]
-        kinds = set(map(type, everything))
-        is_one_kind = kinds <= {str} or kinds <= {int, float, bool}
-        if not is_one_kind or len(set(everything)) < len(everything):
-            raise ValueError(f"the levels of {place} must differ, and be all text or all numbers")
-    if is_list and reference is not None:
+    everything = levels if reference is None else [*levels, reference]
+    kinds = set(map(type, everything))
+    is_one_kind = kinds <= {str} or kinds <= {int, float, bool}
+    if not is_one_kind or len(set(everything)) < len(everything):
+        raise ValueError(f"the levels of {place} must differ, and be all text or all numbers")
+    if column.get("list") and reference is not None:
         raise ValueError(f"{place} holds lists, which have no reference")
-    return Feature(
-        name, Levels(levels), reference, has_missing, has_other=has_other, is_list=is_list
-    )
+    return dict(column, levels=levels, reference=reference)
 
 
 def _decode_function(value: Any, columns: list[Feature]) -> Feature:

@@ -129,8 +129,6 @@ def penalty_path(model: Any, *, label: Any = None, ax: Axes | None = None) -> Ax
     model._check_fitted()
     if not hasattr(model, "coefs_path_"):
         raise TypeError(f"A path needs a LogisticRegressionCV, not a {type(model).__name__}.")
-    if model.coefs_path_ is None:
-        raise ValueError("The path was too large for the model file. Plot it before saving.")
     classes = model.classes_.tolist()
     shown = classes[1:] if len(classes) == 2 else classes
     label = shown[-1] if label is None else label
