@@ -28,8 +28,8 @@ if TYPE_CHECKING:
         sigmoid,
         sigmoid_derivative,
     )
+    from fastlogit._inference.chi_square import ChiSquare
     from fastlogit._inference.contrasts import Contrast
-    from fastlogit._inference.estimate import ChiSquare
     from fastlogit._inference.evaluation import Evaluation
     from fastlogit._inference.report import Report
     from fastlogit._load import load
@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 
 # Each loads on first use, so that a server that only scores never pays for inference.
 _HOMES = {
-    "ChiSquare": "_inference.estimate",
+    "ChiSquare": "_inference.chi_square",
     "ConditionalLogit": "_estimators.conditional_logit",
     "Contrast": "_inference.contrasts",
     "Evaluation": "_inference.evaluation",

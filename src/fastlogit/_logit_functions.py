@@ -6,8 +6,8 @@ from typing import Any
 
 from fastlogit._estimators.logit import Logit
 from fastlogit._inference.attribute_tests import add_each, drop_each
+from fastlogit._inference.chi_square import ChiSquare
 from fastlogit._inference.comparison import compare_fits
-from fastlogit._inference.estimate import ChiSquare
 from fastlogit._inference.feature_choice import choose_features
 from fastlogit._inference.influence import influence_by_row
 from fastlogit._inference.profile_intervals import profile_intervals

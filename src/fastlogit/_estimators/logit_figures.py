@@ -9,9 +9,10 @@ import numpy as np
 from fastlogit._data.schema import Schema
 from fastlogit._estimators.base import LinearClassifier
 from fastlogit._inference.baseline import baseline_first
+from fastlogit._inference.chi_square import ChiSquare
 from fastlogit._inference.diagnosis import aliased_names
 from fastlogit._inference.distributions import normal_limit, normal_p_values
-from fastlogit._inference.estimate import ChiSquare, Estimate
+from fastlogit._inference.estimate import Estimate
 from fastlogit._inference.results import Results
 from fastlogit._inference.steps import (
     Steps,

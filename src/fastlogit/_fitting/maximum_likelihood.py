@@ -12,7 +12,7 @@ from fastlogit._fitting.reporting import warn_of_solution
 from fastlogit._fitting.sparse_copy import with_sparse_copy
 from fastlogit._inference.baseline import choose_baseline, in_sorted_order, with_baseline_first
 from fastlogit._inference.diagnosis import diagnose, warn_of_negative, warn_of_withheld
-from fastlogit._inference.estimate import estimate
+from fastlogit._inference.estimation import estimate
 from fastlogit._inference.settings import LogitSettings
 from fastlogit._kernels.linalg import from_theta
 from fastlogit._sources.features import excluded_terms, term_order

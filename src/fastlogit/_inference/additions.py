@@ -14,7 +14,9 @@ import numpy as np
 
 from fastlogit._data.schema import Attribute
 from fastlogit._data.term_picker import Part, TermPicker
-from fastlogit._inference.estimate import ChiSquare, Estimate, chi_square, estimate
+from fastlogit._inference.chi_square import ChiSquare, chi_square
+from fastlogit._inference.estimate import Estimate
+from fastlogit._inference.estimation import estimate
 from fastlogit._inference.maximum import unpenalized
 from fastlogit._inference.nested import Family, Fitted, check_finished
 from fastlogit._inference.refit import Refit

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from fastlogit._inference.additions import try_each
+from fastlogit._inference.chi_square import ChiSquare, chi_square
 from fastlogit._inference.distributions import normal_limit
-from fastlogit._inference.estimate import ChiSquare, chi_square
 from fastlogit._inference.formula_refit import refit_for
 from fastlogit._inference.nested import addable
 from fastlogit._inference.report import Report

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastlogit._data.tables import preview
 from fastlogit._data.transforms import Step, Transform
-from fastlogit._inference.estimate import ChiSquare, chi_square
+from fastlogit._inference.chi_square import ChiSquare, chi_square
 from fastlogit._inference.results import Results
 
 # An attribute, as the column's name and the transform of each operand. The intercept has none.

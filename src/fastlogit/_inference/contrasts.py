@@ -11,8 +11,9 @@ import numpy as np
 
 from fastlogit._data.attribute_names import attributes_spelt
 from fastlogit._data.tables import preview
+from fastlogit._inference.chi_square import ChiSquare, chi_square
 from fastlogit._inference.diagnosis import check_unambiguous, why_withheld
-from fastlogit._inference.estimate import ChiSquare, chi_square, unit_rows
+from fastlogit._inference.estimate import unit_rows
 from fastlogit._inference.report import name_of, printable
 from fastlogit._inference.results import Results
 from fastlogit._inference.summary import wald_columns

@@ -2,81 +2,26 @@
 
 from __future__ import annotations
 
-from math import inf, lgamma, log, nan, sqrt
+from math import inf, log, nan, sqrt
 from typing import Any, NamedTuple
-from zlib import crc32
 
 import numpy as np
 
 from fastlogit._inference.baseline import in_sorted_order
-from fastlogit._inference.distributions import chi2_p_value
-from fastlogit._inference.errors import errors_of
+from fastlogit._inference.chi_square import ChiSquare, chi_square
 from fastlogit._inference.lone_clusters import MOST_MISSED
 from fastlogit._inference.maximum import (
     diverging,
     is_identified,
-    left_out_of,
-    maximize_firth,
-    unpenalized,
 )
-from fastlogit._inference.report import printable
-from fastlogit._inference.sandwich import COV_TYPES, Sampling
+from fastlogit._inference.sandwich import COV_TYPES
 from fastlogit._kernels.linalg import Cholesky
-from fastlogit._objective.covariance import Covariance, covariance_of, raw_squares
-from fastlogit._objective.curvature import ACCURATE_PIVOT, Curvature
+from fastlogit._objective.covariance import Covariance, raw_squares
 from fastlogit._objective.likelihood import Likelihood, likelihood_of
-from fastlogit._objective.objective import Point
 from fastlogit._objective.parameters import move_intercepts
-from fastlogit._objective.penalty import elastic_net
-from fastlogit._public import public
 from fastlogit._serving.fields import Field, FittedState
-from fastlogit._solvers.goal import Goal, Solution
-from fastlogit._solvers.minimize import minimize
-from fastlogit._sources.grouped import GroupedSource, Grouping
-from fastlogit._sources.source import Block, Source
-from fastlogit._typing import Floats, Indices, Mask
-
-
-class _ChiSquareFields(NamedTuple):
-    statistic: float
-    df: int
-    p_value: float
-
-
-@public
-class ChiSquare(_ChiSquareFields):
-    """The result of a χ² test. It unpacks as (statistic, df, p_value).
-
-    Attributes
-    ----------
-    statistic : float
-    df : int
-        The degrees of freedom.
-    p_value : float
-    hypothesis : str
-        What was tested.
-
-    Examples
-    --------
-    >>> import fastlogit as fl
-    >>> model = fl.Logit().fit({"dose": [0, 1, 2, 3]}, [2, 4, 6, 9], trials=10)
-    >>> model.wald_test("dose").df
-    1
-    """
-
-    hypothesis = ""
-
-    def __str__(self) -> str:
-        figures = f"chi2 = {self.statistic:.6g} on {self.df} df, p = {self.p_value:.4g}"
-        return f"{printable(self.hypothesis)}: {figures}" if self.hypothesis else figures
-
-
-def chi_square(statistic: float, df: int, hypothesis: str = "") -> ChiSquare:
-    statistic = 0.0 if statistic < 0 else float(statistic)
-    test = ChiSquare(statistic, df, chi2_p_value(statistic, df))
-    test.hypothesis = hypothesis
-    return test
-
+from fastlogit._sources.grouped import Grouping
+from fastlogit._typing import Floats, Mask
 
 # What a model file holds of an `Estimate`, under the same names. "fitted" is its `width`.
 ESTIMATE_FIELDS = {
@@ -108,7 +53,8 @@ ESTIMATE_FIELDS = {
 }
 
 
-# Pickles of release 0.1.0 name this class and give its first 19 fields by position.
+# Pickles of release 0.1.0 name this class and give its first 19 fields by position. They also
+# look for `ChiSquare` in this module.
 class Estimate(NamedTuple):
     """θ and its covariance stay centred, since on raw columns their sums would cancel."""
 
@@ -376,101 +322,3 @@ def unit_rows(positions: Any, size: int) -> Floats:
     rows = np.zeros((len(positions), size))
     rows[np.arange(len(rows)), positions] = 1
     return rows
-
-
-def estimate(
-    source: Source,
-    excluded: Mask | None,
-    firth: bool,
-    sampling: Sampling,
-    goal: Goal,
-    center: Floats | None = None,
-    start: Floats | Point | None = None,
-    borrowed: Curvature | None = None,
-    order: Indices | None = None,
-    alpha: float = 0.0,
-) -> tuple[Estimate, Solution]:
-    """`start` and `borrowed` come from a nearby model, whose intercepts are at `center`.
-
-    With a ridge of `alpha`, the goal must not ask for the Hessian, and there is no covariance.
-    """
-    objective = unpenalized(source, center, excluded)
-    if alpha:
-        objective = objective.with_penalty(elastic_net(objective.shape, alpha))
-    if firth:
-        solution = maximize_firth(objective, goal, order)
-    else:
-        solution = minimize(objective, goal, "auto", start, borrowed, order=order)
-    objective, factor, separation = solution.objective, solution.factor, solution.separation
-    if type(factor) is Cholesky and factor.smallest_share <= ACCURATE_PIVOT:
-        from fastlogit._objective.information import factor_information
-
-        factor = factor_information(objective, solution.point)
-    outline, grouping = source.outline, None
-    covariance = Covariance(np.zeros((0, 0))) if factor is None else covariance_of(factor)
-    if isinstance(source, GroupedSource):
-        grouping, null_loss = source.grouping(), source.null_loss()
-    else:
-        null_loss = _null_loss(solution)
-    errors = errors_of(solution, covariance, sampling, grouping, firth)
-    rows = source.block if isinstance(source, GroupedSource) else source
-    found = Estimate(
-        theta=solution.theta,
-        center=objective.center,
-        covariance=errors.covariance.matrix,
-        covariance_root=errors.covariance.root,
-        loss=solution.point.value - (alpha and objective.penalty.value(solution.point.theta)),
-        null_loss=null_loss,
-        n_obs=errors.n_obs,
-        n_rows=outline.n_rows,
-        checksum=_checksum(rows) if isinstance(rows, Block) else None,
-        cov_type=sampling.cov_type,
-        weighted=sampling.weighted,
-        has_offset=outline.has_offset,
-        excluded=excluded,
-        aliased=solution.aliased,
-        relations=solution.relations,
-        missed=errors.missed,
-        flat=separation and separation.flat,
-        complete=separation is not None and separation.complete,
-        penalized_loss=solution.history[-1] if firth else None,
-        n_groups=min(errors.n_clusters, default=None),
-        n_crossed=max(errors.n_clusters) if len(errors.n_clusters) > 1 else None,
-        grouping=grouping,
-    )
-    if outline.has_trials:
-        log_binomials, saturated = errors.observations.total(_binomial_sums)
-        found = found._replace(log_binomials=log_binomials, saturated_loss=saturated)
-    return found, solution
-
-
-def _checksum(block: Block) -> int:
-    checksum = crc32(block.target.data)
-    return checksum if block.weights is None else crc32(block.weights.data, checksum)
-
-
-def _null_loss(solution: Solution) -> float:
-    """Of the model that has only the intercept and the offset, where the fit has them."""
-    objective = solution.objective
-    outline = objective.source.outline
-    if not outline.has_offset:
-        if objective.fit_intercept:
-            return objective.null_value()
-        return float(outline.class_weights.sum()) * log(len(outline.class_weights))
-    left_out = left_out_of(objective)
-    left_out[1:] = True
-    null = unpenalized(objective.source, objective.center, left_out)
-    goal = Goal(relative=1e-13, absolute=1e-8)
-    return minimize(null, goal, "auto", null.start(), solution.curvature).point.value
-
-
-def _binomial_sums(block: Block) -> tuple[float, float]:
-    """The logarithms of the binomial coefficients, and the loss of the saturated model."""
-    trials = block.trials
-    assert block.weights is not None and trials is not None
-    shares = np.stack([block.target, 1 - block.target])
-    sizes, inverse = np.unique(np.rint(np.vstack([trials, shares * trials])), return_inverse=True)
-    whole, first, second = np.array([lgamma(size + 1) for size in sizes])[inverse.reshape(3, -1)]
-    counts = block.weights / np.maximum(trials, 1)
-    entropy = -(shares * np.log(np.where(shares > 0, shares, 1))).sum(axis=0)
-    return float((counts * (whole - first - second)).sum()), float((block.weights * entropy).sum())

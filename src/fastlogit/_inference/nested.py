@@ -9,7 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlogit._data.schema import Attribute
-from fastlogit._inference.estimate import ChiSquare, Estimate, chi_square, estimate
+from fastlogit._inference.chi_square import ChiSquare, chi_square
+from fastlogit._inference.estimate import Estimate
+from fastlogit._inference.estimation import estimate
 from fastlogit._inference.maximum import left_out_of, unpenalized
 from fastlogit._inference.sandwich import Sampling
 from fastlogit._kernels.linalg import dot, multiply

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlogit._inference.estimate import ChiSquare, chi_square
+from fastlogit._inference.chi_square import ChiSquare, chi_square
 from fastlogit._inference.nested import Family, Fitted, addable
 from fastlogit._inference.steps import Steps
 

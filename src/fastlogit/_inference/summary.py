@@ -9,9 +9,10 @@ import numpy as np
 
 from fastlogit._data.schema import Schema
 from fastlogit._data.tables import preview
+from fastlogit._inference.chi_square import chi_square
 from fastlogit._inference.diagnosis import check_unambiguous, why_withheld
 from fastlogit._inference.distributions import normal_limit, normal_p_values
-from fastlogit._inference.estimate import Estimate, chi_square
+from fastlogit._inference.estimate import Estimate
 from fastlogit._inference.group_facts import group_facts, group_notes
 from fastlogit._inference.report import Report, name_of
 from fastlogit._inference.results import Results
