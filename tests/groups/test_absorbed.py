@@ -301,3 +301,18 @@ def test_effects_and_influence_are_those_of_a_term_for_each_level(absorb):
     y[frame["b"] == 3] = 0
     residuals = fl.influence(model.fit(X, y), X, y)["pearson"]
     assert (np.isnan(residuals) == (frame["b"] == 3)).all()
+
+
+@pytest.mark.parametrize("options", [{"absorb": "b"}, {"formula": "~ u + v + a + c | b"}])
+def test_a_new_level_counts_as_a_group_that_is_fitted(options):
+    frame, y = panel()
+    y[frame["b"] < 2] = 1
+    model = fl.Logit(unseen="reference", **options).fit(frame, y)
+    with pytest.warns(fl.UnseenLevelWarning):
+        new = model.predict_proba(frame.assign(b=99))
+    kept = frame["b"] >= 2
+    plain = fl.Logit(categorical="b").fit(frame[kept], y[kept])
+    assert_allclose(new, plain.predict_proba(frame.assign(b=2)), atol=1e-7)
+    assert fl.drop1(model, frame, y).row("u")["df"] == 1
+    with pytest.raises(ValueError, match=r"group 1 is predicted perfectly.*such as 2"):
+        fl.Logit(unseen="reference", reference={"b": 1}, **options).fit(frame, y)

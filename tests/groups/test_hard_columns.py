@@ -1,5 +1,6 @@
 """Grouped fits on codes and near repeats, against a plain `Logit` of the same likelihood."""
 
+import hard_problems
 import numpy as np
 import pandas as pd
 import pytest
@@ -82,6 +83,45 @@ def test_a_rare_flag_among_groups_that_are_all_but_certain(seed):
     model, plain = fl.Logit(absorb=["a", "b"]).fit(X, y), fl.Logit(categorical=["a", "b"]).fit(X, y)
     assert_allclose(model.log_likelihood_, plain.log_likelihood_, atol=1e-8)
     assert model.diverging_ == [name for name in plain.diverging_ if name in ("u", "flag")]
+
+
+def drawn(seed):
+    case = hard_problems.draw(seed)
+    return case.X, (case.y == case.y.max()) * 1, case.offset
+
+
+# Each has codes in two columns, which hide what the other rows show or leave rounding behind.
+@pytest.mark.filterwarnings("ignore::fastlogit.SeparationWarning")
+@pytest.mark.filterwarnings("ignore::fastlogit.CollinearityWarning")
+@pytest.mark.parametrize(
+    ("seed", "absorb"), [(487, "a"), (787, "a"), (1875, "a"), (720, "ab"), (787, "ab"), (881, "ab")]
+)
+def test_codes_in_several_columns_neither_alias_nor_separate(seed, absorb):
+    values, y, offset = drawn(seed)
+    rng, absorb = np.random.default_rng(seed), list(absorb)
+    levels = {"a": rng.integers(2 + len(y) // 30, size=len(y)), "b": rng.integers(3, size=len(y))}
+    X = pd.DataFrame({name: levels[name] for name in absorb})
+    X = X.join(pd.DataFrame(values).add_prefix("x"))
+    model = fl.Logit(absorb=absorb).fit(X, y, offset=offset)
+    kept = np.isfinite(fl.influence(model, X, y, offset=offset)["pearson"])
+    offset = None if offset is None else offset[kept]
+    plain = fl.Logit(categorical=absorb).fit(X[kept], y[kept], offset=offset)
+    assert_allclose(model.log_likelihood_, plain.log_likelihood_, rtol=1e-7, atol=1e-9)
+    assert model.aliased_ == [name for name in plain.aliased_ if name[0] == "x"]
+    assert model.diverging_ == [name for name in plain.diverging_ if name[0] == "x"]
+
+
+@pytest.mark.filterwarnings("ignore::fastlogit.SeparationWarning")
+@pytest.mark.parametrize("seed", [487, 761, 1553, 1688])
+def test_codes_in_several_columns_of_pairs(seed):
+    X, y, _ = drawn(seed)
+    pairs = np.array(list(zip(np.flatnonzero(y), np.flatnonzero(1 - y), strict=False)))
+    gaps, signs = X[pairs[:, 0]] - X[pairs[:, 1]], np.resize([1, -1], (len(pairs), 1))
+    plain = fl.Logit(fit_intercept=False).fit(gaps * signs, signs.ravel())
+    rows = pairs.ravel()
+    model = fl.ConditionalLogit().fit(X[rows], y[rows], strata=np.arange(len(rows)) // 2)
+    assert_allclose(model.log_likelihood_, plain.log_likelihood_, rtol=1e-7, atol=1e-9)
+    assert model.aliased_ == [] and model.diverging_ == plain.diverging_
 
 
 def test_a_still_larger_code_holds_no_slope_back():

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastlogit._data.design import Column, Design, Sparse
-from fastlogit._data.entries import as_sparse
+from fastlogit._data.entries import Entries, as_sparse, gather
 from fastlogit._typing import Array, Indices
 
 
@@ -45,6 +45,15 @@ def take_rows(design: Design, rows: Indices) -> Design:
     if taken.factors:
         return taken
     return taken._replace(matrix=taken.dense(0, len(rows)), columns=())
+
+
+def row_differences(design: Design, rows: Indices, others: Indices) -> Design:
+    """Some rows less as many others. Both keep their own entries, so that nothing is rounded."""
+    parts = []
+    for sign, chosen in ((1.0, rows), (-1.0, others)):
+        values, terms, indptr = as_sparse(take_rows(design, chosen))
+        parts.append(Entries(np.arange(len(rows)).repeat(np.diff(indptr)), terms, sign * values))
+    return Design(len(rows), design.n_terms, sparse=gather(parts, len(rows)))
 
 
 def join_rows(designs: Sequence[Design]) -> Design:

@@ -213,6 +213,10 @@ class Logit(LogitFigures):
         settings.check_sampling(groups is not None)
         arguments = Arguments(X, y, sample_weight, offset, trials, groups)
         training = read_training(arguments, settings.reading)
+        if training.absorbed and settings.unseen == "reference":
+            from fastlogit._sources.elimination import with_fitted_references
+
+            training = with_fitted_references(training, arguments, settings.reading)
         vars(self).update(fit_maximum_likelihood(training, settings))
         return self
 

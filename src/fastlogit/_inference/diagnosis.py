@@ -87,9 +87,10 @@ def warn_of_negative(parameters: Mask, schema: Schema) -> None:
 
 def warn_aliased(terms: Mask | None, schema: Schema, is_grouped: bool = False) -> None:
     if names := aliased_names(terms, schema):
+        where = " within the groups that are fitted" * is_grouped
         warn(
-            f"Left out of the fit, as constant{' within the groups' * is_grouped} or a linear "
-            f"combination of earlier terms: {preview(names, 20)}.",
+            f"Left out of the fit, as constant or a linear combination of earlier terms{where}: "
+            f"{preview(names, 20)}.",
             CollinearityWarning,
         )
 

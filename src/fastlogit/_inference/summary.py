@@ -140,9 +140,9 @@ def summarize(results: Results, level: float) -> Report:
             "others."
         )
     if aliased.any():
-        within = " within the groups" * bool(found.grouping)
+        within = " within the groups that are fitted" * bool(found.grouping)
         notes.append(
-            f"aliased: constant{within}, or a combination of earlier terms, and so left out."
+            f"aliased: constant, or a combination of earlier terms{within}, and so left out."
         )
     if withheld.any():
         notes.append(f"withheld: {why_withheld(found.n_groups is not None)}.")

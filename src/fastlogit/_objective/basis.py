@@ -12,7 +12,7 @@ import numpy as np
 from fastlogit._data.entries import with_terms
 from fastlogit._kernels.linalg import Cholesky
 from fastlogit._kernels.passes import pair_margins
-from fastlogit._objective.curvature import ACCURATE_PIVOT, hessian_of
+from fastlogit._objective.curvature import ACCURATE_PIVOT, Hessian, hessian_of
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._sources.grouped import GroupedSource
 from fastlogit._typing import Floats
@@ -30,6 +30,12 @@ class Basis:
         source = self.objective.source
         assert isinstance(source, GroupedSource)
         return np.concatenate([self.matrix @ theta, source.whole(theta)[len(theta) :]])
+
+    def as_given(self, point: Point) -> Point:
+        """The given objective's evaluation at the same logits."""
+        assert isinstance(self.given.source, GroupedSource)
+        self.given.source.start_from(whole := self.whole(point.theta))
+        return self.given.evaluate(whole[: self.given.size], Hessian)
 
     def refine(self, point: Point) -> Floats | None:
         """Replace any terms whose pivots are doubtful at this point. Returns its new θ′ if so."""

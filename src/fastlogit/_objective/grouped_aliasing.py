@@ -7,27 +7,28 @@ from functools import cached_property, partial
 import numpy as np
 
 from fastlogit._objective.null_space import (
+    EXACT_RESOLUTION,
+    RESOLUTION,
     STORED_ROUNDINGS,
     Magnitudes,
     NullSpace,
     Variation,
     Variations,
-    as_design,
     float32_rounding,
-    leveled_weights,
     magnitudes_of,
 )
-from fastlogit._objective.pairs import Compensated, pairs_of
+from fastlogit._objective.pairs import Compensated
 from fastlogit._sources.grouped import GroupedSource, as_curvature, with_intercept
 from fastlogit._sources.products import gram, sums_and_squares
 from fastlogit._typing import Floats, Indices
 
-LEAST_PART = 1e-7  # of a relation's size; a term with less is in it only by the solver's error
+# A stored value's rounding is as much noise as a difference of this share of its size.
+STORED_SHARE = STORED_ROUNDINGS * float(np.finfo(float).eps) / RESOLUTION
 
 
 class GroupedVariations(Variations):
-    def __init__(self, source: GroupedSource) -> None:
-        self.source = source
+    def __init__(self, source: GroupedSource, exact: bool = False) -> None:
+        self.source, self.exact = source, exact
 
     @cached_property
     def magnitudes(self) -> Magnitudes:  # type: ignore[override]
@@ -35,33 +36,51 @@ class GroupedVariations(Variations):
 
     def null_space(self, order: Indices) -> NullSpace:
         if sample := self.source.some_groups():  # What varies in some groups varies in all.
-            found = GroupedVariations(sample).null_space(order)
+            found = GroupedVariations(sample, self.exact).null_space(order)
             if not found.dependent.any():
                 return found
         return super().null_space(order)
 
+    def _leveled_weights(self, scales: Floats) -> Floats:
+        """Only differences within a group count, so a code that all its rows share is no size."""
+        source = self.source
+        with np.errstate(over="ignore"):  # Such a row gets no weight.
+            sizes = source.sizes_of_terms(np.minimum(1 / scales, 1e150))
+            least = np.full(source.groups.max() + 1, np.finfo(float).max)
+            np.minimum.at(least, source.groups[source.kept], sizes[source.kept])
+            excess = np.maximum(sizes - least[source.groups], 0)
+            weights: Floats = source.kept / (1 + excess + STORED_SHARE * sizes) ** 2
+        return weights
+
     def weighted(self, scales: Floats | None) -> Variation:
-        source, block, weights = self.source, self.source.block, None
-        if scales is not None:
-            pairs = pairs_of(block, self.magnitudes.safe_center(block.outline.center))
-            weights = pairs.then(as_design).then(partial(leveled_weights, scales)).held.direct[0]
-        within, multiply, noise = source.spread if weights is None else source.spread_with(weights)
-        kept, rows, zeros = source.kept, None, np.zeros(len(within))
-        weights = kept.astype(np.float64) if weights is None else weights * kept
-        if 4 * np.count_nonzero(kept) < len(kept):
-            rows = np.flatnonzero(kept)
-            weights = weights[rows]
-        epsilon = with_intercept(block.design.epsilons())
-        stored = np.sqrt(sums_and_squares(block, zeros, weights, rows)[1])
-        noise = with_intercept(noise) + STORED_ROUNDINGS * epsilon * stored
+        source, block = self.source, self.source.block
+        weights = source.kept.astype(float) if scales is None else self._leveled_weights(scales)
+        spread = source.spread if scales is None else source.spread_with(weights)
+        within, norms = spread.gram, spread.norms
+        noise, rounding = EXACT_RESOLUTION * with_intercept(norms), None
+        if not self.exact:
+            rows, zeros = None, np.zeros(len(within))
+            if 4 * np.count_nonzero(source.kept) < len(weights):
+                rows = np.flatnonzero(source.kept)
+                weights = weights[rows]
+            epsilon = with_intercept(block.design.epsilons())
+            stored = np.sqrt(sums_and_squares(block, zeros, weights, rows)[1])
+            noise = RESOLUTION * with_intercept(norms) + STORED_ROUNDINGS * epsilon * stored
+            uncentred = partial(gram, block, zeros, weights, None, rows)
+            rounding = float32_rounding(uncentred, epsilon, block.design.multiples)
         # A pivot is judged beside its own column, which would pass one that is nothing but noise.
         varies = within.diagonal() > noise[1:] ** 2
         matrix = as_curvature(within * np.outer(varies, varies), "full")
         assert matrix is not None
 
-        def times(vector: Floats) -> Compensated:
-            return Compensated(with_intercept(multiply(vector[1:] * varies) * varies), 0 * vector)
+        mask = np.append(False, varies)
 
-        uncentred = partial(gram, block, zeros, weights, None, rows)
-        rounding = float32_rounding(uncentred, epsilon, block.design.multiples)
-        return Variation(matrix[0], times, noise, rounding, LEAST_PART)
+        def times(vector: Floats) -> Compensated:
+            high, low = spread.multiply_exactly(vector * mask)
+            return Compensated(high * mask, low * mask)
+
+        def times_plainly(vector: Floats) -> Compensated:
+            product = with_intercept(spread.multiply(vector[1:] * varies))
+            return Compensated(product * mask, 0 * vector)
+
+        return Variation(matrix[0], times, noise, rounding, EXACT_RESOLUTION, times_plainly)

@@ -87,6 +87,8 @@ class Variation(NamedTuple):
     noise: Floats  # for each parameter, the norm that may be left of a combination that is zero
     rounding: Floats | None  # see `float32_rounding`
     least_part: float  # an entry of a direction that adds a smaller share than this is an error
+    # A cheaper `multiply` in plain float64, which is enough to confirm that a direction is null.
+    multiply_plainly: Callable[[Floats], Compensated] | None = None
 
 
 class Variations:
@@ -96,7 +98,7 @@ class Variations:
     exact = False  # whether the values count as stored, and not as rounded
 
     def weighted(self, scales: Floats | None) -> Variation:
-        """With equal weights, or with those that `leveled_weights` makes of the `scales`."""
+        """With equal weights, or with some that even out the rows' sizes in units of `scales`."""
         raise NotImplementedError
 
     def null_space(self, order: Indices) -> NullSpace:
@@ -181,10 +183,12 @@ def float32_rounding(
 
 
 def _null_space(variation: Variation, order: Indices) -> NullSpace:
-    gram, multiply, noise, rounding, least_part = variation
+    gram, multiply, noise, rounding, least_part, multiply_plainly = variation
     null: dict[int, Floats] = {}
     while True:
-        factor = RefinedFactor(gram, multiply, order, noise=noise)
+        factor = RefinedFactor(gram, multiply_plainly or multiply, order, noise=noise)
+        if multiply_plainly and not factor.smallest_share:
+            factor = RefinedFactor(gram, multiply, order, noise=noise)
         if rounding is None or factor.smallest_share > ROUNDED_PIVOT:
             break
         # A row of the inverse root is a relation, divided by the norm that it leaves.

@@ -18,16 +18,9 @@ from fastlogit._objective.null_space import Magnitudes, PairVariations
 from fastlogit._objective.objective import Objective
 from fastlogit._objective.pairs import Pairs
 from fastlogit._objective.penalty import Penalty
+from fastlogit._sources.receding import LARGE_MARGIN, LEAST_RISE, narrow_until_raised
 from fastlogit._sources.view import Greatest, View
 from fastlogit._typing import Floats, Mask
-
-# Pairs beyond this margin are tried. It decides only how soon a direction is found, since the
-# margins of separated pairs grow without end and each direction is checked on the rows.
-LARGE_MARGIN = 8.0
-
-# A direction raises a margin if it does so by more than this share of the terms that are summed,
-# which is a few hundred times their rounding error.
-LEAST_RISE = 1e-13
 
 FINAL_MARGIN = 30.0  # at which a rival's probability is 1e-13
 
@@ -64,7 +57,7 @@ class Recession(NamedTuple):
 
     def part_of(self, theta: Floats) -> Floats:
         """The flat direction that agrees with θ in the pinned parameters."""
-        return _combine(theta, self.flat, self.pinned)
+        return flat_part(theta, self.flat, self.pinned)
 
     def follow(self, theta: Floats, penalty: Penalty) -> Floats:
         """θ, moved along the direction until every separated pair has `FINAL_MARGIN`.
@@ -82,21 +75,21 @@ def find_recession(
     objective: Objective, pairs: View[Pairs], magnitudes: Magnitudes, theta: Floats, held: Mask
 ) -> Recession | None:
     """A direction of separation that θ points to, which moves nothing that is `held`."""
-    split = pairs.then(partial(_split_by_margin, theta))
-    (n_separated,) = split.total(_count_separated)
+    large = pairs.then(partial(_split_by_margin, theta))
     theta, order = objective.in_held_gauge(theta), np.flatnonzero(~held)
-    while n_separated:
+
+    def recession_of(split: View[Split]) -> Recession | None:
         overlap = PairVariations(split.then(_overlap), objective.center, magnitudes, exact=True)
         flat, pinned = overlap.null_space(order)
-        if not len(flat):
-            break
-        direction = _combine(theta, flat, pinned)
-        # The pairs that this does not raise join the overlap, which may leave fewer directions.
-        split, n_before = split.then(partial(_keep_raised, direction)), n_separated
-        (n_separated,) = split.total(_count_separated)
-        if n_separated == n_before:
-            return Recession(direction, flat, pinned, split)
-    return None
+        return Recession(flat_part(theta, flat, pinned), flat, pinned, split) if len(flat) else None
+
+    found = narrow_until_raised(
+        large,
+        lambda split: split.total(_count_separated)[0],
+        recession_of,
+        lambda recession, split: split.then(partial(_keep_raised, recession.direction)),
+    )
+    return found and found[0]._replace(split=found[1])
 
 
 def describe(
@@ -106,13 +99,13 @@ def describe(
     n_rows, n_live = recessions[-1].overlap().total(_count_rows)
     flat = np.vstack([each.flat for each in recessions])
     pinned = np.logical_or.reduce([each.pinned for each in recessions])
-    flat[_is_rounding(flat, magnitudes, center) & ~pinned] = 0
+    flat[is_rounding(flat, magnitudes, center) & ~pinned] = 0
     return Separation(
         flat=flat, pinned=pinned, n_rows=n_rows, complete=not n_live, is_reached=is_reached
     )
 
 
-def _is_rounding(flat: Floats, sizes: Magnitudes, center: Floats) -> Mask:
+def is_rounding(flat: Floats, sizes: Magnitudes, center: Floats) -> Mask:
     """Such an entry would mark its term as diverging, with every row that holds it."""
     # An entry is judged at its term's largest value, and the others at a modest one of theirs.
     largest = sizes.greatest + np.abs(np.append(0, center))
@@ -124,7 +117,7 @@ def _is_rounding(flat: Floats, sizes: Magnitudes, center: Floats) -> Mask:
     return found
 
 
-def _combine(theta: Floats, flat: Floats, pinned: Mask) -> Floats:
+def flat_part(theta: Floats, flat: Floats, pinned: Mask) -> Floats:
     direction: Floats = np.einsum("d,dp->p", theta[pinned], flat)
     return direction
 

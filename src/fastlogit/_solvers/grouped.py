@@ -24,9 +24,11 @@ from fastlogit._objective.aliasing import Aliasing
 from fastlogit._objective.basis import Basis
 from fastlogit._objective.certificate import KL_SHARE, LEAST_GAP, certify, relative_gap
 from fastlogit._objective.curvature import ACCURATE_PIVOT, Hessian, HessianInverse
+from fastlogit._objective.grouped_aliasing import GroupedVariations
 from fastlogit._objective.information import factor_information
+from fastlogit._objective.null_space import magnitudes_of
 from fastlogit._objective.objective import Objective, Point
-from fastlogit._objective.separation import FINAL_MARGIN, Separation
+from fastlogit._objective.separation import FINAL_MARGIN, Separation, flat_part, is_rounding
 from fastlogit._solvers import costs
 from fastlogit._solvers.descent import descend
 from fastlogit._solvers.goal import Descent, Goal, Solution
@@ -36,6 +38,7 @@ from fastlogit._solvers.newton import Newton
 from fastlogit._solvers.starts import run_method
 from fastlogit._solvers.stopping import SmallDecrement
 from fastlogit._sources.grouped import STEP_SCALE, GroupedSource
+from fastlogit._sources.receding import LEAST_RISE
 from fastlogit._typing import Floats, Indices, Mask
 
 # Under a ridge, Newton's method takes about a tenth of L-BFGS's steps, and its proof is tighter.
@@ -143,6 +146,14 @@ def _descend_carefully(
                 break
             point = basis.objective.evaluate(refined, Hessian)
             inverse, step, decrement = _newton(basis.objective, point)
+        if is_near and not is_over and basis.objective is not given:
+            # The terms may have repeated each other only in rows that are now certain. A new column
+            # then gains nothing, and rounds off the differences of rows that share a huge value.
+            plain = basis.as_given(point)
+            if _newton(given, plain)[0].factor.smallest_share > ACCURATE_PIVOT:
+                basis, point, n_stalls, least = Basis(given), plain, 0, inf
+                history.append(point.value)
+                continue
         if is_near:
             bound = certify(basis.objective, point, inverse, inverse.curvature.moments()).bound
         if is_over or bound <= allowed:
@@ -189,9 +200,7 @@ def _as_given(
     given = basis.given
     factor = factor_information(basis.objective, point) if goal.with_hessian else None
     if basis.objective is not given:
-        assert isinstance(given.source, GroupedSource)
-        given.source.start_from(whole := basis.whole(point.theta))
-        point = given.evaluate(whole[: given.size], Hessian)._replace(value=point.value)
+        point = basis.as_given(point)._replace(value=point.value)
         if factor is not None:
             factor.change_basis(basis.matrix)
     assert point.curvature is not None
@@ -206,20 +215,19 @@ def _find_recession(objective: Objective, whole: Floats) -> Recession | None:
     source, held, theta = objective.source, objective.held(), whole[: objective.size]
     assert isinstance(source, GroupedSource)
 
+    @lru_cache(maxsize=1)
     def flat_in(overlap: GroupedSource | None) -> tuple[Floats, Mask]:
         if overlap is None:
             return np.eye(len(held))[~held], ~held
-        return Aliasing(overlap, objective.center).among(held)
+        return GroupedVariations(overlap, exact=True).null_space(np.flatnonzero(~held))
 
-    def flat_part(overlap: GroupedSource | None) -> Floats:
-        flat, pinned = flat_in(overlap)
-        part: Floats = np.einsum("d,dp->p", theta[pinned], flat)
-        return part
-
-    if (found := source.recession(whole, flat_part)) is None:
+    if (found := source.recession(whole, lambda rows: flat_part(theta, *flat_in(rows)))) is None:
         return None
     direction, separated, overlap = found
-    return Recession(direction, *flat_in(overlap), separated, overlap)
+    flat, pinned = flat_in(overlap)
+    if len(flat):
+        flat[is_rounding(flat, magnitudes_of(source.block), objective.center) & ~pinned] = 0
+    return Recession(direction, flat, pinned, separated, overlap)
 
 
 def _follow(
@@ -238,7 +246,7 @@ def _follow(
         whole, history = overlap.whole(inner.theta), history + inner.history[1:]
         rows = rows if inner.separated is None else rows | inner.separated
     weights = source.outline.class_weights.tolist()
-    lacking = FINAL_MARGIN - source.margins(whole, True)[separated]
+    lacking = FINAL_MARGIN - source.margins(whole, True, LEAST_RISE)[separated]
     whole = whole + direction * (lacking / source.margins(direction, False)[separated]).max()
     source.start_from(whole)
     point = objective.evaluate(whole[:size], Hessian)

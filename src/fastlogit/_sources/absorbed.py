@@ -14,12 +14,15 @@ import numpy as np
 from fastlogit._data.design import Design
 from fastlogit._kernels.grouping import count_links, mutually_reached
 from fastlogit._kernels.passes import whole_vectors
+from fastlogit._kernels.rows import Rows
 from fastlogit._sources.effects import regress_on_effects
 from fastlogit._sources.grouped import (
+    LEAST_MOVE,
     STEP_SCALE,
     Grouping,
     Observations,
     Spread,
+    compensated_gram_times,
 )
 from fastlogit._sources.profile import (
     MOST_STEPS,
@@ -27,14 +30,14 @@ from fastlogit._sources.profile import (
     SETTLED_MOVE,
     Profiled,
     ProfiledRows,
-    gram_times,
 )
 from fastlogit._sources.source import Block, pilot_rows
 from fastlogit._typing import Codes, Floats, Mask
 
-# To tell aliasing, it goes to `EXACT`, and a column is aliased if `RESOLUTION` of it is left. The
-# room between them is for effects that are poorly connected.
-EXACT, RESOLUTION = 1e-12, 1e-9
+# To tell aliasing, the regression on the effects is solved to this share of a column's norm. Poorly
+# connected effects magnify that error, so what is left of a column may be all error if it is below
+# `DOUBTFUL`. A second regression, of what is left, then brings the error down to rounding.
+EXACT, DOUBTFUL = 1e-12, 1e-6
 FIRST_SEARCH = 10  # the step at which separated rows should have large margins
 CONNECTING_SWEEPS = 3  # enough where each level meets dozens of the other effect's
 
@@ -104,9 +107,28 @@ class AbsorbedRows(ProfiledRows):
         gram = self._demean(z, h, squares, slopes)[:count, :count]
         if weights is None and work.last is None:  # They are a good start for the first evaluation.
             work.slopes[:] = slopes
+        if self.others.size and (gram.diagonal() < DOUBTFUL**2 * squares[:count]).any():
+            z, slopes = self.levels.within(z, slopes), np.zeros(slopes.shape)
+            left = np.einsum("r,rc,rc->c", h[: len(z)], z, z)
+            gram = self._demean(z, h, left / DOUBTFUL, slopes)[:count, :count]
         within = cache(partial(self.levels.within, z, slopes))
-        noise = RESOLUTION * np.sqrt(squares[:count])
-        return Spread(gram, lambda vector: gram_times(within(), h, vector), noise)
+
+        def weighted_residuals(moves: Floats) -> Floats:
+            if self.others.size:  # If the terms cancel, their errors may be all that is left.
+                moves = self.levels.within(*self._fit_of(moves[:, None], h))[:, 0]
+            return h[: len(z)] * moves
+
+        def multiply(vector: Floats) -> Floats:
+            terms = within()[:, :count]
+            moves = np.einsum("rt,t->r", terms, vector)
+            product: Floats = np.einsum("rt,r->t", terms, weighted_residuals(moves))
+            return product
+
+        def multiply_exactly(theta: Floats) -> tuple[Floats, Floats]:
+            rows = Rows(Design(len(z), count, matrix=within()[:, :count]))
+            return compensated_gram_times(rows, weighted_residuals, theta)
+
+        return Spread(gram, multiply, multiply_exactly, np.sqrt(squares[:count]))
 
     def observations(self, theta: Floats) -> Observations:
         """The block is a plain logit in x̃, with the same logits."""
@@ -152,7 +174,8 @@ class AbsorbedRows(ProfiledRows):
 
         def solutions() -> Floats:
             values = np.random.default_rng(0).normal(size=(self.n_levels, 3))
-            return values - self._fit_of(values[levels].sum(axis=1))
+            _, fit = self._fit_of(values[levels].sum(axis=1), np.ones(len(self.weights)))
+            return values - fit[:, :3]
 
         return rank_of_effects(levels, self.n_levels, solutions)
 
@@ -203,16 +226,23 @@ class AbsorbedRows(ProfiledRows):
 
         return go_back
 
-    def _fit_of(self, moves: Floats) -> Floats:
-        """The effects that best match each column of `moves`, whose rows are sorted."""
+    def _fit_of(self, moves: Floats, h: Floats) -> tuple[Floats, Floats]:
+        """The columns of `moves` as a z, and the effects that best match them under weights h."""
         z = np.zeros((len(moves), whole_vectors(moves.shape[1] + 1)))
         z[:, : moves.shape[1]], slopes = moves, np.zeros((self.n_levels, z.shape[1]))
-        self._demean(z, np.ones(len(self.weights)), np.einsum("rc,rc->c", z, z), slopes)
-        return slopes[:, : moves.shape[1]]
+        self._demean(z, h, np.einsum("r,rc,rc->c", h[: len(z)], z, z), slopes)
+        return z, slopes
 
     def level_along(self, whole: Floats) -> Floats:
-        effects = self._fit_of(self._logits(*self._parts(whole), False)[:, None])[:, 0]
-        level: Floats = whole - np.concatenate([np.zeros(1 + self.n_terms), effects])
+        # Where huge terms cancel, a row's move is only rounding, which no effect should follow.
+        h, level = np.ones(len(self.weights)), whole.copy()
+        sizes = np.einsum("rc,c->r", np.abs(self.z), np.abs(self._padded(whole)))
+        h[: len(sizes)] /= (1 + DOUBTFUL * sizes) ** 2
+        for _ in range(2):  # The first fit's error is in proportion to the moves that it removes.
+            moves = self._logits(*self._parts(level), False)
+            level[1 + self.n_terms :] -= self._fit_of(moves[:, None], h)[1][:, 0]
+            if DOUBTFUL * np.abs(moves).max() < LEAST_MOVE:
+                break
         return level
 
     def may_hide_separation(self) -> bool:
@@ -227,9 +257,13 @@ class AbsorbedRows(ProfiledRows):
     def with_block(self, block: Block, center: Floats) -> AbsorbedRows:
         return AbsorbedRows(block, self.codes, self.sizes, self.kept, center)
 
-    def margins(self, whole: Floats, with_offset: bool) -> Floats:
+    def margins(self, whole: Floats, with_offset: bool, doubt: float = 0.0) -> Floats:
         """A row whose trials hold both classes has none."""
         logits = self._logits(*self._parts(whole), with_offset)
         target, margins = self.target[: len(logits)], np.zeros(len(self.kept))
         margins[self.order] = logits * ((target == 1).astype(float) - (target == 0))
+        if doubt:
+            theta, effects = np.split(whole, [1 + self.n_terms])
+            margins -= doubt * self.sizes_of_terms(theta)
+            margins[self.order] -= doubt * self._logits(0 * theta, np.abs(effects), False)
         return margins

@@ -13,13 +13,16 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from fastlogit._kernels.passes import pair_margins, pair_sums
+from fastlogit._kernels.rows import Rows
+from fastlogit._sources.receding import LARGE_MARGIN, LEAST_RISE, narrow_until_raised
 from fastlogit._sources.source import Block, CurvatureName, Source
 from fastlogit._typing import Codes, Floats, Indices, Mask
 
-# Rows beyond this margin are tried for separation, as in _objective/separation.py. A direction must
-# raise each of them by `LEAST_RISE` logits, which is far above the error of its other margins.
-LARGE_MARGIN = 8.0
-LEAST_RISE = 1e-3
+# A direction that comes from a fit must also raise a row by this many logits. That is far above the
+# error of the regression that finds its effects.
+LEAST_MOVE = 1e-3
+SUM_ROUNDING = 1e-15  # of a logit's terms: the only error in a direction that has no overlap
 STEP_SCALE = 100.0  # makes the margin of a row large if a step raises it by a tenth of a logit
 
 
@@ -54,7 +57,8 @@ class Spread(NamedTuple):
 
     gram: Floats  # over the terms
     multiply: Callable[[Floats], Floats]  # gives `gram` times a vector, from the rows
-    noise: Floats  # for each term, the norm that this source may leave of a combination that is 0
+    multiply_exactly: Callable[[Floats], tuple[Floats, Floats]]  # as `compensated_gram_times`
+    norms: Floats  # of each term's differences within groups, which set the size of the rounding
 
 
 class Observations(NamedTuple):
@@ -74,6 +78,7 @@ class GroupedSource(Source):
 
     block: Block
     kept: Mask
+    groups: Codes  # each row's stratum, or its level of the largest effect
     center: Floats  # of the terms in a whole vector; subtracting it costs no row its digits
     is_grouped = True
     is_rough = False  # whether its effects may lag behind the best ones, to save passes
@@ -146,9 +151,18 @@ class GroupedSource(Source):
         """The nearest direction to this one that changes no margin. Its θ must allow one."""
         return whole
 
-    def margins(self, whole: Floats, with_offset: bool) -> Floats:
-        """For each kept row of the block, by how many logits its class is favoured."""
+    def margins(self, whole: Floats, with_offset: bool, doubt: float = 0.0) -> Floats:
+        """For each kept row of the block, by how many logits its class is favoured.
+
+        This is its least value, if each logit may be off by the share `doubt` of its terms.
+        """
         raise NotImplementedError
+
+    def sizes_of_terms(self, theta: Floats) -> Floats:
+        """For each row of the block, the sum of the sizes of the terms in x · θ."""
+        ones = np.ones(len(self.groups), np.int32)
+        sizes: Floats = pair_margins(self.block.rows, ones, self.outline.center, theta, True)[0]
+        return sizes
 
     def may_hide_separation(self) -> bool:
         """Whether the last evaluation's proof shows only the gap, and not a finite optimum."""
@@ -162,17 +176,28 @@ class GroupedSource(Source):
         `flat_part` gives the part of the fit's θ of which some rows, or none, say nothing.
         """
         kept = self.kept
-        separated = kept & (self.margins(whole, True) > LARGE_MARGIN)
-        while separated.any():
-            overlap, direction = self.only(kept & ~separated), whole.copy()
+
+        def count(tried: Mask) -> int:
+            return int(np.count_nonzero(tried))
+
+        def direction_for(tried: Mask) -> tuple[Floats, Self | None] | None:
+            overlap, direction = self.only(kept & ~tried), whole.copy()
             direction[: 1 + self.outline.n_terms] = flat_part(overlap)
-            if overlap is not None:
-                direction = overlap.level_along(direction)
-            # The rows that this does not raise join the overlap, which may leave fewer directions.
-            raised = separated & (self.margins(direction, False) > LEAST_RISE)
-            if np.array_equal(raised, separated):
+            return direction if overlap is None else overlap.level_along(direction), overlap
+
+        def keep_raised(found: tuple[Floats, Self | None], tried: Mask) -> Mask:
+            direction, overlap = found
+            doubt = SUM_ROUNDING if overlap is None else LEAST_RISE
+            return tried & (self.margins(direction, False, doubt) > LEAST_MOVE)
+
+        margins = self.margins(whole, True)
+        # A fit that has every row right is itself the direction, however small its margins are.
+        starts = [kept] * bool(margins[kept].min() > 0) + [kept & (margins > LARGE_MARGIN)]
+        for tried in starts:
+            found = narrow_until_raised(tried, count, direction_for, keep_raised)
+            if found is not None:
+                (direction, overlap), separated = found
                 return direction, separated, overlap
-            separated = raised
         return None
 
 
@@ -187,6 +212,15 @@ def as_curvature(spread: Floats, name: CurvatureName | None) -> Floats | None:
     matrix = np.zeros((1, 1 + len(spread), 1 + len(spread)))
     matrix[0, 0, 0], matrix[0, 1:, 1:] = 1, spread
     return matrix
+
+
+def compensated_gram_times(
+    rows: Rows, weighted_residuals: Callable[[Floats], Floats], theta: Floats
+) -> tuple[Floats, Floats]:
+    """Xᵀ `weighted_residuals`(X θ) with twice the digits of float64, as a high and a low part."""
+    ones, zeros = np.ones(rows.n_rows, np.int32), np.zeros(rows.n_terms)
+    (moves,) = pair_margins(rows, ones, zeros, theta)
+    return pair_sums(rows, ones, zeros, weighted_residuals(moves)[None])
 
 
 def with_intercept(values: Floats) -> Floats:

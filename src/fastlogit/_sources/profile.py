@@ -97,7 +97,8 @@ class ProfiledRows(GroupedSource):
         ends = np.cumsum([0, *(sizes[at] for at in ranked)]).tolist()
         self.firsts = [ends[ranked.index(at)] for at in range(len(sizes))]  # in `effects`
         self.n_first, self.n_levels = ends[1], ends[-1]
-        first = np.where(kept, codes[ranked[0]], np.int32(-1))
+        self.groups = codes[ranked[0]]
+        first = np.where(kept, self.groups, np.int32(-1))
         self.order, self.starts = order, starts = sort_by_code(first, self.n_first)
         self.others = np.empty((len(order), len(sizes) - 1), np.int32)
         for column, at in zip(self.others.T, ranked[1:], strict=True):

@@ -5,12 +5,14 @@ _kernels/passes/strata.pxi has the equations.
 
 from __future__ import annotations
 
+from functools import cache
 from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastlogit._data.design import Design
+from fastlogit._data.excerpts import row_differences
 from fastlogit._kernels.grouping import sort_by_code
 from fastlogit._kernels.linalg import dot
 from fastlogit._kernels.passes import StrataSweep
@@ -21,14 +23,13 @@ from fastlogit._sources.grouped import (
     Observations,
     Spread,
     as_curvature,
+    compensated_gram_times,
     places_in,
     with_intercept,
 )
 from fastlogit._sources.products import outputs
 from fastlogit._sources.source import Block, CurvatureName, DualSums, Sums, pilot_rows
 from fastlogit._typing import Codes, Floats, Indices, Mask
-
-RESOLUTION = 1e-11  # of a term's norm; the tolerance of R's glm, as for ungrouped rows
 
 
 class SortedStrata(NamedTuple):
@@ -83,7 +84,7 @@ class Strata(GroupedSource):
 
     def __init__(self, block: Block, codes: Codes, n_strata: int, strata: SortedStrata) -> None:
         self.block, self.codes, self.n_strata, self.strata = block, codes, n_strata, strata
-        sizes, counts = strata.sizes(), strata.n_events
+        self.groups, sizes, counts = codes, strata.sizes(), strata.n_events
         events = np.where(counts > 0, counts, sizes + counts)
         self._set_outline((np.array([sizes - events, events]) * strata.weights).sum(axis=1))
         self.center, self.n_certain = self.outline.center, 0.0  # of the strata, in the last pass
@@ -154,11 +155,11 @@ class Strata(GroupedSource):
     def spread_with(self, weights: Floats | None) -> Spread:
         # At θ = 0, the Hessian of a choice among a stratum's rows is their covariance.
         block, (order, starts, _, _), sizes = self.block, self.strata, self.strata.sizes()
-        totals, offset = sizes.astype(float), None
+        totals, offset, tiny = sizes.astype(float), None, np.finfo(float).tiny
         if weights is not None:  # The heaviest row goes first, as the others are measured from it.
             order = order[np.lexsort((-weights[order], np.arange(len(sizes)).repeat(sizes)))]
             totals = np.add.reduceat(weights[order], starts[:-1])
-            offset = np.log(np.maximum(weights, np.finfo(float).tiny))
+            offset = np.log(np.maximum(weights, tiny))
         even = SortedStrata(order, starts, np.ones(len(sizes), np.int64), totals)
 
         def spread(**wanted: Any) -> Floats:
@@ -168,9 +169,23 @@ class Strata(GroupedSource):
                 block.design.check_finite()
             return found
 
+        def weighted_residuals(moves: Floats) -> Floats:
+            h = np.ones(len(order)) if weights is None else weights[order]
+            means = np.add.reduceat(h * moves, starts[:-1]) / np.maximum(totals, tiny)
+            found: Floats = h * (moves - means.repeat(sizes))
+            return found
+
+        @cache
+        def differences() -> Rows:
+            return Rows(row_differences(block.design, order, order[starts[:-1]].repeat(sizes)))
+
         gram = spread(curvature="full")
-        noise = RESOLUTION * np.sqrt(gram.diagonal())
-        return Spread(gram, lambda vector: spread(direction=vector), noise)
+        return Spread(
+            gram,
+            lambda vector: spread(direction=vector),
+            lambda theta: compensated_gram_times(differences(), weighted_residuals, theta),
+            np.sqrt(gram.diagonal()),
+        )
 
     def observations(self, theta: Floats) -> Observations:
         weights = self.strata.weights
@@ -194,11 +209,13 @@ class Strata(GroupedSource):
     def may_hide_separation(self) -> bool:
         return self.n_certain > 0
 
-    def margins(self, whole: Floats, with_offset: bool) -> Floats:
+    def margins(self, whole: Floats, with_offset: bool, doubt: float = 0.0) -> Floats:
         """Each row is set against the strongest row of the other class in its stratum."""
         order, starts, sizes = self.strata.order, self.strata.starts[:-1], self.strata.sizes()
-        logits = outputs(self.block, self.center, whole, "logits", with_offset)[order]
-        is_event = self.block.target[order] == 1
+        logits = outputs(self.block, self.center, whole, "logits", with_offset)
+        if doubt:
+            logits -= doubt * (2 * self.block.target - 1) * self.sizes_of_terms(whole)
+        logits, is_event = logits[order], self.block.target[order] == 1
         weakest = np.minimum.reduceat(np.where(is_event, logits, inf), starts).repeat(sizes)
         strongest = np.maximum.reduceat(np.where(is_event, -inf, logits), starts).repeat(sizes)
         margins = np.zeros(len(self.codes))
