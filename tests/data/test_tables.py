@@ -383,7 +383,7 @@ def test_the_largest_value_passes_and_the_next_does_not(dtype, sign):
 def test_a_saved_row_index_is_named():
     frame, y = pd.DataFrame({"x": [1.0, 2, 3, 4]}, index=[7, 1, 3, 2]), [0, 1, 0, 1]
     read_back = frame.reset_index(names="Unnamed: 0")
-    for X in (read_back, pa.Table.from_pandas(frame)):
+    for X in (read_back, pa.Table.from_pandas(frame), pl.read_csv(frame.to_csv().encode())):
         for formula in (None, "~ ."):
             with pytest.warns(UserWarning, match="looks like a row index"):
                 fl.LogisticRegression(formula=formula).fit(X, y)

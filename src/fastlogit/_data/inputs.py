@@ -24,7 +24,7 @@ from fastlogit._data.sparse_columns import (
     weighted_sum,
 )
 from fastlogit._data.survey import ColumnSurvey, Survey, TableOptions, merge_surveys, survey_column
-from fastlogit._data.tables import Table, open_input, position_of, preview
+from fastlogit._data.tables import Table, as_record, open_input, position_of, preview
 from fastlogit._data.terms import encode_table
 from fastlogit._data.unseen import refuse_missing
 from fastlogit._data.variables import ReadColumn, ReadColumns
@@ -219,6 +219,10 @@ def _align(source: Table | Design, schema: Schema, owner: str) -> Table | Design
     if isinstance(source, Table) and names and source.names and source.names != names:
         positions = {name: position for position, name in enumerate(source.names)}
         lacking = [name for name in names if name not in positions]
+        has_others = source.n_columns + len(lacking) > len(names)
+        for row in (source.records or ()) if has_others and schema.missing != "error" else ():
+            if schema.spelling.check(as_record(row) or ()):
+                break
         if lacking and (filled := _with_lacking(source, lacking, schema.missing != "error")):
             return _align(filled, schema, owner)
         if lacking:

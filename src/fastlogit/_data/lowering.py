@@ -25,8 +25,9 @@ from fastlogit._kernels.combinations import CombinationTable
 from fastlogit._typing import Array, Codes, Floats
 from fastlogit._warnings import warn
 
-# What pandas' row index is called once it is read back from CSV, and from Parquet or Arrow.
-_SAVED_INDEXES = frozenset(("Unnamed: 0", "__index_level_0__"))
+# What pandas' row index is called once it is read back: from CSV by pandas, from CSV by polars or
+# PyArrow, and from Parquet or Arrow.
+_SAVED_INDEXES = frozenset(("Unnamed: 0", "", "__index_level_0__"))
 
 # Makes one pass over the rows. It reads each batch's columns as the schema says, calls the task on
 # them, and gives the results. The task can be pickled.

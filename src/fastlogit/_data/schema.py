@@ -22,6 +22,7 @@ from fastlogit._data.encoding import Levels as Levels
 from fastlogit._data.transforms import Transform
 
 if TYPE_CHECKING:
+    from fastlogit._data.spelling import Spelling
     from fastlogit._kernels.row_reader import RowReader
 
 # The most terms that levels and interactions may make. It is a chosen limit, which stops a cross
@@ -236,6 +237,12 @@ class Schema(_SchemaFields):
 
         # It gets a copy, since a cycle would keep a large schema alive until the next collection.
         return RowReader(self._replace(), as_level)
+
+    @cached_property
+    def spelling(self) -> Spelling:
+        from fastlogit._data.spelling import Spelling
+
+        return Spelling(self.feature_names or numbered_names(self.n_features))
 
     @property
     def is_plain(self) -> bool:

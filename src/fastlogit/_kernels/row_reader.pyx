@@ -324,6 +324,9 @@ cdef class RowReader:
             if row.slots[at] == UNREAD and not self.fields[at].is_unused:
                 held = look_up(self, x, at, row)
                 read_cell(self, <PyObject*>held, at, row, unseen)
+        # A stream that adds levels may be about to add the unknown field too.
+        if row.n_absent and len(x) + row.n_absent > count and not self.adds:
+            self.schema.spelling.check(x)
         return 0
 
     cdef str place(self, Py_ssize_t at):

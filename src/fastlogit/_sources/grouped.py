@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -180,12 +180,12 @@ class GroupedSource(Source):
         def count(tried: Mask) -> int:
             return int(np.count_nonzero(tried))
 
-        def direction_for(tried: Mask) -> tuple[Floats, Self | None] | None:
+        def direction_for(tried: Mask) -> tuple[Floats, Any]:
             overlap, direction = self.only(kept & ~tried), whole.copy()
             direction[: 1 + self.outline.n_terms] = flat_part(overlap)
             return direction if overlap is None else overlap.level_along(direction), overlap
 
-        def keep_raised(found: tuple[Floats, Self | None], tried: Mask) -> Mask:
+        def keep_raised(found: tuple[Floats, Any], tried: Mask) -> Mask:
             direction, overlap = found
             doubt = SUM_ROUNDING if overlap is None else LEAST_RISE
             return tried & (self.margins(direction, False, doubt) > LEAST_MOVE)
