@@ -2,15 +2,17 @@
 
 The calls are slow beside a small prediction. With pandas 3.1, listing the types takes about 25 µs,
 one column 15 µs, and a selection of columns 130 µs, while one cell or a view of a frame that is
-stored as one array takes 2 µs. Converting a whole frame takes about 3 µs for each array that it is
-stored in, plus 1 ns for each number. The constants below follow from those times.
+stored as one array takes 2 µs. Half the time of a column or a selection goes to its labels, and a
+view of the frame that has numbers for labels takes 20 µs. Converting a whole frame takes about
+3 µs for each array that it is stored in, plus 1 ns for each number. The constants below follow from
+those times.
 """
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from numbers import Number
 from typing import Any
 
@@ -23,6 +25,8 @@ from fastlogit._kernels.encode import objects_as_floats
 from fastlogit._typing import Array, Reals
 
 FEWEST_SELECTED = 10  # Fewer columns are read sooner one by one than as a selection.
+MOST_ITERATED = 18  # So many are read sooner in one loop than by their types and a selection.
+FEWEST_NUMBERED = 4  # Fewer columns do not repay a view that has numbers for labels.
 FEWEST_VIEWED = 24  # The same for a long frame, whose view takes two selections.
 MOST_TRIED_VALUES = 2048  # Converting more in vain, to objects, costs more than listing the types.
 # Within these limits, columns are read sooner as one copy, of up to 32 MB, than one by one.
@@ -40,9 +44,17 @@ class PandasFrame:
         self.labels: list[Any] = pandas_list(frame.columns)
         self.shape = (len(frame), len(self.labels))
         self.columns: dict[int, Any] = {}  # those that have been read
-        if is_mixed and len(self.labels) < FEWEST_SELECTED:
-            self.columns = {at: _values(series) for at, (_, series) in enumerate(frame.items())}
+        if is_mixed and len(self.labels) <= MOST_ITERATED:
+            items = (frame if len(self.labels) < FEWEST_NUMBERED else self.numbered).items()
+            self.columns = {at: _values(series) for at, (_, series) in enumerate(items)}
             self.dtypes = [each.dtype for each in self.columns.values()]
+
+    @cached_property
+    def numbered(self) -> Any:
+        """A view of the frame whose labels are the columns' positions."""
+        view = self.frame.copy(deep=False)
+        view.columns = _range_index(self.shape[1])
+        return view
 
     @cached_property
     def dtypes(self) -> list[Any]:
@@ -76,6 +88,9 @@ class PandasFrame:
 
     def numbers(self) -> dict[int, Reals]:
         """By position, the columns of NumPy's numeric types, as the kernels read them."""
+        if len(self.columns) == self.shape[1]:
+            numeric = (pair for pair in self.columns.items() if _is_numeric(pair[1].dtype))
+            return {at: contiguous(as_reals(values)) for at, values in numeric}
         types = list(map(type, self.dtypes))
         kinds = {
             kind
@@ -100,9 +115,11 @@ class PandasFrame:
     def column(self, position: int) -> Any:
         """A NumPy array or a pandas extension array. Neither has an index."""
         if position not in self.columns:
-            # Looking up a name is twice as fast, but other labels may be equal, as 1 and 1.0 are.
+            # Labels that are not text may be equal, as 1 and 1.0 are.
             label = self.labels[position]
-            series = self.frame[label] if type(label) is str else self.frame.iloc[:, position]
+            is_first = not (self.columns or "numbered" in vars(self))
+            is_by_name = type(label) is str and (is_first or self.shape[1] < FEWEST_NUMBERED)
+            series = self.frame[label] if is_by_name else self.numbered[position]
             self.columns[position] = _values(series)
         return self.columns[position]
 
@@ -136,7 +153,7 @@ class PandasFrame:
         if self._suits_copy(len(self.labels)):
             # `take` would fail on big-endian columns. This also selects a type's nullable variants.
             scalars = {dtype.type for dtype in set(map(self.dtypes.__getitem__, positions))}
-            selected = self.frame.select_dtypes(scalars)
+            selected = self.numbered.select_dtypes(scalars)
             if selected.shape[1] != len(positions):
                 return None
             return selected.to_numpy(np.float64 if len(scalars) > 1 else None)  # type: ignore[no-any-return]
@@ -159,8 +176,16 @@ class PandasFrame:
         return matrix
 
 
+@lru_cache(maxsize=32)
+def _range_index(length: int) -> Any:
+    return sys.modules["pandas"].RangeIndex(length)
+
+
 def _values(series: Any) -> Any:
-    return series.values if isinstance(series.dtype, np.dtype) else series.array
+    values = series.values
+    if type(values) is np.ndarray and values.dtype.kind in "OM":  # It may have been converted.
+        return values if isinstance(series.dtype, np.dtype) else series.array
+    return values
 
 
 def omits_zeros(dtype: Any) -> bool:
