@@ -110,12 +110,17 @@ cdef inline void update_output(
     # Welford's update of each dense term's mean and spread, with a matching shift of the intercept.
     for at from 0 <= at < size by LANES:
         place = fields + at
-        centered = v_sub(v_load(x + at), v_load(place + MEAN * stride))
-        shift = v_mul(centered, v_set(share if at < sparse_at else 0))
-        v_store(place + MEAN * stride, v_add(v_load(place + MEAN * stride), shift))
+        centered = v_load(x + at)
         coef, trend = v_load(place + COEF * stride), v_load(place + TREND * stride)
-        coef_shift, trend_shift = v_fma(shift, coef, coef_shift), v_fma(shift, trend, trend_shift)
-        square = v_mul(centered, v_sub(centered, shift))
+        if at < sparse_at:
+            centered = v_sub(centered, v_load(place + MEAN * stride))
+            shift = v_mul(centered, v_set(share))
+            v_store(place + MEAN * stride, v_add(v_load(place + MEAN * stride), shift))
+            coef_shift = v_fma(shift, coef, coef_shift)
+            trend_shift = v_fma(shift, trend, trend_shift)
+            square = v_mul(centered, v_sub(centered, shift))
+        else:
+            square = v_mul(centered, centered)
         added = v_mul(square, v_set(update.curvature))
         if in_epoch:
             v_store(place + PEAK * stride, v_max(v_load(place + PEAK * stride), added))
@@ -128,7 +133,9 @@ cdef inline void update_output(
         )
         # The data's precision holds a coefficient where it is, and the prior's draws it to zero.
         v_store(place + PULL * stride, v_fma(change, coef, v_load(place + PULL * stride)))
-        precision = v_fma(square, v_set(prior if at < sparse_at else 0), v_add(precision, change))
+        precision = v_add(precision, change)
+        if at < sparse_at:
+            precision = v_fma(square, v_set(prior), precision)
         v_store(place + PRECISION * stride, precision)
         if has_controls:
             l2 = v_add(v_load(controls + SLOT_L2 * stride + at), v_set(TINY))

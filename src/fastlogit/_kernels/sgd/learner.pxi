@@ -18,6 +18,14 @@ cdef double CHUNK_COST = 1e7
 # The loss beyond that of a uniform guess at which the plain rule is reported. It is a likelihood
 # ratio of e^50, which chance does not reach.
 cdef double LOSS_THRESHOLD = 50
+cdef Py_ssize_t COPIED_VALUES = 2048  # of the records at a time, which then stay in the first cache
+
+
+cdef inline void copy_value(double* outer, double* inner, bint outward) noexcept:
+    if outward:
+        outer[0] = inner[0]
+    else:
+        inner[0] = outer[0]
 
 
 @cython.final
@@ -145,25 +153,25 @@ cdef class Learner:
         """Copy the fields to or from an array shaped (fields, outputs, 1 + terms)."""
         cdef State* state = &self.core
         cdef Py_ssize_t field, k, term, n_kept = min(state.n_fields, <Py_ssize_t>MEAN)
-        cdef Py_ssize_t width = state.n_terms + 1
+        cdef Py_ssize_t size = state.n_outputs * n_kept, width = state.n_terms + 1
+        cdef Py_ssize_t first, slot, block = max(8, COPIED_VALUES // size)
         cdef double* outer
-        cdef double* inner
-        for term in range(-1, state.n_terms):
+        cdef double* dense
+        cdef double* records
+        for first from 0 <= first < width by block:
             for k in range(state.n_outputs):
                 for field in range(state.n_fields):
-                    if term >= 0 and state.slots[term] >= 0:
-                        inner = field_of(state, k, field) + state.slots[term]
-                    elif field >= MEAN:
-                        continue
-                    elif term >= 0:
-                        inner = state.records + (term * state.n_outputs + k) * n_kept + field
-                    else:
-                        inner = state.intercepts + k * n_kept + field
-                    outer = fields + (field * state.n_outputs + k) * width + 1 + term
-                    if outward:
-                        outer[0] = inner[0]
-                    else:
-                        inner[0] = outer[0]
+                    outer = fields + (field * state.n_outputs + k) * width + 1
+                    dense = field_of(state, k, field)
+                    if first == 0 and field < MEAN:
+                        copy_value(outer - 1, state.intercepts + k * n_kept + field, outward)
+                    records = state.records + k * n_kept
+                    for term in range(first, min(first + block, state.n_terms)):
+                        slot = state.slots[term]
+                        if slot >= 0:
+                            copy_value(outer + term, dense + slot, outward)
+                        elif field < MEAN:
+                            copy_value(outer + term, records + term * size + field, outward)
 
     @property
     def n_rows(self):

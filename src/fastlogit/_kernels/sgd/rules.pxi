@@ -216,56 +216,60 @@ cdef inline bint step(State* state, Py_ssize_t label, double weight, double offs
 
 
 cdef inline void gather_sparse(State* state) noexcept nogil:
-    """Copy the fields of the row's sparse terms from their records into the working set."""
-    cdef Py_ssize_t at
-    copy_sparse(state, True)
-    for at in range(state.n_entries if state.controls != NULL else 0):
-        load_controls(state, state.terms[at], state.sparse_at + at)
+    """Copy the fields of the row's sparse terms from their records into the working set.
+
+    Squares of LANES terms by LANES fields are transposed in registers. The last vector is filled
+    with copies of the last term, whose x is zero there.
+    """
+    cdef Py_ssize_t k, at, first, field, stride = state.stride, size = state.n_outputs * MEAN
+    cdef Py_ssize_t count = state.n_entries
+    cdef Py_ssize_t* terms = state.terms
+    cdef Py_ssize_t[LANES] places
+    cdef const double* records
+    cdef double* fields
+    cdef vec[LANES] square
+    for at in range(LANES if count else 0):
+        terms[count + at] = terms[count - 1]
+    for k in range(state.n_outputs):
+        records, fields = state.records + k * MEAN, field_of(state, k, 0) + state.sparse_at
+        for first from 0 <= first < count by LANES:
+            for at in range(LANES):
+                places[at] = terms[first + at] * size
+            for field from 0 <= field < MEAN - MEAN % LANES by LANES:
+                for at in range(LANES):
+                    square[at] = v_load(records + places[at] + field)
+                v_transpose(square)
+                for at in range(LANES):
+                    v_store(fields + (field + at) * stride + first, square[at])
+            for field in range(MEAN - MEAN % LANES, MEAN):
+                v_store(fields + field * stride + first, v_pick(records + field, places))
+    for at in range(count if state.controls != NULL else 0):
+        load_controls(state, terms[at], state.sparse_at + at)
 
 
 cdef inline void scatter_sparse(State* state) noexcept nogil:
-    """Copy the fields of the row's sparse terms back to their records."""
-    copy_sparse(state, False)
-
-
-cdef inline void copy_sparse(State* state, bint inward) noexcept nogil:
-    """Squares of LANES terms by LANES fields are transposed in registers."""
+    """Copy the fields back. The lanes go from last to first, so a term overwrites its copies."""
     cdef Py_ssize_t k, at, first, field, stride = state.stride, size = state.n_outputs * MEAN
-    cdef Py_ssize_t count = state.n_entries, n_whole = count - count % LANES
+    cdef Py_ssize_t count = state.n_entries
     cdef const Py_ssize_t* terms = state.terms
+    cdef Py_ssize_t[LANES] places
     cdef double* records
-    cdef double* fields
-    cdef double* record
-    cdef double* square_at
+    cdef const double* fields
     cdef vec[LANES] square
     for k in range(state.n_outputs):
         records, fields = state.records + k * MEAN, field_of(state, k, 0) + state.sparse_at
-        for first from 0 <= first < n_whole by LANES:
+        for first from 0 <= first < count by LANES:
+            for at in range(LANES):
+                places[at] = terms[first + at] * size
             for field from 0 <= field < MEAN - MEAN % LANES by LANES:
-                square_at = fields + field * stride + first
                 for at in range(LANES):
-                    record = records + terms[first + at] * size + field
-                    square[at] = v_load(record if inward else square_at + at * stride)
+                    square[at] = v_load(fields + (field + at) * stride + first)
                 v_transpose(square)
-                for at in range(LANES):
-                    record = records + terms[first + at] * size + field
-                    v_store(square_at + at * stride if inward else record, square[at])
-            for at in range(first, first + LANES):
-                copy_record(records + terms[at] * size, fields + at, stride, MEAN % LANES, inward)
-        for at in range(n_whole, count):
-            copy_record(records + terms[at] * size, fields + at, stride, MEAN, inward)
-
-
-cdef inline void copy_record(
-    double* record, double* slot, Py_ssize_t stride, Py_ssize_t n_last, bint inward
-) noexcept nogil:
-    """The last fields of one record."""
-    cdef Py_ssize_t field
-    for field in range(MEAN - n_last, MEAN):
-        if inward:
-            slot[field * stride] = record[field]
-        else:
-            record[field] = slot[field * stride]
+                for at in range(LANES - 1, -1, -1):
+                    v_store(records + places[at] + field, square[at])
+            for field in range(MEAN - MEAN % LANES, MEAN):
+                for at in range(LANES - 1, -1, -1):
+                    records[places[at] + field] = fields[field * stride + first + at]
 
 
 cdef inline bint step_plain(

@@ -104,6 +104,7 @@ class Epochs:
 
     most_epochs: int
     may_finish: bool  # with batch steps
+    latest: Stream  # after the last epoch of the stream's own rule
 
     def __init__(
         self, block: Block, rule: Rule, dense: Mask, plan: Plan, controls: Floats | None
@@ -124,7 +125,7 @@ class Epochs:
         raise NotImplementedError
 
     def stream(self) -> Stream:
-        return Stream(*self.learner.state())
+        return self.latest
 
     def visit(self, learner: Learner) -> int | None:
         block = self.block
@@ -136,7 +137,8 @@ class Epochs:
         row = self.visit(self.learner)
         if row is not None:
             refuse_row(self.block.design, row, self.rule)
-        return Stream(*self.learner.state()).theta(self.objective.center)
+        self.latest = Stream(*self.learner.state())
+        return self.latest.theta(self.objective.center)
 
     def value(self, point: Point) -> float:
         value = self.objective.value(point)
@@ -249,7 +251,7 @@ class Anchored(Epochs):
     def epoch(self) -> Point:
         if len(self.history) == 1:
             self.point = self.evaluate(self.streamed())
-            self.peaks = self.learner.state()[0][PEAK]
+            self.peaks = self.latest.fields[PEAK]
             self.landing = self.point.theta
             return self.point
         if len(self.history) == 2 and self.history[1] > self.objective.null_value():
