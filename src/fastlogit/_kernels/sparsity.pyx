@@ -244,6 +244,7 @@ def nonzeros_by_row(Rows rows not None, const int64_t[::1] parts):
     cdef const Factor* factor
     cdef Py_ssize_t row, at, part, term, stored = 0, n_dense = rows.n_dense
     cdef double value
+    cdef bint is_full
     for at in range(parts.shape[0]):
         if not 0 <= parts[at] < n_dense + layout.n_factors:
             raise ValueError("Expected the numbers of a design's dense terms and factors.")
@@ -255,6 +256,7 @@ def nonzeros_by_row(Rows rows not None, const int64_t[::1] parts):
     cdef int64_t[::1] indptr = arrays[2]
     with nogil:
         for row in range(layout.n_rows):
+            is_full = True
             for at in range(parts.shape[0]):
                 part = parts[at]
                 if part < n_dense:
@@ -264,6 +266,13 @@ def nonzeros_by_row(Rows rows not None, const int64_t[::1] parts):
                     factor = &layout.factors[part - n_dense]
                     term = factor.terms[row]
                     value = 1 if factor.values == NULL else factor.values[row]
+                values[stored + at], indices[stored + at] = value, <int32_t>term
+                is_full &= (value != 0) & (term >= 0)
+            # A place that depends on the values stalls the loads, so a full row has none.
+            if is_full:
+                stored += parts.shape[0]
+            for at in range(stored, stored + (0 if is_full else parts.shape[0])):
+                value, term = values[at], indices[at]
                 values[stored], indices[stored] = value, <int32_t>term
                 stored += (value != 0) & (term >= 0)
             indptr[row + 1] = stored
