@@ -225,3 +225,39 @@ def test_influence_when_a_level_is_separated(n_classes):
     rest = fl.influence(fl.Logit(formula="~ k * x").fit(X[5:], y[5:]), X[5:], y[5:])
     assert_allclose(found["leverage"], np.r_[np.zeros(5), rest["leverage"]], atol=1e-7)
     assert_allclose(found["cooks_distance"][:5], 0, atol=1e-7)
+
+
+@pytest.mark.parametrize("n_rows", [300, 30_000])  # The slots of the larger take several passes.
+def test_effects_and_leverage_of_levels_match_dense_algebra(n_rows):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(50, size=n_rows)})
+    X = X.assign(a=rng.choice(list("pqr"), n_rows), b=rng.choice(list("uv"), n_rows))
+    y, weights, offset = rng.integers(2, size=n_rows), 1 + X.index % 3, rng.normal(size=n_rows)
+    model = fl.Logit().fit(X, y, weights, offset=offset)
+
+    def terms_and_chances(rows):
+        terms = np.c_[np.ones(n_rows), rows.x, rows.a == "q", rows.a == "r", rows.b == "v"]
+        return terms, 1 / (1 + np.exp(-terms @ model.params_ - offset))
+
+    def mean_and_gradient(**held):
+        terms, p = terms_and_chances(X.assign(**held))
+        return np.average(np.c_[p, (p * (1 - p))[:, None] * terms], axis=0, weights=weights)
+
+    table = model.marginal_effects(X, weights, offset=offset)
+    for column, base, level in ("apq", "apr", "buv"):
+        step = mean_and_gradient(**{column: level}) - mean_and_gradient(**{column: base})
+        row = table.row(f"{column}[{level}]")
+        error = np.sqrt(step[1:] @ model.cov_ @ step[1:])
+        assert_allclose([row["effect"], row["std_err"]], [step[0], error], rtol=1e-7)
+    terms, p = terms_and_chances(X)
+    basis = np.linalg.qr(terms * np.sqrt(weights.to_numpy() * p * (1 - p))[:, None])[0]
+    for cov_type in ("model", "hc0"):
+        model = fl.Logit(cov_type=cov_type).fit(X, y, weights, offset=offset)
+        found = fl.influence(model, X, y, weights, offset=offset)["leverage"]
+        assert_allclose(found, (basis**2).sum(axis=1), rtol=1e-6)
+
+
+def test_influence_refuses_other_rows(model):
+    for rows in (ROWS[1:], ROWS.assign(low=ROWS.low[::-1].to_numpy()), ROWS.assign(age=20)):
+        with pytest.raises(ValueError, match="not the data that the model was fitted on"):
+            fl.influence(model, rows, rows.low)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 from itertools import compress
 from math import nan
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 
 from fastlogit._data.attribute_names import attributes_spelt
 from fastlogit._data.tables import preview
-from fastlogit._inference.chi_square import ChiSquare, chi_square
+from fastlogit._inference.chi_square import ChiSquare
 from fastlogit._inference.diagnosis import check_unambiguous, why_withheld
 from fastlogit._inference.estimate import unit_rows
 from fastlogit._inference.report import name_of, printable
@@ -81,7 +82,7 @@ def contrast(results: Results, weights: Any, level: float) -> Contrast:
     wald = {name: each.item() for name, each in wald_columns("coef", value, error, level).items()}
     with np.errstate(over="ignore"):
         ratios = np.exp([wald["coef"], wald["low"], wald["high"]]).tolist()
-    return Contrast._make([reader.written(raw[0]), *wald.values(), *ratios])
+    return Contrast._make([*reader.written(raw), *wald.values(), *ratios])
 
 
 def wald_test(results: Results, feature: Any, value: Any) -> ChiSquare:
@@ -103,16 +104,17 @@ def wald_test(results: Results, feature: Any, value: Any) -> ChiSquare:
         raise ValueError("The contrasts repeat each other with values that contradict.")
     kept = factor.pivots() > 0
     raw, values = raw[kept], values[kept]
-    named = zip(raw[:MOST_NAMED], values, strict=False)
-    hypothesis = ", ".join(f"{reader.written(row)} = {each:g}" for row, each in named)
+    named = zip(reader.written(raw[:MOST_NAMED]), values.tolist(), strict=False)
+    hypothesis = ", ".join([f"{text} = {each:g}" for text, each in named])
     hypothesis += f" and {len(raw) - MOST_NAMED} more" * (len(raw) > MOST_NAMED)
-    statistic, df, _ = found.wald(raw, values)
+    statistic, df, _ = test = found.wald(raw, values)
     if found.n_groups and statistic != statistic and found.is_finite(found.centered(raw)):
         cause = why_withheld(has_groups=True)
         if df >= found.n_groups:
             cause = f"{found.n_groups} clusters allow a test of at most {found.n_groups - 1} df"
         raise ValueError(f"There is no test of {hypothesis}: {cause}.")
-    return chi_square(statistic, df, f"Wald test of {hypothesis}")
+    test.hypothesis = f"Wald test of {hypothesis}"
+    return test
 
 
 class _Reader:
@@ -122,18 +124,28 @@ class _Reader:
         found, schema = results.estimate, results.schema
         self.found, self.schema, self.classes = found, schema, results.classes.tolist()
         self.has_classes = found.likelihood.has_gauge
-        self.names = names = ["intercept", *schema.term_names()]
-        self.terms = names if found.excluded is None else list(compress(names, ~found.excluded))
+        self.names = ["intercept", *schema.term_names()]
+
+    @cached_property
+    def terms(self) -> list[str]:
+        excluded = self.found.excluded
+        return self.names if excluded is None else list(compress(self.names, ~excluded))
+
+    @cached_property
+    def spans(self) -> dict[Any, range]:
+        """The terms that each name or position stands for."""
+        names, schema, excluded = self.names, self.schema, self.found.excluded
         singles = list(map(range, range(len(names)), range(1, len(names) + 1)))
-        self.spans: dict[Any, range] = dict(zip(names, singles, strict=True))
+        spans: dict[Any, range] = dict(zip(names, singles, strict=True))
         if schema.is_plain:  # Each column is one term, which also goes by its position.
-            self.spans.update(enumerate(singles[1:]))
+            spans.update(enumerate(singles[1:]))
         for each in () if schema.is_plain else schema.attributes():
-            self.spans[each.name] = span = range(1 + each.start, 1 + each.stop)
+            spans[each.name] = span = range(1 + each.start, 1 + each.stop)
             if len(each.operands) == 1 and each.operands[0] < schema.n_features:
-                self.spans[each.operands[0]] = span
-        if found.excluded is not None:
-            self.spans = {key: at for key, at in self.spans.items() if not found.excluded[at].any()}
+                spans[each.operands[0]] = span
+        if excluded is None:
+            return spans
+        return {key: at for key, at in spans.items() if not excluded[at].any()}
 
     def read_checked(self, feature: Any) -> Floats:
         raw, found = self.read(feature), self.found
@@ -144,17 +156,16 @@ class _Reader:
                 raise ValueError(f"{self.names[term]!r} is aliased, so it has no estimate to test.")
         return raw
 
-    def written(self, row: Floats) -> str:
-        """A contrast as a sum, such as "a - 2 b"."""
-        text = ""
-        (places,) = row.nonzero()
-        for at, weight in zip(places.tolist(), row[places].tolist(), strict=True):
-            output, term = divmod(at, self.found.width)
-            name = self.names[term]
-            name = f"({self.classes[output]}, {name})" if self.has_classes else name
+    def written(self, rows: Floats) -> list[str]:
+        """Each contrast as a sum, such as "a - 2 b"."""
+        texts, width = [""] * len(rows), self.found.width
+        held = rows.nonzero()
+        for row, at, weight in zip(*(each.tolist() for each in (*held, rows[held])), strict=True):
+            name = self.names[at % width]
+            name = f"({self.classes[at // width]}, {name})" if self.has_classes else name
             size = "" if abs(weight) == 1 else f"{abs(weight):g} "
-            text += f" {'-' if weight < 0 else '+'} {size}{name}"
-        return text.removeprefix(" +").lstrip()
+            texts[row] += f" {'-' if weight < 0 else '+'} {size}{name}"
+        return [text.removeprefix(" +").lstrip() for text in texts]
 
     def read(self, feature: Any) -> Floats:
         if isinstance(feature, Mapping):
@@ -163,8 +174,8 @@ class _Reader:
             outputs, terms = self._locate(feature)
             left_out = self.found.left_out()
             return self._units(outputs, [term for term in terms if not left_out[term]] or terms)
-        parts = list(feature)
-        if parts and all(isinstance(part, Mapping) or self._is_name(part) for part in parts):
+        parts = feature if type(feature) is np.ndarray and feature.ndim else list(feature)
+        if len(parts) and all(isinstance(part, Mapping) or self._is_name(part) for part in parts):
             return np.vstack([self.read(part) for part in parts])
         matrix, positions = np.atleast_2d(np.asarray(parts, float)), self.found.positions().ravel()
         if matrix.shape[1:] != positions.shape:

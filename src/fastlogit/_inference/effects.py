@@ -7,21 +7,25 @@ few passes of the kernels, which cost the table's columns and not its terms.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from functools import cache, cached_property, partial
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from fastlogit._data.changes import Change, Scenario
-from fastlogit._data.design import Design
+from fastlogit._data.design import Design, Factor
+from fastlogit._data.encoding import Encoding
 from fastlogit._inference.determined import breaks_relations
 from fastlogit._inference.estimate import Estimate
 from fastlogit._inference.rivals import Rivals
+from fastlogit._kernels.passes import TransposedProduct, elementwise
 from fastlogit._kernels.rows import Rows
 from fastlogit._sources.predict import predict
 from fastlogit._sources.products import row_sums
 from fastlogit._typing import Codes, Floats, Indices
+
+MOST_SHARED_LOGITS = 2**16  # half a megabyte, which the second-level cache holds
 
 
 class Population(NamedTuple):
@@ -44,8 +48,9 @@ class Averages:
         self.weights, offset, self.n_threads = population[:3]
         if rivals is not None:
             offset = -rivals.logits if offset is None else offset - rivals.logits
+        self.settings = offset, self.n_threads
         self.probabilities = predict(
-            design, found.center, found.theta, "probabilities", offset, self.n_threads
+            design, found.center, found.theta, "probabilities", *self.settings
         )
         self.shape = found.likelihood.n_outputs, 1 + len(found.theta)
         self.known = self._known(design, intercept=1.0)
@@ -83,21 +88,47 @@ class Averages:
             row[1:] = self._by_theta(self.rows, found.center, weights, by_logit).ravel()
         return self.known * sums
 
-    @cached_property
-    def _of_each_logit(self) -> Floats:
-        """`_of_moves` for a unit move of each logit, shaped (logits, *shape)."""
-        return np.array(
-            [self._of_moves(unit[None], self.weights) for unit in np.eye(self.shape[0])]
-        )
+    def of_terms(self, terms: Indices) -> Floats:
+        """Of the derivative by each of some columns that are one term and no more."""
+        found, n_outputs = self.found, self.shape[0]
+        sums = np.zeros((len(terms), *self.shape))
+        for output, unit in enumerate(np.eye(n_outputs)):
+            of_logit = self._of_moves(unit[None], self.weights)
+            places = output * found.width + 1 + terms
+            sums += found.theta[places, None, None] * of_logit
+            sums[np.arange(len(terms)), :, 1 + places] += of_logit[:, 0]
+        if found.relations is not None:
+            sums[found.relations[:, 1 + terms].any(axis=0)] = np.nan
+        return sums
 
-    def of_term(self, term: int) -> Floats:
-        """Of the derivative by a column that is one term and no more. All such share passes."""
-        found = self.found
-        coefficients = found.theta[1 + term :: found.width]
-        sums: Floats = np.einsum("b,bap->ap", coefficients, self._of_each_logit)
-        sums[:, 2 + term :: found.width] += self._of_each_logit[:, :, 0].T
-        is_tied = found.relations is not None and found.relations[:, 1 + term].any()
-        return np.nan * sums if is_tied else sums
+    def of_levels(self, levels: list[tuple[Factor, int]]) -> Floats:
+        """For two classes, `of_probabilities` with all rows at one slot of a factor, for each pair.
+
+        The factors must be all that their columns are part of. A slot then only shifts the logits,
+        so many slots share a pass.
+        """
+        found, weights = self.found, self.weights
+        logits = predict(self.design, found.center, found.theta, "logits", *self.settings)
+        coef = np.append(found.theta[1:], 0)  # The last is for term -1, which stands for none.
+        sums, last = np.empty((len(levels), self.shape[1])), None
+        length = max(1, MOST_SHARED_LOGITS // len(logits))
+        for first in range(0, len(levels), length):
+            chosen, part = levels[first : first + length], sums[first : first + length]
+            shifted = np.empty((len(chosen), len(logits)))
+            for (factor, slot), row in zip(chosen, shifted, strict=True):
+                if factor is not last:
+                    last, without = factor, logits - coef.take(factor.terms)
+                np.add(without, coef[factor.start + slot if slot >= 0 else -1], out=row)
+            weighted = elementwise("sigmoid", shifted) * weights
+            part[:, 0] = weighted.sum(axis=1)
+            weighted *= elementwise("sigmoid", -shifted)
+            product = TransposedProduct(self.rows, found.center, weighted).run(self.n_threads)[1]
+            part[:, 1:] = product.reshape(len(chosen), -1)
+        for ((start, stop, *_), slot), gradient in zip(levels, sums[:, 1:], strict=True):
+            gradient[1 + start : 1 + stop] = -gradient[0] * found.center[start:stop]
+            if slot >= 0:
+                gradient[1 + start + slot] += gradient[0]
+        return sums[:, None]
 
     def of_slopes(self, slopes: Design, weights: Floats) -> Floats:
         """Of the derivative by a column, given that of each term."""
@@ -136,15 +167,22 @@ def average_effects(
     def mean(changed: Design) -> Floats:
         return Averages(found, changed, population, rivals).of_probabilities() / total  # type: ignore[no-any-return]
 
-    @cache
+    at_slots: dict[tuple[int, int], Floats] = {}
+    if scenario and rivals is None and found.relations is None and not found.likelihood.has_gauge:
+        levels = _lone_levels(scenario.schema.encoding, design, changes)
+        if levels:
+            sums = as_given().of_levels([(factor, slot) for (_, slot), factor in levels.items()])
+            at_slots.update(zip(levels, sums / total, strict=True))
+
     def at_slot(variable: int, slot: int) -> Floats:
         assert scenario is not None
-        return mean(scenario.design_at(variable, slot, design))
+        if (variable, slot) not in at_slots:
+            at_slots[variable, slot] = mean(scenario.design_at(variable, slot, design))
+        return at_slots[variable, slot]
 
     def effect(change: Change) -> Floats:
+        assert scenario is not None
         _, at, slot, base = change
-        if scenario is None or (slot is None and scenario.is_one_term(at)):
-            return as_given().of_term(changes[change][0]) / total  # type: ignore[no-any-return]
         if slot is None:  # A row that lacks a number has no derivative by it.
             counted = weights * scenario.has_number(at)
             return as_given().of_slopes(scenario.slopes(at), counted) / (counted.sum() or np.nan)
@@ -154,7 +192,14 @@ def average_effects(
         return mean(after.design()) - mean(before.design())
 
     shape = len(changes), found.likelihood.n_outputs, 1 + len(found.theta)
-    means = np.reshape([effect(change) for change in changes], shape)
+    means, single_terms = np.empty(shape), {}
+    for place, (change, terms) in enumerate(changes.items()):
+        if scenario is None or (change.slot is None and scenario.is_one_term(change.variable)):
+            single_terms[place] = terms[0]
+        else:
+            means[place] = effect(change)
+    if single_terms:
+        means[list(single_terms)] = as_given().of_terms(np.array([*single_terms.values()])) / total
     gradients = means[..., 1:].reshape(-1, len(found.theta))
     errors = np.full(shape[:2], np.nan)
     if found.has_errors:
@@ -166,8 +211,22 @@ def average_effects(
     is_aliased = [left_out[terms[0]] for terms in changes.values()]
     if found.grouping and found.relations is not None:
         is_aliased = [found.relations[:, 1 + terms].any() for terms in changes.values()]
-    means[is_aliased] = errors[is_aliased] = np.nan
+    if any(is_aliased):
+        means[is_aliased] = errors[is_aliased] = np.nan
     return means[..., 0].T, errors.T
+
+
+def _lone_levels(
+    encoding: Encoding, design: Design, changes: Iterable[Change]
+) -> dict[tuple[int, int], Factor]:
+    """By (variable, slot), the factor of each step's ends, if the variable is in no cross."""
+    crossed = {at for cross in encoding.crosses for each in cross for at in each.variables}
+    factors, found = {each.start: each for each in design.factors}, {}
+    for _, at, slot, base in changes:
+        own = None if at in crossed else encoding.main_effects.get(at)
+        if slot is not None and own is not None and own.start in factors:
+            found[at, base] = found[at, slot] = factors[own.start]
+    return found
 
 
 def mean_probabilities(

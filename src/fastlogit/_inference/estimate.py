@@ -283,7 +283,7 @@ class Estimate(NamedTuple):
             variance = float(self.variances(contrasts)[0])
             return chi_square(gaps[0] ** 2 / variance if variance else nan, df)
         missed = np.empty((df, 0)) if self.missed is None else contrasts @ self.missed.T
-        whitened = self._whiten(contrasts, np.column_stack([gaps, missed]))
+        whitened = self._whiten(contrasts, np.concatenate([gaps[:, None], missed], axis=1))
         if whitened is None or (
             missed.size and np.linalg.norm(whitened[:, 1:], 2) ** 2 > MOST_MISSED
         ):
@@ -298,12 +298,14 @@ class Estimate(NamedTuple):
             if (np.abs(lower.diagonal()) <= 1e-13 * np.linalg.norm(rooted, axis=0)).any():
                 return None
         else:
-            # Eliminating first keeps an intercept far from the centre from swamping the others.
-            scales = np.sqrt(np.abs(self.covariance.diagonal()))
-            scales[scales == 0] = 1
-            basis, triangle = np.linalg.qr((contrasts * scales).T)
-            columns = np.linalg.solve(triangle.T, columns).astype(np.float64)
-            basis /= scales[:, None]
+            basis = contrasts.T
+            if np.count_nonzero(contrasts) > len(contrasts):  # Single parameters need no more.
+                # Eliminating first keeps an intercept far from the centre from swamping the others.
+                scales = np.sqrt(np.abs(self.covariance.diagonal()))
+                scales[scales == 0] = 1
+                basis, triangle = np.linalg.qr((contrasts * scales).T)
+                columns = np.linalg.solve(triangle.T, columns).astype(np.float64)
+                basis /= scales[:, None]
             factor = Cholesky(np.ascontiguousarray(basis.T @ self.covariance @ basis), 1e-13)
             if factor.dependent:
                 return None

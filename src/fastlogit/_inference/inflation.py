@@ -33,7 +33,8 @@ def variance_inflation(results: Results) -> Report:
             "The robust covariance is singular, as with too few clusters. Take the VIF from a fit "
             "with cov_type='model'."
         )
-    if covariance.root is None and not factor.dependent:
+    is_accurate = covariance.root is None and not factor.dependent
+    if is_accurate:
         root, inverse_root = factor.lower().T, factor.inverse_root()
     else:  # The matrix has lost digits that its root keeps.
         root = covariance.any_root()[:, places]
@@ -46,7 +47,11 @@ def variance_inflation(results: Results) -> Report:
     gvif = np.where(df, np.bincount(owners, diagonal, len(attributes)), np.nan)
     for at in (df > 1).nonzero()[0]:
         own = owners == at
-        gvif[at] = np.exp(_log_volume(root[:, own]) + _log_volume(inverse_root[:, own]))
+        block, inverse_block = root[:, own], inverse_root[:, own]
+        if is_accurate:
+            gvif[at] = np.linalg.det((block.T @ block) @ (inverse_block.T @ inverse_block))
+        else:
+            gvif[at] = np.exp(_log_volume(block) + _log_volume(inverse_block))
     notes = ["adjusted: gvif to the power 1 / (2 df), the factor on each term's standard error."]
     if not df.all():
         notes.append("df 0: aliased or diverging, and so without a variance.")

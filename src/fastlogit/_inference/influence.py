@@ -7,38 +7,34 @@ from typing import Any
 import numpy as np
 
 from fastlogit._inference.formula_refit import refit_for
-from fastlogit._inference.maximum import PRECISE
+from fastlogit._inference.maximum import PRECISE, unpenalized
+from fastlogit._inference.refit import own_rows
 from fastlogit._inference.report import Report
 from fastlogit._inference.results import Results
 from fastlogit._inference.sandwich import FULL_LEVERAGE, left_out_errors
 from fastlogit._inference.settings import LogitSettings
 from fastlogit._objective.covariance import Covariance, covariance_of
+from fastlogit._objective.curvature import Hessian
 from fastlogit._objective.information import factor_information
 from fastlogit._solvers.minimize import minimize
 from fastlogit._sources.arguments import Arguments
 from fastlogit._sources.grouped import GroupedSource
 from fastlogit._sources.products import outputs, row_weights
-from fastlogit._sources.source import Block
+from fastlogit._sources.source import Block, Source
 from fastlogit._sources.strata import Strata
+from fastlogit._typing import Floats
 
 MOST_PRINTED = 20  # The table has a row for each of the data's, so only its ends are printed.
 
 
 def influence_by_row(results: Results, settings: LogitSettings, data: Arguments) -> Report:
     """A row counts whole, with its weight and its trials, as in R."""
-    refit = refit_for(results, settings, data, (), covariances=False)
-    objective, point, *_ = refit.fitted(results)
-    factor = None
-    if results.estimate.flat is not None and not objective.source.is_grouped:
-        # The information is singular here. The solver's factor leaves out the flat directions.
-        solution = minimize(objective, PRECISE)
-        objective, point, factor = solution.objective, solution.point, solution.factor
-    source, likelihood, center = objective.source, objective.likelihood, objective.center
-    covariance = covariance_of(factor or factor_information(objective, point))
+    source, center, theta, covariance = _fit_on_rows(results, settings, data)
+    likelihood = results.estimate.likelihood
     n_parameters, notes = results.estimate.n_parameters(), ["The residuals are not standardised."]
     block, effect_variances = source, np.zeros(1)
     if isinstance(source, GroupedSource):
-        block, _, _, known = source.observations(point.theta)
+        block, _, _, known = source.observations(theta)
         if isinstance(source, Strata):
             return _by_stratum(source, block, covariance, n_parameters)
         effect_variances = np.full(1, np.nan) if known is None else known
@@ -48,7 +44,7 @@ def influence_by_row(results: Results, settings: LogitSettings, data: Arguments)
         )
     assert isinstance(block, Block)
     weights = row_weights(block)
-    logs = outputs(block, center, point.theta, "log_probabilities")
+    logs = outputs(block, center, theta, "log_probabilities")
     probabilities, observed = np.exp(logs), likelihood.observed(block)
     errors = likelihood.residuals(block, probabilities)
 
@@ -81,6 +77,29 @@ def influence_by_row(results: Results, settings: LogitSettings, data: Arguments)
         places[source.of_observations(rows)] = np.arange(len(weights))
         table = {name: np.append(values, np.nan)[places] for name, values in table.items()}
     return _report("Influence of each row", {"row": rows, **table}, notes)
+
+
+def _fit_on_rows(
+    results: Results, settings: LogitSettings, data: Arguments
+) -> tuple[Source, Floats, Floats, Covariance]:
+    """The rows, the centre, θ, and the inverse of the information."""
+    found = results.estimate
+    if found.grouping is not None:
+        objective, point, *_ = refit_for(results, settings, data, (), False).fitted(results)
+    else:
+        block = own_rows(results, settings, data)
+        if found.cov_type == "model":
+            return block, found.center, found.theta, found.centered_covariance()
+        objective = unpenalized(block, found.center, found.left_out())
+        if found.flat is not None:
+            # The information is singular here. The solver's factor leaves out the flat directions.
+            solution = minimize(objective, PRECISE)
+            assert solution.factor is not None
+            covariance = covariance_of(solution.factor)
+            return block, solution.objective.center, solution.point.theta, covariance
+        point = objective.evaluate(found.theta, Hessian)
+    covariance = covariance_of(factor_information(objective, point))
+    return objective.source, objective.center, point.theta, covariance
 
 
 def _by_stratum(source: Strata, scores: Block, covariance: Covariance, n_parameters: int) -> Report:

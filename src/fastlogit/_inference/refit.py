@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastlogit._data.arrays import is_dask
-from fastlogit._data.inputs import TableOptions
+from fastlogit._data.inputs import TableOptions, make_design
 from fastlogit._data.schema import Attribute, Schema
 from fastlogit._data.tables import Table, open_input, position_of, preview
 from fastlogit._inference.baseline import choose_baseline, with_baseline_first
@@ -20,12 +20,13 @@ from fastlogit._inference.settings import LogitSettings
 from fastlogit._kernels.linalg import rounding_loss
 from fastlogit._objective.curvature import Hessian
 from fastlogit._objective.parameters import move_intercepts
-from fastlogit._sources.arguments import Arguments
+from fastlogit._sources.arguments import Arguments, read_row_values
 from fastlogit._sources.elimination import eliminate_groups
 from fastlogit._sources.features import as_list, narrow
-from fastlogit._sources.source import Source
-from fastlogit._sources.training import ReadOptions, read_in_memory
-from fastlogit._typing import Indices
+from fastlogit._sources.response import with_response
+from fastlogit._sources.source import Block, Source
+from fastlogit._sources.training import ReadOptions, Training, read_in_memory
+from fastlogit._typing import Floats, Indices
 
 
 class Refit:
@@ -50,16 +51,10 @@ class Refit:
         candidates: Any,
         covariances: bool = True,
     ) -> None:
-        if is_dask(data.X):
-            raise TypeError("Refits need X in memory, not Dask's. Use wald_test or compare.")
-        data.check_alignment()
+        check_arguments(settings, data)
         table = open_input(data.X)
         self.labels = table.labels if isinstance(table, Table) else None
         self.width = table.n_columns if isinstance(table, Table) else table.n_terms
-        if settings.is_conditional != (data.strata is not None):
-            raise TypeError("Pass strata= for a ConditionalLogit, and for no other model.")
-        if settings.is_conditional and data.trials is not None:
-            raise TypeError("A ConditionalLogit takes no trials=.")
         reading, absorbed = settings.reading.with_absorbed(data.X)
         if reading.table.formula is not None:  # `read_in_memory` adds the absorbed columns to it.
             reading = settings.reading
@@ -221,18 +216,13 @@ class Refit:
     def fitted(
         self, results: Results, family: Family | None = None, kept: Indices | slice = slice(None)
     ) -> Fitted:
-        """The model on this design. Its loss there, at its own θ, is the data's fingerprint.
+        """The model on this design, which must hold the rows that it was fitted on.
 
         It may be wanted in a `family` that has only `kept` of the intercept and the terms.
         """
         family = family or self.family
         found, outline = results.estimate, self.training.source.outline
-        if outline.n_rows != found.n_rows:
-            raise ValueError(
-                f"{_OTHER_DATA}: it has {outline.n_rows:,} rows, not {found.n_rows:,}."
-            )
-        if self.training.classes.tolist() != results.classes.tolist():
-            raise ValueError(f"{_OTHER_DATA}: y has other classes.")
+        check_same_outline(results, self.training)
         positions = self.term_positions(results)
         left_out = np.ones(outline.n_terms + 1, bool)
         left_out[positions] = found.left_out()
@@ -244,20 +234,62 @@ class Refit:
         objective = family.objective(left_out[kept])
         point = objective.evaluate(moved, Hessian)
         assert point.curvature is not None
-        # One changed label among a billion moves the loss by more than this. Rounded logits move
-        # it to first order, which is about the root of what `rounding_loss` gives.
-        rounding = rounding_loss(point.theta, family.center, point.curvature.moments())
-        slack, class_weights = 1e-10 * found.null_loss + 10 * sqrt(rounding), results.class_weights
-        if not (
-            isclose(point.value, found.loss, rel_tol=1e-10, abs_tol=slack)
-            and all(map(partial(isclose, rel_tol=1e-10), outline.class_weights, class_weights))
-        ):
-            raise ValueError(
-                f"{_OTHER_DATA}. Pass the same X and y, with any sample_weight, offset and trials."
-            )
+        check_same_loss(results, point.value, point.theta, family.center, point.curvature.moments())
         return Fitted(
             objective=objective, point=point, estimate=None, separated=found.flat is not None
         )
 
 
+def check_arguments(settings: LogitSettings, data: Arguments) -> None:
+    """Refuse data that no `Logit` with these settings can be fitted on again."""
+    if is_dask(data.X):
+        raise TypeError("Refits need X in memory, not Dask's. Use wald_test or compare.")
+    data.check_alignment()
+    if settings.is_conditional != (data.strata is not None):
+        raise TypeError("Pass strata= for a ConditionalLogit, and for no other model.")
+    if settings.is_conditional and data.trials is not None:
+        raise TypeError("A ConditionalLogit takes no trials=.")
+
+
+def own_rows(results: Results, settings: LogitSettings, data: Arguments) -> Block:
+    """The rows of a fit without groups, by its own schema, and with the baseline as class 0."""
+    check_arguments(settings, data)
+    found, schema = results.estimate, results.schema
+    data = with_response(data, schema.response)
+    design = make_design(data.X, schema, "Logit")
+    values = read_row_values(data, design.n_rows)
+    training = Training(schema, values.classes, values.block(design, settings.reading.n_threads))
+    training = with_baseline_first(training, min(found.baseline, len(values.classes) - 1))
+    check_same_outline(results, training)
+    block = training.source
+    assert isinstance(block, Block)
+    loss, _, moments, _ = block.sums(found.center, found.theta, "diagonal")
+    assert moments is not None
+    check_same_loss(results, loss, found.theta, found.center, moments)
+    return block
+
+
+def check_same_outline(results: Results, training: Training) -> None:
+    n_rows, outline = results.estimate.n_rows, training.source.outline
+    if outline.n_rows != n_rows:
+        raise ValueError(f"{_OTHER_DATA}: it has {outline.n_rows:,} rows, not {n_rows:,}.")
+    if training.classes.tolist() != results.classes.tolist():
+        raise ValueError(f"{_OTHER_DATA}: y has other classes.")
+    if not all(map(partial(isclose, rel_tol=1e-10), outline.class_weights, results.class_weights)):
+        raise ValueError(_OTHER_VALUES)
+
+
+def check_same_loss(
+    results: Results, loss: float, theta: Floats, center: Floats, moments: Floats
+) -> None:
+    """The loss of some rows at the model's own θ is their fingerprint."""
+    # One changed label among a billion moves the loss by more than this. Rounded logits move it to
+    # first order, which is about the root of what `rounding_loss` gives.
+    found = results.estimate
+    slack = 1e-10 * found.null_loss + 10 * sqrt(rounding_loss(theta, center, moments))
+    if not isclose(loss, found.loss, rel_tol=1e-10, abs_tol=slack):
+        raise ValueError(_OTHER_VALUES)
+
+
 _OTHER_DATA = "This is not the data that the model was fitted on"
+_OTHER_VALUES = f"{_OTHER_DATA}. Pass the same X and y, with any sample_weight, offset and trials."

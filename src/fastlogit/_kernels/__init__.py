@@ -11,6 +11,7 @@ rows        A design's buffers as C pointers, for the passes and for SGD.
 row_reader  One row of Python values as terms, for the scorer and for `learn_one`.
 encode/     Labels and categories as integer codes, and checks of the user's arrays.
 factors     Categoricals in a one-hot matrix, and those that are nested in others.
+level_products  The categoricals' part in the variance of each row's logits.
 repeats     Equal rows, and terms that repeat y.
 sparsity, transposed  Copies of a design without its zeros, or by column.
 grouping    Rows sorted by group: counts, cluster sums, and the regression on absorbed effects.

@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from fastlogit._data.design import Design
+from fastlogit._data.design import Column, Design
+from fastlogit._kernels.level_products import add_level_products
 from fastlogit._kernels.linalg import Cholesky, raw_variances
+from fastlogit._kernels.rows import Rows
 from fastlogit._objective.curvature import ACCURATE_PIVOT
 from fastlogit._objective.parameters import move_intercepts
 from fastlogit._sources.products import chunks
-from fastlogit._typing import Floats, Indices
+from fastlogit._typing import Floats
 
 if TYPE_CHECKING:
     from fastlogit._objective.refinement import RefinedFactor
@@ -75,8 +77,7 @@ def _from_matrix(design: Design, center: Floats, covariance: Floats) -> Floats:
     width = design.n_terms + 1
     count = len(covariance) // width
     if design.factors:
-        blocks = covariance.reshape(count, width, count, width).transpose(1, 3, 0, 2)
-        return _from_levels(design, center, blocks)
+        return _from_levels(design, center, covariance)
     wide = covariance.reshape(count, width, -1).transpose(1, 0, 2).reshape(width, -1)
     found = np.empty((design.n_rows, count, count))
     for rows, x in chunks(design, center, count * count):
@@ -84,34 +85,12 @@ def _from_matrix(design: Design, center: Floats, covariance: Floats) -> Floats:
     return found
 
 
-def _from_levels(design: Design, center: Floats, blocks: Floats) -> Floats:
+def _from_levels(design: Design, center: Floats, covariance: Floats) -> Floats:
     """`_from_matrix` for a table, at the cost of its columns and not of its terms."""
-    width, count = len(blocks), blocks.shape[2]
-    numeric = [0] + [1 + column.term for column in design.columns]
-    # A pair of different columns is taken once, doubled; the result is made symmetric at the end.
-    pairs = blocks.reshape(width * width, count, count)
-    crossed = np.ascontiguousarray(blocks[:, numeric])
-    among = crossed[numeric].reshape(len(numeric), -1)
-    found = np.empty((design.n_rows, count, count))
-    length = max(64, 2**16 // (len(numeric) * count * count))
-    for start in range(0, design.n_rows, length):
-        rows = slice(start, start + length)
-        x = np.ones((len(found[rows]), len(numeric)))
-        for at, column in enumerate(design.columns, 1):
-            x[:, at] = column.values[rows] - center[column.term]
-        products = (x @ among).reshape(*x.shape, count, count)
-        total = np.zeros(found[rows].shape)
-        earlier: list[tuple[Indices, Floats]] = []
-        for factor in design.factors:
-            terms = 1 + factor.terms[rows].astype(np.intp)
-            held = (terms > 0) * (1.0 if factor.values is None else factor.values[rows])
-            held = held[:, None, None]
-            products += crossed.take(terms, axis=0) * (2 * held[:, None])
-            part = pairs.take(terms * (width + 1), axis=0) * held
-            for others, doubled in earlier:
-                part += pairs.take(terms * width + others, axis=0) * doubled
-            total += part * held
-            earlier.append((terms, 2 * held))
-        total += np.einsum("ijab,ij->iab", products, x)
-        found[rows] = (total + total.swapaxes(1, 2)) / 2
+    places = np.array([0] + [1 + column.term for column in design.columns])
+    columns = tuple([Column(at, column.values) for at, column in enumerate(design.columns)])
+    kept = (np.arange(0, len(covariance), design.n_terms + 1)[:, None] + places).ravel()
+    numbers = Design(design.n_rows, len(columns), columns=columns)
+    found = _from_matrix(numbers, center[places[1:] - 1], covariance.take(kept, 0).take(kept, 1))
+    add_level_products(Rows(design), center, np.ascontiguousarray(covariance), found)
     return found
