@@ -1,5 +1,6 @@
 """What a formula means, against R and against columns that are built by hand."""
 
+import copy
 import subprocess
 import sys
 
@@ -267,6 +268,19 @@ except ImportError as error:
     expected = model.predict_proba({"age": [33], "role": ["mage"]})[0, 1]
     assert_allclose(list(map(float, figures.split())), [expected, 15])
     assert "fastlogit[formula]" in error
+
+
+def test_an_empty_bin_in_the_middle_joins_the_next():
+    rows = pd.DataFrame({"age": np.repeat([0, 60, 100], 10)})
+    rows["y"] = np.arange(30) % 10 < np.repeat([2, 5, 8], 10)
+    for bins in ("4", "[25, 30, 50, 75]"):
+        model = fl.Logit(formula=f"y ~ cut(age, {bins})")
+        for fitted in (model.fit(rows), copy.copy(model).fit_batches([rows[:15], rows[15:]])):
+            assert [name.split(")[")[1] for name in fitted.terms_[1:]] == [
+                "(25, 75]]",
+                "(75, inf)]",
+            ]
+            assert_allclose(fitted.predict_proba({"age": [25, 40]})[:, 1], [0.2, 0.5])
 
 
 def test_edges_outside_the_range_leave_no_empty_bin():

@@ -243,7 +243,7 @@ def test_summary_and_odds_ratios(players):
     ("options", "arguments", "message"),
     [
         ({"cov_type": "hc2"}, {}, "cov_type must be"),
-        ({"cov_type": "cluster"}, {}, "needs fit"),
+        ({"cov_type": "cluster"}, {}, "needs groups"),
         ({"cov_type": "cluster"}, {"groups": np.zeros(80)}, "two or more groups"),
         ({}, {"groups": np.arange(80)}, "needs cov_type"),
         ({}, {"sample_weight": -np.ones(80)}, "negative"),
@@ -292,5 +292,5 @@ def test_cluster_errors_are_the_same_a_few_groups_at_a_time(monkeypatch):
     X, y = rng.normal(size=(40_000, 3)), rng.integers(2, size=40_000)
     groups = np.arange(40_000) // 800
     whole = fl.Logit(cov_type="cluster").fit(X, y, groups=groups).cov_
-    monkeypatch.setattr("fastlogit._inference.sandwich.MOST_SCORES", 30)
+    monkeypatch.setattr("fastlogit._inference.cluster_scores.MOST_SCORES", 30)
     np.testing.assert_allclose(fl.Logit(cov_type="cluster").fit(X, y, groups=groups).cov_, whole)

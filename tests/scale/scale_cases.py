@@ -46,6 +46,8 @@ def case(name):
     if "trials" in name:
         arguments["trials"] = rng.integers(0, 6, N)
         arguments["y"] = rng.binomial(arguments["trials"], fl.sigmoid(X[:, 0]))
+    if "clusters" in name:
+        arguments["groups"] = rng.integers(40, size=(N, 2))
     kind, options = CASES[name]
     return getattr(fl, kind)(**options), arguments
 
@@ -66,6 +68,8 @@ CASES = {
     "Logit, trials, weights": ("Logit", {"cov_type": "hc3"}),
     "Logit, table": ("Logit", TABLE | {"reference": {"region": "north"}}),
     "Logit, table, features": ("Logit", {"features": ["region", 1]}),
+    "Logit, classes, clusters": ("Logit", {"cov_type": "cluster"}),
+    "Logit, classes, Firth": ("Logit", {"firth": True}),
     "Logit, Firth": ("Logit", {"firth": True}),
 }
 

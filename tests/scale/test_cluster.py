@@ -33,7 +33,15 @@ def generated(n_rows, n_partitions):
 
 
 @pytest.mark.parametrize(
-    "name", ["weights, offset", "classes, lasso", "table", "Logit, trials, weights", "Logit, table"]
+    "name",
+    [
+        "weights, offset",
+        "classes, lasso",
+        "table",
+        "Logit, trials, weights",
+        "Logit, table",
+        "Logit, classes, clusters",
+    ],
 )
 def test_a_cluster_gives_the_fit_in_memory(client, name):
     model, arguments = case(name)

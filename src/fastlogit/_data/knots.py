@@ -15,7 +15,8 @@ import numpy as np
 from fastlogit._data.formulas import Basis, Operand
 from fastlogit._data.quantiles import Pass, find_quantiles
 from fastlogit._data.transforms import Transform, natural_spline, orthogonal_polynomials
-from fastlogit._typing import Floats
+from fastlogit._data.variables import compiled
+from fastlogit._typing import Floats, Indices
 
 # A power counts as a combination of the lower ones if they leave less than this share of its norm.
 # That is far above rounding, and far below what distinct values of ordinary size leave.
@@ -25,14 +26,9 @@ _LEAST_NEW_SHARE = 1e-11
 _MOST_DIGITS = 250
 
 
-def needs_rows(operand: Operand, is_penalized: bool) -> bool:
-    """A penalty gives an empty bin a coefficient, so given edges can then all stay."""
+def needs_rows(operand: Operand) -> bool:
     basis = operand.basis
-    return basis is not None and not (is_penalized and _has_edges(basis))
-
-
-def _has_edges(basis: Basis) -> bool:
-    return basis.function == "cut" and bool(basis.points)
+    return basis is not None and not (basis.function == "cut" and basis.points)
 
 
 def given_transform(operand: Operand) -> Transform:
@@ -45,10 +41,8 @@ def learn_transforms(operands: Sequence[Operand], each_batch: Pass) -> list[Tran
     bases = [each.basis for each in operands if each.basis is not None]
     ranges: list[Floats] = []
     quantiles = find_quantiles(each_batch, list(map(_shares, bases)))
-    for operand, basis, found in zip(operands, bases, quantiles, strict=True):
-        if _has_edges(basis):
-            found = np.array([-np.inf, np.inf]) if found is None else found
-        elif found is None or found[0] == found[-1]:
+    for operand, found in zip(operands, quantiles, strict=True):
+        if found is None or found[0] == found[-1]:
             raise ValueError(
                 f"{operand.name} cannot be learned from rows that hold fewer than two different "
                 "values. A stream learns it from its first batch, or from a fit."
@@ -64,12 +58,7 @@ def learn_transforms(operands: Sequence[Operand], each_batch: Pass) -> list[Tran
     transforms = []
     for at, (operand, basis, found) in enumerate(zip(operands, bases, ranges, strict=True)):
         inner, (low, *between, high) = Transform(operand.steps), found.tolist()
-        if _has_edges(basis):
-            # Lists for pandas and R include the outer limits. The empty bin below the first would
-            # be the reference, which would leave no bin's effect determined.
-            inside = tuple(edge for edge in basis.points if low <= edge < high)
-            transforms.append(inner._replace(breaks=inside or basis.points))
-        elif basis.function == "cut":
+        if basis.function == "cut":
             edges = low + (high - low) * np.arange(1, basis.size) / basis.size
             transforms.append(inner._replace(breaks=tuple(np.unique(edges).tolist())))
         elif basis.function == "ns":
@@ -80,6 +69,32 @@ def learn_transforms(operands: Sequence[Operand], each_batch: Pass) -> list[Tran
             _check_degree(operand, triangles[at])
             transforms.append(orthogonal_polynomials(inner, *scalings[at][1:], triangles[at]))
     return transforms
+
+
+def without_empty_bins(transforms: Sequence[Transform], each_batch: Pass) -> list[Transform]:
+    """A bin without rows joins the next that has some or, if there is none, the last that has.
+
+    Lists of edges for pandas and R include the outer limits, and equal widths leave gaps in a
+    skewed column. Without a penalty, such a bin would have no estimate, and as the reference it
+    would leave none to the others. If one bin has all the rows, the edges stay as they are.
+    """
+    breaks = [each.breaks for each in transforms]
+    counts = reduce(
+        lambda *both: list(map(np.add, *both)), each_batch(partial(_count_bins, breaks))
+    )
+    return [
+        each._replace(
+            breaks=tuple(each.breaks[at] for at in np.flatnonzero(held)[:-1]) or each.breaks
+        )
+        for each, held in zip(transforms, counts, strict=True)
+    ]
+
+
+def _count_bins(breaks: list[tuple[float, ...]], vectors: Sequence[Floats]) -> list[Indices]:
+    return [
+        np.bincount(compiled(Transform((), edges)).apply(values)[0], minlength=len(edges) + 1)
+        for edges, values in zip(breaks, vectors, strict=True)
+    ]
 
 
 def _shares(basis: Basis) -> Floats:

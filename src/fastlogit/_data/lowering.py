@@ -14,12 +14,13 @@ import numpy as np
 
 from fastlogit._data.encoding import Combinations
 from fastlogit._data.formulas import Formula, Operand
-from fastlogit._data.knots import given_transform, learn_transforms, needs_rows
+from fastlogit._data.knots import given_transform, learn_transforms, needs_rows, without_empty_bins
+from fastlogit._data.quantiles import Pass
 from fastlogit._data.schema import Cross, Feature, Schema, describe_column
 from fastlogit._data.survey import Survey, TableOptions, features_from_survey
 from fastlogit._data.tables import position_of
 from fastlogit._data.terms import combinations_in
-from fastlogit._data.transforms import Transform
+from fastlogit._data.transforms import Step, Transform
 from fastlogit._data.variables import ReadColumns, apply_transform, as_floats
 from fastlogit._kernels.combinations import CombinationTable
 from fastlogit._typing import Array, Codes, Floats
@@ -32,6 +33,8 @@ _SAVED_INDEXES = frozenset(("Unnamed: 0", "", "__index_level_0__"))
 # Makes one pass over the rows. It reads each batch's columns as the schema says, calls the task on
 # them, and gives the results. The task can be pickled.
 Visit: TypeAlias = Callable[[Schema, Callable[[ReadColumns], Any]], Iterable[Any]]
+# A function's name, the steps inside it, and the position of its column.
+_Inner: TypeAlias = tuple[str, tuple[Step, ...], int]
 
 
 def schema_from_survey(survey: Survey, options: TableOptions, visit: Visit) -> Schema:
@@ -60,7 +63,9 @@ def schema_from_survey(survey: Survey, options: TableOptions, visit: Visit) -> S
             place = describe_column(survey.names, first)
             raise ValueError(f"interactions= crosses {place} with itself.")
     if survey.formula is not None:
-        schema = _with_formula(schema, survey.formula, visit, options.is_penalized)
+        schema = _with_formula(schema, survey.formula, visit)
+        if not options.is_penalized:  # A penalty gives an empty bin a coefficient.
+            schema = _without_empty_bins(schema, visit)
     if options.is_penalized or options.min_count > 1:
         schema = _with_combinations(schema, options.min_count, visit)
     return schema.laid_out()
@@ -92,7 +97,7 @@ def _pairs(survey: Survey, interactions: Sequence[Any] | None) -> list[tuple[int
     return list(pairs.values())
 
 
-def _with_formula(schema: Schema, formula: Formula, visit: Visit, is_penalized: bool) -> Schema:
+def _with_formula(schema: Schema, formula: Formula, visit: Visit) -> Schema:
     """Add the formula's functions, main effects and crosses to a schema of its columns."""
     columns = {feature.name: at for at, feature in enumerate(schema.features)}
     functions: dict[Any, Operand] = {}
@@ -106,7 +111,7 @@ def _with_formula(schema: Schema, formula: Formula, visit: Visit, is_penalized: 
     ]
     placed = [(each, columns[each.column]) for each in functions.values()]
     schema = schema._replace(
-        derived=_derived(schema, placed, visit, is_penalized),
+        derived=_derived(schema, placed, visit),
         main_effects=tuple(effect[0] for effect in effects if len(effect) == 1),
         response=formula.response,
         allows_intercept=formula.has_intercept,
@@ -144,7 +149,7 @@ def _with_reference(
 
 
 def _derived(
-    schema: Schema, functions: list[tuple[Operand, int]], visit: Visit, is_penalized: bool
+    schema: Schema, functions: list[tuple[Operand, int]], visit: Visit
 ) -> tuple[Feature, ...]:
     """`functions` holds each one with the position of its column."""
     for operand, column in functions:
@@ -153,13 +158,8 @@ def _derived(
                 f"{operand.name} needs numbers, but column {operand.column!r} is read as levels. "
                 "To use a column of numbers both ways, make a copy of it."
             )
-    learning = [each for each in functions if needs_rows(each[0], is_penalized)]
-    # This schema reads only the columns that are learned from.
-    reading = schema._replace(main_effects=tuple({column: None for _, column in learning}))
-
-    def each_batch(task: Callable[[Sequence[Floats]], Any]) -> Iterable[Any]:
-        return visit(reading, partial(_on_inner_values, reading, learning, task))
-
+    learning = [each for each in functions if needs_rows(each[0])]
+    each_batch = _pass_over(schema, [(op.name, op.steps, at) for op, at in learning], visit)
     learned = iter(learn_transforms([operand for operand, _ in learning], each_batch))
     features = []
     for operand, column in functions:
@@ -168,23 +168,43 @@ def _derived(
     return tuple(features)
 
 
+def _without_empty_bins(schema: Schema, visit: Visit) -> Schema:
+    derived, functions, transforms = list(schema.derived), {}, []
+    for at, each in enumerate(derived):
+        if each.transform and each.transform.is_bins and each.column is not None:
+            functions[at] = each.name, each.transform.steps, each.column
+            transforms.append(each.transform)
+    if not functions:
+        return schema
+    merged = without_empty_bins(transforms, _pass_over(schema, list(functions.values()), visit))
+    for (at, (name, _, column)), transform in zip(functions.items(), merged, strict=True):
+        derived[at] = Feature.of_function(name, column, transform, schema.drop_reference)
+    return schema._replace(derived=tuple(derived))
+
+
+def _pass_over(schema: Schema, functions: list[_Inner], visit: Visit) -> Pass:
+    """It reads only the columns of these functions."""
+    columns = tuple({column: None for _, _, column in functions})
+    reading = schema._replace(main_effects=columns, interactions=(), derived=())
+    return lambda task: visit(reading, partial(_on_inner_values, reading, functions, task))
+
+
 def _on_inner_values(
     schema: Schema,
-    functions: list[tuple[Operand, int]],
+    functions: list[_Inner],
     task: Callable[[Sequence[Floats]], Any],
     read: ReadColumns,
 ) -> Any:
     """Call a task on the results of each function's steps, in the rows that have a value."""
     vectors = []
-    for operand, column in functions:
+    for name, steps, column in functions:
         numbers, place = read.numbers(column), describe_column(schema.feature_names, column)
         missing = np.isnan(numbers) if schema.features[column].has_missing else None
         if missing is not None:  # They are filled for now, so that an error names the right row.
             numbers = np.where(missing, schema.features[column].fill, as_floats(numbers))
         values = as_floats(numbers)
-        if operand.steps or not np.isfinite(values).all():
-            inner = Transform(operand.steps)
-            (values,) = apply_transform(inner, values, operand.name, place, read.first_row)
+        if steps or not np.isfinite(values).all():
+            (values,) = apply_transform(Transform(steps), values, name, place, read.first_row)
         vectors.append(values if missing is None else values[~missing])
     return task(vectors)
 

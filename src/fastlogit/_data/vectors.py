@@ -81,29 +81,29 @@ def complete_levels(vector: Any, name: str, first_row: int = 0) -> Categories:
     return column
 
 
-def encode_groups(groups: Any, n_rows: int, name: str = "groups") -> tuple[int, Codes]:
+def encode_groups(
+    groups: Any, n_rows: int, name: str = "groups", first_row: int = 0
+) -> tuple[int, Codes]:
     """The number of groups, and each row's. Dates and times of any type may be groups too."""
     vector = _number_times(as_vector(groups, n_rows, name))
     if type(vector) is np.ndarray and vector.dtype.kind in "iu":  # No level needs a Python object.
         codes, first_rows = factorize(vector)
         return len(first_rows), codes
-    column = complete_levels(vector, name)
+    column = complete_levels(vector, name, first_row)
     numbering: dict[Any, int] = {}
     targets = [numbering.setdefault(level, len(numbering)) for level in column.levels]
     return len(numbering), column.mapped(targets)
 
 
-def encode_clusters(groups: Any, n_rows: int) -> Codes:
-    """Each row's cluster. A table of two columns gives two clusterings, shaped (2, rows)."""
-    is_matrix = isinstance(groups, np.ndarray) and groups.shape[1:] == (2,)
-    table = None if isinstance(groups, np.ndarray) else open_frame(groups)
-    if table is not None and table.n_columns > 2:
+def cluster_columns(groups: Any) -> list[Any]:
+    """One vector of labels, or the two of a table for two-way clusters."""
+    if isinstance(groups, np.ndarray):
+        return list(groups.T) if groups.shape[1:] == (2,) else [groups]
+    if (table := open_frame(groups)) is None:
+        return [groups]
+    if table.n_columns > 2:
         raise ValueError(f"groups has {table.n_columns} columns; clusters go one way or two.")
-    if table is None and not is_matrix:
-        return encode_groups(groups, n_rows)[1]
-    columns = groups.T if table is None else map(table.column, range(table.n_columns))
-    codes = [encode_groups(column, n_rows)[1] for column in columns]
-    return codes[0] if len(codes) == 1 else np.array(codes)
+    return list(map(table.column, range(table.n_columns)))
 
 
 def _number_times(vector: Any) -> Any:

@@ -44,7 +44,7 @@ class Logit(LogitFigures):
     Parameters
     ----------
     firth : bool, default=False
-        Use Firth's estimator, which is finite under separation. For two classes.
+        Use Firth's estimator, which is finite under separation.
     cov_type : {"model", "hc0", "hc1", "hc3", "cluster"}, default="model"
         The inverse information, or a sandwich. "cluster" needs `groups` in `fit`.
     weight_type : {"auto", "frequency", "sampling"}, default="auto"
@@ -195,7 +195,7 @@ class Logit(LogitFigures):
         trials : int or array of shape (rows,), optional
             The number of trials in each row.
         groups : array of shape (rows,) or table of two columns, optional
-            Each row's cluster, or its two, for cov_type="cluster". For data in memory.
+            Each row's cluster, or its two, for cov_type="cluster".
 
         Returns
         -------
@@ -242,8 +242,7 @@ class Logit(LogitFigures):
         array([[0.91]])
         """
         settings = self._settings()
-        settings.check_sampling(False)
-        names = ("X", "y", "sample_weight", "offset", "trials")
+        names = ("X", "y", "sample_weight", "offset", "trials", "groups")
         training = read_batch_training(batches, names, settings.reading)
         vars(self).update(fit_maximum_likelihood(training, settings))
         return self
@@ -444,5 +443,5 @@ class Logit(LogitFigures):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = not (self.firth or self.absorb is not None)
+        tags.classifier_tags.multi_class = self.absorb is None
         return tags

@@ -67,4 +67,5 @@ def _recoded(codes: Array, block: Block) -> Block:
         offset=block.offset,
         n_threads=block.n_threads,
         inclusion=block.inclusion,
+        clusters=block.clusters,
     )

@@ -102,7 +102,7 @@ def _warn_separated(terms: Mask, schema: Schema, objective: Objective, n_rows: i
     else:
         what = "the class is predicted perfectly" if binary else "a class is ruled out"
         finding = f"Quasi-complete separation: {what} in {n_rows:,} row{'s' * (n_rows != 1)}"
-    remedy = f"{'Logit(firth=True) or ' * binary}a penalty (LogisticRegression with alpha > 0)"
+    remedy = "Logit(firth=True) or a penalty (LogisticRegression with alpha > 0)"
     if objective.source.is_grouped:
         remedy = "a penalty (ConditionalLogit with alpha > 0)"
     warn(

@@ -8,16 +8,20 @@ sandwich without groups, a row of trials is a cluster of its own.
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
+from fastlogit._data.excerpts import take_rows
+from fastlogit._inference.cluster_scores import Clustered
 from fastlogit._kernels.linalg import Cholesky
 from fastlogit._objective.covariance import Covariance, raw_squares
-from fastlogit._objective.curvature import Hessian, hessian_of
 from fastlogit._objective.likelihood import likelihood_of
-from fastlogit._objective.objective import Objective
-from fastlogit._sources.products import outputs, row_weights
+from fastlogit._sources.predict import predict
+from fastlogit._sources.products import row_weights
 from fastlogit._sources.source import Block
-from fastlogit._typing import Codes, Floats
+from fastlogit._sources.view import View
+from fastlogit._typing import Floats
 
 # A variance is withheld if the sandwich misses more than this share of it. Even without any
 # correlation within clusters, the standard error would then be 5% too small.
@@ -36,55 +40,77 @@ def has_null_directions(sandwich: Covariance, model: Covariance) -> bool:
 
 
 def lone_directions(
-    block: Block, center: Floats, theta: Floats, model: Covariance, groups: Codes
+    way: View[Clustered], center: Floats, theta: Floats, model: Covariance
 ) -> Floats:
     """Rows U such that UᵀU is the part of the model's covariance that the sandwich misses.
 
     Let each cluster's information be multiplied by a number of its own. A direction that lies in
     one cluster is then an eigenvector of that sum against the plain information, and its eigenvalue
-    is the cluster's number. Each eigenvector that looks so is checked on the rows.
+    is the cluster's number. So each eigenvector is checked on the rows that have its eigenvalue.
     """
-    numbers = 1 + np.sort(np.random.default_rng(0).random(groups.max() + 1))
-    weights, root = row_weights(block), model.any_root()
-    marked = Objective(block.reweighted(weights * numbers[groups]), center=center)
-    information = hessian_of(marked.evaluate(theta, Hessian).curvature)
+    root = model.any_root()
+    (information,) = way.total(partial(_marked_information, center, theta))
     values, vectors = np.linalg.eigh(root @ information @ root.T)
-    nearest = np.searchsorted((numbers[1:] + numbers[:-1]) / 2, values)
-    suspects = np.abs(values - numbers[nearest]) < np.sqrt(NEGLIGIBLE)
-    likelihood = likelihood_of(block.n_outputs)
-    probabilities = outputs(block, center, theta, "probabilities")
-    lone = []
-    for direction, cluster in zip(vectors.T[suspects] @ root, nearest[suspects], strict=True):
-        rows = np.flatnonzero(groups == cluster)
-        moves = outputs(block, center, direction, "logits", with_offset=False)[rows]
-        moves, variance = (
-            moves.reshape(-1, block.n_outputs),
-            likelihood.variance(probabilities[rows]),
-        )
-        if np.einsum("i,ia,iab,ib->", weights[rows], moves, variance, moves) > 1 - NEGLIGIBLE:
-            lone.append(direction)
-    return np.reshape(lone, (-1, len(theta)))
+    directions = vectors.T @ root
+    (shares,) = way.total(partial(_own_information, center, theta, values, directions))
+    lone: Floats = directions[shares > 1 - NEGLIGIBLE]
+    return lone
+
+
+def _numbers(rows: Clustered) -> Floats:
+    """For each row, its cluster's number, which is between 1 and 2."""
+    numbers: Floats = (1 + rows.clusters.keys / 2.0**64)[rows.clusters.codes]
+    return numbers
+
+
+def _marked_information(center: Floats, theta: Floats, rows: Clustered) -> tuple[Floats]:
+    marked = rows.block.reweighted(row_weights(rows.block) * _numbers(rows))
+    _, _, information, _ = marked.sums(center, theta, "full")
+    assert information is not None
+    return (information[0],)
+
+
+def _own_information(
+    center: Floats, theta: Floats, values: Floats, directions: Floats, rows: Clustered
+) -> tuple[Floats]:
+    """Along each direction, that of the rows whose number is its eigenvalue."""
+    block, numbers, shares = rows.block, _numbers(rows), np.zeros(len(values))
+    order, weights = numbers.argsort(), row_weights(block)
+    starts, stops = numbers[order].searchsorted([values - NEGLIGIBLE, values + NEGLIGIBLE])
+    for at in np.flatnonzero(starts < stops):
+        own = order[starts[at] : stops[at]]
+        design = take_rows(block.design, own)
+        offset = None if block.offset is None else block.offset[own]
+        chances = predict(design, center, theta, "probabilities", offset)
+        variance = likelihood_of(block.n_outputs).variance(chances)
+        moves = predict(design, center, directions[at], "logits").reshape(len(own), -1)
+        shares[at] = np.einsum("i,ia,iab,ib->", weights[own], moves, variance, moves)
+    return (shares,)
+
+
+def _weight_sums(block: Block) -> tuple[float, float]:
+    weights = row_weights(block)
+    return float(weights @ weights), float(weights.sum())
 
 
 def missed_by_sandwich(
-    block: Block,
+    way: View[Clustered],
     center: Floats,
     theta: Floats,
     model: Covariance,
     sandwich: Covariance,
-    groups: Codes,
     *,
     weighted: bool,
     firth: bool,
 ) -> Floats | None:
     """`lone_directions`, on the scale of the sandwich. None if there are none."""
     # The model's covariance falls as sampling weights are scaled up, and a sandwich does not.
-    weights = row_weights(block)
-    scale = float(weights @ weights / weights.sum()) if weighted else 1.0
+    squares, total = way.source.total(_weight_sums) if weighted else (1.0, 1.0)
+    scale = squares / total
     # Firth's estimate does not make the scores zero, so its sandwich gives no sign.
     if not (firth or has_null_directions(sandwich, Covariance(scale * model.matrix))):
         return None
-    missed = lone_directions(block, center, theta, model, groups)
+    missed = lone_directions(way, center, theta, model)
     # Clusters may also agree exactly by chance, as small balanced ones can.
     modelled = scale * model.of_parameters(center)
     seen = sandwich.of_parameters(center) + scale * raw_squares(missed, center)

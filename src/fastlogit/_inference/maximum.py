@@ -51,7 +51,7 @@ def maximize_firth(objective: Objective, goal: Goal, order: Indices | None = Non
     aliasing = Aliasing(objective.source, objective.center, order)
     found = aliasing.among(left_out_of(objective))
     aliased = found.dependent
-    objective = objective.with_center(aliasing.center).holding(aliased)
+    objective = objective.with_center(aliasing.center).holding(np.resize(aliased, objective.size))
     firth, starts = Firth(objective), [objective.start()]
     if aliasing.rows.magnitudes.spans_widely().any():
         # Rows with huge values make a local minimum at which their column has no effect.

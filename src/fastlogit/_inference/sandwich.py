@@ -9,34 +9,30 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastlogit._kernels.encode import factorize, used_codes
-from fastlogit._kernels.grouping import add_scores
+from fastlogit._inference.cluster_scores import Clustered, cluster_scores, count_clusters
 from fastlogit._kernels.linalg import Cholesky
 from fastlogit._objective.covariance import Covariance, from_root
 from fastlogit._objective.likelihood import likelihood_of
 from fastlogit._sources.products import chunks, gram, outputs, row_weights
 from fastlogit._sources.source import Block, Source
-from fastlogit._typing import Codes, Floats
+from fastlogit._sources.training import Clustering
+from fastlogit._sources.view import View
+from fastlogit._typing import Floats
 
 COV_TYPES = ("model", "hc0", "hc1", "hc3", "cluster")
-MOST_SCORES = 2**25  # of the groups, held at once
 FULL_LEVERAGE = 1e-7  # A leverage this close to 1 is 1, to the accuracy of a covariance.
 COUNT_ROUNDING = 1e-13  # a few hundred roundings of a float64
 
-# `meat_at` or `meat_of_errors`, with the arguments before the block already given.
-Meat: TypeAlias = Callable[..., tuple[Floats]]
+# A block's residuals, shaped (rows, outputs). A row's score is its residuals times its x.
+Residuals: TypeAlias = Callable[[Block], Floats]
 
 
 class Sampling(NamedTuple):
-    """What one observation is. `groups` are only for a single block of rows."""
+    """What one observation is."""
 
     cov_type: str = "model"
     weighted: bool = False  # a weight belongs to one observation, and is not a count of them
-    groups: Codes | None = None
-    crossed: Codes | None = None  # the second clustering of two-way clusters
-
-    def clusterings(self) -> list[Codes]:
-        return [each for each in (self.groups, self.crossed) if each is not None]
+    groups: tuple[Clustering, ...] = ()  # Two-way clusters have two.
 
     def sizes(self, block: Block) -> Floats:
         """The weight of a single observation of each row."""
@@ -61,49 +57,49 @@ def count_fractional_blocks(block: Block) -> tuple[int]:
     return (int(not are_counts(row_weights(block) / np.maximum(Sampling().sizes(block), 1))),)
 
 
-def count_groups(block: Block, groups: Codes) -> tuple[int]:
-    used = groups if block.weights is None else groups[block.weights > 0]
-    return (len(used_codes(used, int(groups.max()) + 1)),)
-
-
 def sandwich(
     source: Source,
-    meat_of: Meat,
+    center: Floats,
+    residuals: Residuals,
     bread: Covariance,
     sampling: Sampling,
     n_obs: float,
     n_fitted: int,
 ) -> Covariance:
-    """The robust covariance, given the model's own as `bread`. `n_fitted` counts the parameters."""
+    """The robust covariance of independent observations, given the model's own as `bread`.
 
-    def meat_in(groups: Codes | None) -> Floats:
-        """With the correction for the number of clusters."""
-        (meat,) = source.total(
-            partial(meat_of, bread=bread, sampling=sampling._replace(groups=groups))
-        )
-        if groups is None:
-            return meat
-        (n_groups,) = source.total(partial(count_groups, groups=groups))
-        if n_groups < 2:
-            raise ValueError("cov_type='cluster' needs two or more groups, but there is one.")
-        corrected: Floats = meat * (n_groups / (n_groups - 1))
-        return corrected
-
+    `n_fitted` counts the parameters.
+    """
     if sampling.cov_type == "hc1" and n_obs <= n_fitted:
         raise ValueError(
             f"cov_type='hc1' needs more observations ({n_obs:g}) than parameters "
             f"({n_fitted}). Are the weights sampling weights? Set weight_type='sampling'."
         )
-    meat = meat_in(sampling.groups)
+    (meat,) = source.total(partial(_meat, center, residuals, bread, sampling))
     if sampling.cov_type == "hc1":
         meat *= n_obs / (n_obs - n_fitted)
-    if sampling.groups is not None and sampling.crossed is not None:
-        # Cameron, Gelbach and Miller (2011): pairs that share both clusters are counted twice.
-        both = sampling.groups.astype(np.int64) << 32 | sampling.crossed
-        meat += meat_in(sampling.crossed) - meat_in(factorize(both)[0])
-    elif bread.root is not None:
+    return _between(bread, meat, is_definite=True)
+
+
+def clustered_sandwich(
+    ways: list[View[Clustered]], center: Floats, residuals: Residuals, bread: Covariance
+) -> tuple[Covariance, list[int]]:
+    """The same for the `ways` of `clusterings`, and the number of clusters in the first two."""
+    meat, counts = np.zeros(bread.matrix.shape), []
+    # Cameron, Gelbach and Miller (2011): pairs that share both clusters are counted twice.
+    for way, sign in zip(ways, (1, 1, -1), strict=False):
+        counts.append(count := count_clusters(way))
+        if count < 2:
+            raise ValueError("cov_type='cluster' needs two or more groups, but there is one.")
+        scores = cluster_scores(way, center, residuals, count * len(meat))
+        meat += sign * count / (count - 1) * _sum_of_squares(scores, bread)
+    return _between(bread, meat, is_definite=len(ways) == 1), counts[:2]
+
+
+def _between(bread: Covariance, meat: Floats, is_definite: bool) -> Covariance:
+    """A two-way meat is a difference, and so may have no root."""
+    if is_definite and bread.root is not None:
         return from_root(Cholesky(meat, drop=True).lower().T @ bread.root)
-    # A two-way meat is a difference, and so may have no root.
     side = bread.matrix if bread.root is None else bread.root
     covariance = _product(_product(side.T, meat), side)
     return Covariance((covariance + covariance.T) / 2)
@@ -120,15 +116,15 @@ def _product(left: Floats, right: Floats) -> Floats:
     return found
 
 
-def meat_at(
+def residuals_at(
     center: Floats,
     theta: Floats,
-    block: Block,
     bread: Covariance,
     sampling: Sampling,
+    block: Block,
     effect_variances: Floats | None = None,
-) -> tuple[Floats]:
-    """`meat_of_errors` at θ. An absorbed effect adds `effect_variances` to the logits' own."""
+) -> Floats:
+    """An absorbed effect adds `effect_variances` to the logits' own."""
     probabilities = outputs(block, center, theta, "probabilities")
     errors = likelihood_of(block.n_outputs).residuals(block, probabilities)
     if sampling.cov_type == "hc3":
@@ -137,27 +133,17 @@ def meat_at(
             spread += effect_variances[:, None, None]
         spread *= (sampling.sizes(block) * np.sign(row_weights(block)))[:, None, None]
         errors = left_out_errors(errors, probabilities, spread)
-    return meat_of_errors(center, errors, block, bread, sampling)
+    return errors
 
 
-def meat_of_errors(
-    center: Floats, errors: Floats, block: Block, bread: Covariance, sampling: Sampling
+def _meat(
+    center: Floats, residuals: Residuals, bread: Covariance, sampling: Sampling, block: Block
 ) -> tuple[Floats]:
-    """The sum of each observation's, or each group's, score times its transpose.
+    """The sum of each observation's score times its transpose.
 
     If the bread has a root, each score is first multiplied by it, so that the sum keeps its digits.
     """
-    if sampling.groups is not None:
-        errors = errors if block.weights is None else errors * block.weights[:, None]
-        n_groups, at_once = int(sampling.groups.max()) + 1, max(1, MOST_SCORES // len(bread.matrix))
-        by_group = (
-            _group_scores(
-                block, center, errors, sampling.groups - first, min(at_once, n_groups - first)
-            )
-            for first in range(0, n_groups, at_once)
-        )
-        return (_sum_of_squares(by_group, bread),)
-    errors = errors * np.sqrt(row_weights(block) * sampling.sizes(block))[:, None]
+    errors = residuals(block) * np.sqrt(row_weights(block) * sampling.sizes(block))[:, None]
     if bread.root is None:
         return (_score_gram(block, center, errors),)
     by_row = (
@@ -195,17 +181,3 @@ def left_out_errors(errors: Floats, probabilities: Floats, spread: Floats) -> Fl
         return found
     rest = np.eye(count) * (1 + 1e-9) - likelihood_of(count).variance(probabilities) @ spread
     return np.linalg.solve(rest, errors[:, :, None])[:, :, 0].astype(np.float64)
-
-
-def _group_scores(
-    block: Block, center: Floats, errors: Floats, groups: Codes, count: int
-) -> Floats:
-    """Of the groups numbered from 0 up to `count`."""
-    design, scores = block.design, np.zeros((count, block.n_outputs, len(center) + 1))
-    add_scores(block.rows, center, np.ascontiguousarray(errors), groups, scores)
-    if design.matrix is None:
-        uncentred = center.copy()  # Centring would have filled a sparse row.
-        uncentred[[column.term for column in design.columns]] = 0
-        if uncentred.any():
-            scores[:, :, 1:] -= scores[:, :, :1] * uncentred
-    return scores.reshape(count, -1)

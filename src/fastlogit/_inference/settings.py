@@ -8,8 +8,7 @@ from fastlogit._inference.sandwich import Sampling, count_fractional_blocks
 from fastlogit._objective.curvature import LARGEST_MATRIX
 from fastlogit._solvers.goal import Goal
 from fastlogit._sources.source import Outline
-from fastlogit._sources.training import ReadOptions, Training
-from fastlogit._typing import Codes
+from fastlogit._sources.training import Clustering, ReadOptions, Training
 
 
 class LogitSettings(NamedTuple):
@@ -47,16 +46,11 @@ class LogitSettings(NamedTuple):
                 f"Logit would need the covariance of {size:,} parameters, and the limit is "
                 f"{LARGEST_MATRIX:,}. Group rare levels, absorb them, or use a penalty."
             )
-        if self.firth and outline.n_outputs > 1:
-            raise ValueError(
-                "Only binary classification is supported with firth=True, but y has "
-                f"{outline.n_outputs} classes."
-            )
 
     def check_sampling(self, has_groups: bool) -> None:
         """Refuse a covariance that does not suit the groups or the estimator."""
         if self.cov_type == "cluster" and not has_groups:
-            raise ValueError("cov_type='cluster' needs fit(X, y, groups=...), on data in memory.")
+            raise ValueError("cov_type='cluster' needs groups, in fit or in each batch.")
         if self.cov_type != "cluster" and has_groups:
             raise ValueError(f"groups= needs cov_type='cluster', not {self.cov_type!r}.")
         if self.firth and self.weighted:
@@ -65,10 +59,8 @@ class LogitSettings(NamedTuple):
                 "ones are counts, set weight_type='frequency'."
             )
 
-    def sampling(self, groups: Codes | None) -> Sampling:
-        self.check_sampling(groups is not None)
-        if groups is not None and groups.ndim == 2:
-            return Sampling(self.cov_type, bool(self.weighted), *groups)
+    def sampling(self, groups: tuple[Clustering, ...]) -> Sampling:
+        self.check_sampling(bool(groups))
         return Sampling(self.cov_type, bool(self.weighted), groups)
 
     def has_likelihood(self) -> bool:

@@ -158,11 +158,7 @@ def summarize(results: Results, level: float) -> Report:
     elif found.left_out()[0]:
         notes.append("The null model has no intercept either, which makes R2 larger.")
     if diverges.any():
-        remedy = (
-            "Use firth=True."
-            if len(classes) == 2 and not found.grouping
-            else "Merge or drop the levels at fault."
-        )
+        remedy = "Merge or drop the levels at fault." if found.grouping else "Use firth=True."
         notes.append(
             f"diverges: {results.separation()} separation leaves no finite estimate. {remedy} "
             "drop1's likelihood-ratio test still holds."

@@ -7,7 +7,7 @@ it has no duality bound: a fit can only show that it has reached a local minimum
 from __future__ import annotations
 
 from functools import partial
-from math import inf
+from math import inf, log
 
 import numpy as np
 
@@ -25,11 +25,13 @@ class Firth(Objective):
 
     def __init__(self, plain: Objective) -> None:
         super().__init__(plain.source, *plain.settings())
-        # No row has more curvature than at the logit zero.
+        # With two classes, no row has more curvature than at the logit zero. With K, none has more
+        # than K / 2 times that, by Böhning's bound.
         rows = self.source.map(_without_offset) if self.source.outline.has_offset else self.source
         at_zero = Objective(rows, *plain.settings())
         largest = factor_information(at_zero, at_zero.evaluate(np.zeros(self.size), Hessian))
-        self.constant = largest.log_determinant() / 2
+        excess = np.count_nonzero(~self.held()) * log(self.likelihood.n_classes / 2)
+        self.constant = float(largest.log_determinant() + excess) / 2
 
     def evaluate(
         self,
@@ -55,8 +57,16 @@ def _without_offset(block: Block) -> Block:
 def _penalty_gradient(
     center: Floats, theta: Floats, covariance: Covariance, block: Block
 ) -> tuple[Floats]:
-    """The gradient of log det / 2, which is Σ leverage (1/2 - p) x."""
-    failure, success = outputs(block, center, theta, "probabilities").T
-    factors = row_weights(block) * failure * success * (failure - success) / 2
-    factors *= covariance.of_logits(block.design, center).ravel()
-    return (transposed_product(block, center, factors),)
+    """The gradient of log det / 2. For two classes it is Σ leverage (1/2 - p) x.
+
+    With S the covariance of a row's logits and V that of its outcome, the row adds w tr(S dV) / 2
+    to the differential. By the logits, that is w V (diag S - 2 S p) / 2.
+    """
+    p = outputs(block, center, theta, "probabilities")
+    spread = covariance.of_logits(block.design, center)
+    if block.n_outputs == 1:
+        factors = p[:, :1] * p[:, 1:] * (p[:, :1] - p[:, 1:]) * spread[:, 0]
+    else:
+        moves = np.einsum("iaa->ia", spread) - 2 * np.einsum("iab,ib->ia", spread, p)
+        factors = p * (moves - np.einsum("ia,ia->i", p, moves)[:, None])
+    return (transposed_product(block, center, factors.T * row_weights(block) / 2).ravel(),)

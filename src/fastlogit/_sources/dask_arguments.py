@@ -5,7 +5,7 @@ Workers import this module for `Layout`. They do not need `dask.array`, which ta
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
 from math import isnan
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from fastlogit._data.arrays import is_dask
-from fastlogit._data.vectors import as_vector
+from fastlogit._data.vectors import as_vector, cluster_columns
 from fastlogit._sources.scan import located
 
 ByName: TypeAlias = dict[str, Any]  # the arguments of `fit`, `predict` or `score`
@@ -40,6 +40,8 @@ class Layout(NamedTuple):
                 f"{name} is not aligned with X: {cause}. Take both from one frame, or give them "
                 "the same partitions and order."
             )
+        if ways := {name: batch.pop(name) for name in self.names if name.startswith("groups[")}:
+            batch["groups"] = ways
         return batch | self.constants
 
 
@@ -67,13 +69,23 @@ def split(arguments: ByName) -> Split:
         raise ValueError(f"X must have 2 dimensions, rows and columns, but it has {X.ndim}.")
     lengths = _lengths(X)
     collections, constants = {}, {}
-    for name, value in arguments.items():
+    for name, value in _with_groups_apart(arguments).items():
         if isinstance(value, int | float | np.number) and name != "y":
             constants[name] = value
         elif value is not None:
             collections[name] = _cut_like(X, lengths, name, value)
     layout = Layout(names=tuple(collections), constants=constants)
     return Split(layout=layout, collections=list(collections.values()), lengths=lengths)
+
+
+def _with_groups_apart(arguments: ByName) -> ByName:
+    """Unless `groups` is one Dask collection, each of its columns is cut like X on its own."""
+    groups = arguments.get("groups")
+    if groups is None or is_dask(groups):
+        return arguments
+    columns = groups.values() if isinstance(groups, Mapping) else cluster_columns(groups)
+    apart = {f"groups[{at}]": column for at, column in enumerate(columns)}
+    return arguments | {"groups": None} | apart
 
 
 def _lengths(collection: Any) -> tuple[int, ...] | None:

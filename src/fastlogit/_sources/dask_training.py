@@ -24,8 +24,6 @@ from fastlogit._sources.training import ReadOptions, Training
 
 
 def read_partitions(arguments: Arguments, options: ReadOptions) -> Training:
-    if arguments.groups is not None:
-        raise ValueError("groups= needs data in memory, not Dask's.")
     arguments = with_response(arguments, response_of(options.table.formula))
     # A Dask frame keeps an empty pandas frame with its columns as `_meta`.
     labels, options = options.columns_needed(getattr(arguments.X, "_meta", None))

@@ -293,11 +293,12 @@ def _with_fingerprint(task: Callable[[Block], Totals], block: Block) -> tuple[in
 def fingerprint_in_any_order(block: Block) -> int:
     """A checksum of the rows as a set, since Dask's shuffle on disk orders them anew each time.
 
-    Each row's label, weight and offset make an odd key, and each column's bits are summed times
-    those keys. So the checksum also changes if X's rows move and y's do not.
+    Each row's label, weight, offset and clusters make an odd key, and each column's bits are
+    summed times those. So the checksum also changes if X's rows move and y's do not.
     """
     keys = np.zeros(len(block.target), np.uint64)
-    for vector in (block.target, block.weights, block.offset, block.trials):
+    clusters = (each.keys[each.codes] for each in block.clusters)
+    for vector in (block.target, block.weights, block.offset, block.trials, *clusters):
         if vector is not None:
             keys += _bits(vector)
             keys *= MIXER

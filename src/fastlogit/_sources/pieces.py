@@ -93,7 +93,8 @@ def add_totals(first: Totals | None, second: Totals) -> Totals:
 
 def row_arrays(block: Block) -> list[Array]:
     beside = (block.target, block.weights, block.offset, block.trials)
-    return [array for array in beside if array is not None] + arrays_of(block.design)
+    clusters = [array for each in block.clusters for array in (each.codes, each.keys)]
+    return [array for array in beside if array is not None] + clusters + arrays_of(block.design)
 
 
 def draw(block: Block, rates: Floats) -> Block | None:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from fastlogit._data.arrays import is_sparse
+from fastlogit._data.clusters import read_clusters
 from fastlogit._data.inputs import (
     Survey,
     TableOptions,
@@ -32,6 +33,7 @@ class Scan(NamedTuple):
     labels: LabelTally
     n_bytes: int  # about what the rows take as a design
     names: frozenset[str]  # of the arguments that were given
+    cluster_kinds: tuple[str, ...]  # of the labels in each column of `groups`
 
     def followed_by(self, later: Scan) -> Scan:
         n_rows = self.survey.n_rows
@@ -40,11 +42,18 @@ class Scan(NamedTuple):
                 f"{min(self.names ^ later.names)} is given for some batches but not for others; "
                 f"that changes at row {n_rows}."
             )
+        if n_rows and later.survey.n_rows and self.cluster_kinds != later.cluster_kinds:
+            before, after = (" and ".join(each.cluster_kinds) for each in (self, later))
+            raise ValueError(
+                f"groups changes from {before} to {after} in the batch at row {n_rows}, so its "
+                "clusters cannot be matched."
+            )
         return Scan(
             survey=merge_surveys([self.survey, later.survey]),
             labels=self.labels.followed_by(later.labels, n_rows),
             n_bytes=self.n_bytes + later.n_bytes,
             names=self.names if n_rows else later.names,
+            cluster_kinds=self.cluster_kinds or later.cluster_kinds,
         )
 
 
@@ -61,7 +70,8 @@ def scan(batch: Arguments, options: TableOptions, first_row: int) -> Scan:
     # A value takes 8 bytes, or 16 with its index. A row's label and weight take 12.
     n_bytes = 16 * batch.X.nnz if is_sparse(batch.X) else 8 * n_rows * len(found.kept_columns())
     n_bytes += 16 * sum(column.n_entries for column in found.columns)
-    return Scan(survey=found, labels=labels, n_bytes=n_bytes + 12 * n_rows, names=batch.given())
+    kinds = tuple(each.kind for each in read_clusters(batch.groups, n_rows, first_row))
+    return Scan(found, labels, n_bytes + 12 * n_rows, batch.given(), kinds)
 
 
 class Reader(NamedTuple):
@@ -75,7 +85,9 @@ class Reader(NamedTuple):
         # The scans saw every level, so an unseen one must be an error and not a warning.
         design = make_design(batch.X, self.schema._replace(drop_reference=True), "fit", first_row)
         values = read_row_values(batch, design.n_rows, self.classes, first_row)
-        return values.block(design, self.n_threads)
+        block = values.block(design, self.n_threads)
+        block.clusters = read_clusters(batch.groups, design.n_rows, first_row)
+        return block
 
     def training(self, whole: Scan, source: Pieces, features: Any) -> Training:
         warn_of_target_in_x(source, source.suspects, self.schema.describe)
@@ -84,6 +96,7 @@ class Reader(NamedTuple):
             classes=self.classes,
             source=source,
             features=features,
+            groups=tuple(range(len(whole.cluster_kinds))),
             declared=whole.labels.declared,
             has_sample_weight="sample_weight" in whole.names,
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from fastlogit._kernels.passes import DualStep, Response, Sweep, row_cost
 from fastlogit._kernels.rows import Rows
 from fastlogit._sources.nesting import Nesting, find_nestings
 from fastlogit._typing import Array, Floats, Indices
+
+if TYPE_CHECKING:
+    from fastlogit._data.clusters import Clusters
 
 CurvatureName: TypeAlias = Literal["diagonal", "blocks", "full"]
 Sums: TypeAlias = "tuple[float, Floats, Floats | None, float]"
@@ -104,11 +107,12 @@ class Block(Source):
         n_threads: int | None = None,
         trials: Floats | None = None,  # a factor of the weights, which inference must tell apart
         inclusion: Floats | None = None,  # in a sample, the chance that each row had to be drawn
+        clusters: tuple[Clusters, ...] = (),  # of a batch or a partition
     ) -> None:
         self.design, self.target, self.n_outputs = design, target, n_outputs
         self.weights, self.offset, self.subset = weights, offset, subset
         self.n_threads, self.trials, self.inclusion = n_threads, trials, inclusion
-        self.rows = Rows(design)
+        self.rows, self.clusters = Rows(design), clusters
         self.response = Response(target, n_outputs, weights, offset, subset)
 
     @cached_property
@@ -138,6 +142,7 @@ class Block(Source):
         return Block, (
             *(self.design, self.target, self.n_outputs),
             *(self.weights, self.offset, self.subset, self.n_threads, self.trials, self.inclusion),
+            self.clusters,
         )
 
     def with_design(self, design: Design) -> Block:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from fastlogit._data.inputs import TableOptions, learn_design, resolve_formula
 from fastlogit._data.labels import declared_order
 from fastlogit._data.schema import Schema
 from fastlogit._data.tables import open_frame
-from fastlogit._data.vectors import encode_clusters, encode_groups
+from fastlogit._data.vectors import cluster_columns, encode_groups
 from fastlogit._sources.arguments import Arguments, check_classes, read_row_values
 from fastlogit._sources.features import narrow
 from fastlogit._sources.response import response_of, with_response
 from fastlogit._sources.source import Source
 from fastlogit._sources.target_columns import suspect_terms, warn_of_target_in_x
 from fastlogit._typing import Array, Codes, Indices
+
+# For rows in memory, each one's cluster. Otherwise, a position in each block's `clusters`.
+Clustering: TypeAlias = "Codes | int"
 
 
 class ReadOptions(NamedTuple):
@@ -59,7 +62,7 @@ class Training(NamedTuple):
     classes: Array
     source: Source
     features: Any = None  # as in `ReadOptions`, but positions count the schema's columns
-    groups: Codes | None = None  # as `encode_clusters` gives them; only for rows in memory
+    groups: tuple[Clustering, ...] = ()
     declared: tuple[Any, ...] = ()  # the classes, if y's type gives them an order
     has_sample_weight: bool = False
     # If the source leaves out some of the schema's terms, the places in a row of θ that it keeps.
@@ -94,10 +97,12 @@ def read_in_memory(arguments: Arguments, options: ReadOptions) -> Training:
     if values.offset is not None:
         schema = schema._replace(offset_sign=1)
     if groups is not None:
-        groups = encode_clusters(groups, design.n_rows)
+        groups = tuple(encode_groups(each, design.n_rows)[1] for each in cluster_columns(groups))
     declared = declared_order(arguments.y, design.n_rows)
     has_sample_weight = arguments.sample_weight is not None
-    training = Training(schema, classes, source, features, groups, declared, has_sample_weight)
+    training = Training(
+        schema, classes, source, features, groups or (), declared, has_sample_weight
+    )
     if absorbed:
         names = [feature.name for feature in schema.features]
         return training._replace(absorbed=tuple(map(names.index, absorbed)))
