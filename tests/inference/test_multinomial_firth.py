@@ -56,4 +56,6 @@ def test_the_estimate_its_test_and_its_interval():
     limits = fl.profile_conf_int(model, X, Y, terms=["x1"])
     for limit in limits[1, -1]:
         assert_allclose(2 * (lowest({5: limit}).fun - best.fun), chi2.ppf(0.95, 1), rtol=1e-4)
-    assert fl.select_features(fl.Logit(firth=True), X, Y).features == [1]
+    for factor, kept in ((1.1, [0, 1]), (0.9, [0])):
+        thresholds = dict.fromkeys(("p_enter", "p_remove"), factor * chi2.sf(statistic, 2))
+        assert fl.select_features(model, X, Y, keep=[0], **thresholds).features == kept

@@ -15,7 +15,13 @@ from fastlogit._data.design import Design, Factor
 from fastlogit._data.distinct_rows import merge_equal_rows
 from fastlogit._data.encoding import NO_TERM
 from fastlogit._data.schema import Schema
-from fastlogit._data.terms import assemble, multiply_all, multiply_numbers, place_values
+from fastlogit._data.terms import (
+    assemble,
+    multiply_all,
+    multiply_numbers,
+    place_values,
+    with_stored,
+)
 from fastlogit._data.unseen import report_unseen
 from fastlogit._data.variables import (
     Evaluated,
@@ -107,12 +113,13 @@ class Scenario(NamedTuple):
 
     def merged(self, weights: Floats) -> tuple[Scenario, Floats]:
         """With equal rows as one that has their total weight, if many must be equal."""
-        if (found := merge_equal_rows(self.read, weights)) is None:
+        if self.read.stored or (found := merge_equal_rows(self.read, weights)) is None:
             return self, weights
         return Scenario(self.schema, found[0], evaluate_variables(found[0], self.schema)), found[1]
 
     def design(self) -> Design:
-        return assemble(self._empty(), multiply_all(self.schema.encoding, self.evaluated))
+        parts = with_stored(multiply_all(self.schema.encoding, self.evaluated), self.read)
+        return assemble(self._empty(), parts, self.schema.is_sparse)
 
     def design_at(self, variable: int, slot: int, given: Design) -> Design:
         """`with_slot(...).design()`. It shares the factors of `design()` that do not change."""
@@ -135,7 +142,8 @@ class Scenario(NamedTuple):
                 evaluated |= derive(self.schema, at, numbers, self.read.first_row)
             elif variable.kind == "is_missing":
                 evaluated[at] = self._constant(NO_TERM)
-        read = self.read._replace(ready=self.read.ready | {column: numbers})
+        stored = self.read.stored and self.read.stored.without(column)
+        read = self.read._replace(ready=self.read.ready | {column: numbers}, stored=stored)
         return Scenario(self.schema, read, evaluated)
 
     def with_slot(self, variable: int, slot: int) -> Scenario:

@@ -102,7 +102,7 @@ def is_boolean(values: Any) -> bool:
             return bool(values.dtype.kind == "b")
         return all(isinstance(each, bool | np.bool) or is_missing(each) for each in values)
     dtype = values.type if _library(values) == "pyarrow" else values.dtype
-    return str(dtype).lower().startswith("bool")
+    return str(dtype).lower().startswith(("bool", "sparse[bool"))
 
 
 def read_levels(values: Any, place: str) -> Categories:

@@ -21,6 +21,22 @@ class Entries(NamedTuple):
     values: Reals | None  # None means 1.
 
 
+class Stored(NamedTuple):
+    """The values of a frame's sparse columns; see `sparse_columns.py`."""
+
+    terms: dict[int, int]  # by each column's position
+    entries: Entries
+
+    def without(self, column: int) -> Stored:
+        if column not in self.terms:
+            return self
+        (rows, terms, values), others = self.entries, self.terms.copy()
+        stays = terms != others.pop(column)
+        return Stored(
+            others, Entries(rows[stays], terms[stays], None if values is None else values[stays])
+        )
+
+
 def entries_of(part: Column | Factor | Entries, rows: Indices | None = None) -> Entries:
     """`rows` says which row each of a factor's values is in, if they are not simply in order."""
     if isinstance(part, Entries):

@@ -93,12 +93,14 @@ def make_design(X: Any, schema: Schema, owner: str = "model", first_row: int = 0
     return _encode(_align(source, schema, owner), schema, first_row)
 
 
-def read_table(X: Any, schema: Schema, owner: str = "model", first_row: int = 0) -> ReadColumns:
+def read_table(
+    X: Any, schema: Schema, owner: str = "model", first_row: int = 0, keep_sparse: bool = False
+) -> ReadColumns:
     """The columns of new rows, before they are encoded."""
     source = _align(open_input(X, None if schema.is_plain else False), schema, owner)
     if isinstance(source, Design):
         raise ValueError(_SPARSE_FOR_TABLE)
-    return _read_columns(source, schema, first_row)
+    return (_read_sparingly if keep_sparse else _read_columns)(source, schema, first_row)
 
 
 def boolean_columns(X: Any, schema: Schema) -> set[int]:
@@ -303,14 +305,17 @@ def _encode(source: Table | Design, schema: Schema, first_row: int) -> Design:
         )
     if schema.is_plain and source.block is not None:
         return make_design(as_matrix(source.block), schema, first_row=first_row)
-    if schema.is_sparse and (
-        terms := plain_terms(schema, sparse_positions(source, schema.missing))
-    ):
-        read = _read_columns(source, schema, first_row, stand_ins(source, terms))
-        return encode_table(
-            read, schema, stored=(set(terms.values()), stored_entries(source, terms))
-        )
-    return encode_table(_read_columns(source, schema, first_row), schema, source.block)
+    read = _read_sparingly(source, schema, first_row)
+    return encode_table(read, schema, None if read.stored else source.block)
+
+
+def _read_sparingly(table: Table, schema: Schema, first_row: int) -> ReadColumns:
+    """As `_read_columns`, but the sparse columns that are terms as they stand stay sparse."""
+    terms = schema.is_sparse and plain_terms(schema, sparse_positions(table, schema.missing))
+    if not terms:
+        return _read_columns(table, schema, first_row)
+    read = _read_columns(table, schema, first_row, stand_ins(table, terms))
+    return read._replace(stored=stored_entries(table, terms))
 
 
 def _read_columns(

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlogit._data.entries import Entries
+from fastlogit._data.entries import Entries, Stored
 from fastlogit._data.pandas_frames import omits_zeros
 from fastlogit._data.schema import Schema
 from fastlogit._data.tables import Table
@@ -63,9 +63,11 @@ def plain_terms(schema: Schema, positions: list[int]) -> dict[int, int]:
     }
 
 
-def stored_entries(table: Table, terms: dict[int, int]) -> Entries:
+def stored_entries(table: Table, terms: dict[int, int]) -> Stored:
     """Those of some sparse columns, given each one's term by its position."""
     sparse = table.sparse and table.sparse(tuple(terms))
     assert sparse is not None
     rows = np.repeat(np.arange(table.n_rows), np.diff(sparse.indptr))
-    return Entries(rows, np.array(list(terms.values()))[sparse.indices], sparse.values)
+    return Stored(
+        terms, Entries(rows, np.array(list(terms.values()))[sparse.indices], sparse.values)
+    )

@@ -191,6 +191,12 @@ def _named(
     )
 
 
+def some_columns(table: Table, positions: Mapping[Any, int]) -> Any:
+    """Those at these positions, under these labels, as an X. Sparse ones need a pandas frame."""
+    columns = {label: table.column(at) for label, at in positions.items()}
+    return sys.modules["pandas"].DataFrame(columns, copy=False) if table.sparse else columns
+
+
 def position_of(key: Any, labels: tuple[Any, ...] | None, n_columns: int, option: str) -> int:
     """The column that an option names, by its label or else by its position."""
     if not isinstance(key, bool | np.bool):

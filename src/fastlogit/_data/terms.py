@@ -30,12 +30,10 @@ def encode_table(
     read: ReadColumns,
     schema: Schema,
     block: Array | None = None,
-    stored: tuple[set[int], Entries] | None = None,
 ) -> Design:
     """The design of a table, whose columns may also be at hand as one `block` of numbers.
 
-    An unseen level warns, or raises if the schema refuses it. `stored` has the terms of any sparse
-    columns for which `read` holds only stand-ins, and their entries.
+    An unseen level warns, or raises if the schema refuses it.
     """
     design = partial(
         Design, read.n_rows, schema.n_terms, describe=schema.describe, first_row=read.first_row
@@ -48,12 +46,17 @@ def encode_table(
         return design(columns=tuple(map(tuple.__new__, repeat(Column), sorted(numbers.items()))))
     if not report_unseen(read, schema) and block is not None and _is_identity(schema):
         return design(matrix=as_matrix(block))
-    parts = multiply_all(schema.encoding, evaluate_variables(read, schema))
-    if stored is not None:
-        terms, entries = stored
-        parts = [each for each in parts if not (type(each) is Column and each.term in terms)]
-        parts.append(entries)
+    parts = with_stored(multiply_all(schema.encoding, evaluate_variables(read, schema)), read)
     return assemble(design(multiples=_multiples(read, schema.encoding)), parts, schema.is_sparse)
+
+
+def with_stored(parts: list[Part], read: ReadColumns) -> list[Part]:
+    """With the entries of any sparse columns in place of their stand-ins."""
+    if read.stored is None:
+        return parts
+    terms = set(read.stored.terms.values())
+    others = [each for each in parts if not (type(each) is Column and each.term in terms)]
+    return [*others, read.stored.entries]
 
 
 def _multiples(read: ReadColumns, encoding: Encoding) -> tuple[Multiples, ...]:

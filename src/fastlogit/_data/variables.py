@@ -13,6 +13,7 @@ from fastlogit._data.bags import Bags
 from fastlogit._data.columns import Categories, Numbers
 from fastlogit._data.design import Column, Design
 from fastlogit._data.encoding import NO_TERM, Level, Variable
+from fastlogit._data.entries import Stored
 from fastlogit._data.schema import Schema, describe_column
 from fastlogit._data.transforms import Transform
 from fastlogit._kernels.curves import Curve
@@ -28,6 +29,7 @@ class ReadColumns(NamedTuple):
     others: dict[int, ReadColumn]
     n_rows: int
     first_row: int = 0  # Where this batch or partition starts in the whole data, for errors.
+    stored: Stored | None = None  # The sparse columns for which `ready` holds only stand-ins.
 
     def select(self, columns: Sequence[int]) -> ReadColumns:
         """Only some columns, numbered afresh."""

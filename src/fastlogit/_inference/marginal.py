@@ -48,12 +48,12 @@ def effects_report(
     booleans = boolean_columns(X, schema)
     # Otherwise no column is changed or even copied, or X is sparse and its columns are its terms.
     if schema.is_plain and (grid or booleans) and not isinstance(X, Design):
-        schema = schema._replace(features=schema.all_features())
+        schema = schema._replace(features=schema.all_features(), is_sparse=X.sparse is not None)
     rows: Scenario | Design
     if schema.is_plain:
         rows = make_design(X, schema, "Logit")
     else:
-        rows = Scenario.of(read_table(X, schema, "Logit"), schema)
+        rows = Scenario.of(read_table(X, schema, "Logit", keep_sparse=True), schema)
     weights = as_weights(1.0 if sample_weight is None else sample_weight, rows.n_rows)
     if weights is None or not weights.any():
         raise ValueError("There is no row with any weight to average over.")

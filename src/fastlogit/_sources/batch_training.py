@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from fastlogit._data.inputs import TableOptions, read_table
 from fastlogit._data.schema import Schema
-from fastlogit._data.tables import open_frame, position_of
+from fastlogit._data.tables import open_frame, position_of, some_columns
 from fastlogit._data.variables import ReadColumns
 from fastlogit._sources.arguments import Arguments
 from fastlogit._sources.batches import Batches, changed
@@ -105,8 +105,8 @@ def _narrowed(labels: list[Any] | None, batch: Arguments) -> Arguments:
     table = None if labels is None else open_frame(batch.X)
     if labels is None or table is None:
         return batch
-    places = (position_of(key, table.labels, 0, "features") for key in labels)
-    return batch._replace(X=dict(zip(labels, map(table.column, places), strict=True)))
+    positions = {key: position_of(key, table.labels, 0, "features") for key in labels}
+    return batch._replace(X=some_columns(table, positions))
 
 
 def _digest(found: Scan) -> int:

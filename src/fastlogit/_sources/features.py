@@ -8,7 +8,7 @@ import numpy as np
 
 from fastlogit._data.inputs import TableOptions
 from fastlogit._data.schema import Schema
-from fastlogit._data.tables import open_frame, position_of
+from fastlogit._data.tables import open_frame, position_of, some_columns
 from fastlogit._typing import Indices, Mask
 
 
@@ -45,7 +45,7 @@ def narrow(X: Any, options: TableOptions, features: Any) -> tuple[Any, TableOpti
         reference={key: level for key, level in reference.items() if key in needed},
     )
     if X is not table or len(needed) < len(labels):
-        X = {key: table.column(at) for at, key in enumerate(labels) if key in needed}
+        X = some_columns(table, {key: at for at, key in enumerate(labels) if key in needed})
     return X, options, [str(key) for key in features]
 
 
