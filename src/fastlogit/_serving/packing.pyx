@@ -9,7 +9,7 @@ from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-import numpy as np
+from numpy import zeros
 
 cnp.import_array()
 
@@ -20,6 +20,9 @@ cdef enum:
     EXPONENT_OF_ONE = 1023  # in a float64
     FRACTION_BITS = 52
     NO_DIGIT = 1 << 24  # above the 24 bits that four digits of base64 hold
+    # NumPy takes about 10 µs to pickle and restore any array, as long as packing this many does.
+    MOST_ALWAYS_PACKED = 2000
+    SAMPLE_STEP = 97  # a prime, so that it falls in step with no row's length
 
 cdef const char* DIGITS = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 cdef uint16_t[4096] DIGIT_PAIRS  # for each 12 bits, in the order of memory
@@ -109,7 +112,7 @@ cdef inline Py_ssize_t count_zeros(const uint64_t* bits, Py_ssize_t most) noexce
     return count
 
 
-def pack(values):
+cpdef bytes pack(values):
     """The packed form of floats, in row-major order. It keeps every bit, even of -0.0 and NaN."""
     cdef cnp.ndarray flat = cnp.PyArray_FROM_OTF(values, cnp.NPY_DOUBLE, cnp.NPY_ARRAY_IN_ARRAY)
     cdef const uint64_t* bits = <const uint64_t*>cnp.PyArray_DATA(flat)
@@ -134,11 +137,10 @@ def pack(values):
     return room[:length]
 
 
-def unpack(const uint8_t[::1] data not None, shape):
-    """The floats that `pack` was given, or None unless they are as many as the shape holds."""
-    cdef cnp.ndarray values = np.zeros(shape)
+cdef object unpack_bytes(const uint8_t* data, Py_ssize_t length, tuple shape):
+    cdef cnp.ndarray values = zeros(shape)
     cdef uint64_t* bits = <uint64_t*>cnp.PyArray_DATA(values)
-    cdef Py_ssize_t at = 0, place = 0, size = cnp.PyArray_SIZE(values), length = data.shape[0]
+    cdef Py_ssize_t at = 0, place = 0, size = cnp.PyArray_SIZE(values)
     cdef uint64_t tag
     while place < length and at < size:
         tag = data[place]
@@ -153,3 +155,38 @@ def unpack(const uint8_t[::1] data not None, shape):
         at += 1
         place += 1
     return values if at == size and place == length else None
+
+
+def unpack(const uint8_t[::1] data not None, tuple shape not None):
+    """The floats that `pack` was given, or None unless they are as many as the shape holds."""
+    return unpack_bytes(&data[0] if data.shape[0] else NULL, data.shape[0], shape)
+
+
+cdef bint repays_packing(cnp.ndarray array) noexcept:
+    """Whether it holds floats, and is small or, by a sample, mostly zeros."""
+    cdef Py_ssize_t at, n_nonzero = 0, size = cnp.PyArray_SIZE(array)
+    if cnp.PyArray_TYPE(array) != cnp.NPY_DOUBLE or not cnp.PyArray_ISCARRAY_RO(array):
+        return False
+    for at from 0 <= at < size by SAMPLE_STEP:
+        n_nonzero += (<const uint64_t*>cnp.PyArray_DATA(array))[at] != 0
+    return size <= MOST_ALWAYS_PACKED or 3 * n_nonzero * SAMPLE_STEP <= size
+
+
+def pack_arrays(dict fields not None):
+    """For a pickle: a copy in which the arrays that repay it are (packed bytes, shape)."""
+    cdef dict packed = fields.copy()
+    for name, value in fields.items():
+        if type(value) is cnp.ndarray and repays_packing(value):
+            packed[name] = pack(value), value.shape
+    return packed
+
+
+def unpack_arrays(dict fields not None):
+    """A copy with the arrays that `pack_arrays` was given."""
+    cdef dict unpacked = fields.copy()
+    cdef bytes data
+    for name, value in fields.items():
+        if type(value) is tuple and value and type(value[0]) is bytes:
+            data, shape = value
+            unpacked[name] = unpack_bytes(data, len(data), shape)
+    return unpacked

@@ -15,15 +15,12 @@ import numpy as np
 from fastlogit._serving.fields import FittedState
 from fastlogit._serving.json_values import Omitted
 from fastlogit._serving.linear_model import LinearModel
-from fastlogit._serving.packing import pack, unpack
-from fastlogit._serving.saving import COEFFICIENTS, fitted_state_of
+from fastlogit._serving.packing import pack_arrays, unpack_arrays
+from fastlogit._serving.saving import fitted_state_of
 from fastlogit._serving.schema_file import decode_schema, encode_schema
 from fastlogit._serving.versions import VERSION, check_version, upgrade
 
 KEY = "fastlogit model"  # no attribute's name has a space
-# NumPy takes about 10 µs to pickle and restore any array, which is as long as packing this many.
-MOST_ALWAYS_PACKED = 2000
-SAMPLE_STEP = 97  # a prime, so that it falls in step with no row's length
 
 
 class Contents(NamedTuple):
@@ -49,31 +46,11 @@ def encode_pickle(contents: Contents) -> dict[str, Any]:
     }
     if fitted is not None:
         schema, classes, coef, intercept, center, state = fitted
-        model.update(
-            schema=encode_schema(schema, trusted=True),
-            classes=classes if classes.dtype.hasobject else (classes.tobytes(), classes.dtype.str),
-            coef=_packed(coef),
-            intercept=_packed(intercept),
-            center=_packed(center),
-            state={name: _packed(each) for name, each in state.items()},
-        )
+        model |= pack_arrays({"coef": coef, "intercept": intercept, "center": center})
+        model["schema"], model["state"] = encode_schema(schema, trusted=True), pack_arrays(state)
+        is_bytes = not classes.dtype.hasobject
+        model["classes"] = [classes.tobytes(), classes.dtype.str] if is_bytes else classes
     return contents.attributes | {KEY: model}
-
-
-def _packed(value: Any) -> Any:
-    """An array of floats as (bytes, shape), if it is small or a sample shows it to be mostly 0."""
-    if type(value) is not np.ndarray or value.dtype != np.float64:
-        return value
-    if value.size > MOST_ALWAYS_PACKED:
-        sample = value.ravel()[::SAMPLE_STEP]
-        if np.count_nonzero(sample) > len(sample) // 3:
-            return value
-    return pack(value), value.shape
-
-
-def _unpacked(value: Any) -> Any:
-    is_packed = type(value) is tuple and value and type(value[0]) is bytes
-    return unpack(*value) if is_packed else value
 
 
 def decode_pickle(state: dict[str, Any], estimator: str) -> Contents:
@@ -83,12 +60,10 @@ def decode_pickle(state: dict[str, Any], estimator: str) -> Contents:
     else:
         model, attributes = _from_first_release(attributes, estimator)
     _check_pickle_version(model["version"])
-    model = model.copy()
+    model = unpack_arrays(model)
     if "state" in model:
-        for name in COEFFICIENTS:
-            model[name] = _unpacked(model[name])
-        model["state"] = {name: _unpacked(each) for name, each in model["state"].items()}
-        if type(model["classes"]) is tuple:
+        model["state"] = unpack_arrays(model["state"])
+        if type(model["classes"]) is list:
             model["classes"] = np.frombuffer(*model["classes"]).copy()
     if model["omitted"]:
         omitted = {name: Omitted(kind) for name, kind in model["omitted"].items()}
