@@ -190,9 +190,9 @@ def test_add1_screens_as_a_loop_of_fits_would(form, options):
 
 def test_effects_are_the_same_when_equal_rows_are_merged():
     rng = np.random.default_rng(0)
-    X = {"n": rng.integers(-2, 3, 900), "k": rng.choice(list("abc"), 900)}
-    model = fl.Logit(interactions=[("n", "k")]).fit(X, rng.random(900) < 0.3)
-    weights = rng.random(900) * (X["n"] != 0)
+    X = {"n": rng.integers(-2, 3, 1800), "k": rng.choice(list("abc"), 1800)}
+    model = fl.Logit(interactions=[("n", "k")]).fit(X, rng.random(1800) < 0.3)
+    weights = rng.random(1800) * (X["n"] != 0)
     for rows in (X, X | {"n": X["n"] / 2}):
         merged = model.marginal_effects(rows, weights).to_frame()
         assert_allclose(merged, model.marginal_effects(rows, weights, offset=0).to_frame())

@@ -10,10 +10,13 @@ from fastlogit._typing import Floats
 
 # Merging costs about two passes over the rows, so it is tried only where it must shrink them well.
 LEAST_SHRINKAGE = 4
+FEWEST_MERGED = 1000  # Passes over fewer rows take less time than the calls that merge them.
 
 
 def merge_equal_rows(read: ReadColumns, weights: Floats) -> tuple[ReadColumns, Floats] | None:
     """One row of each kind that has weight, and its total weight. None if there may be too many."""
+    if read.n_rows < FEWEST_MERGED:
+        return None
     keys, n_keys, most = np.zeros(read.n_rows, np.int64), 1, read.n_rows // LEAST_SHRINKAGE
     for column in (*map(Numbers, read.ready.values()), *read.others.values()):
         if isinstance(column, Categories):

@@ -8,7 +8,7 @@ few passes of the kernels, which cost the table's columns and not its terms.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -49,11 +49,16 @@ class Averages:
         if rivals is not None:
             offset = -rivals.logits if offset is None else offset - rivals.logits
         self.settings = offset, self.n_threads
-        self.probabilities = predict(
-            design, found.center, found.theta, "probabilities", *self.settings
-        )
         self.shape = found.likelihood.n_outputs, 1 + len(found.theta)
-        self.known = self._known(design, intercept=1.0)
+
+    @cached_property
+    def probabilities(self) -> Floats:
+        center, theta = self.found.center, self.found.theta
+        return predict(self.design, center, theta, "probabilities", *self.settings)
+
+    @cached_property
+    def known(self) -> float:
+        return self._known(self.design, intercept=1.0)
 
     def _known(self, design: Design, intercept: float) -> float:
         if self.found.relations is None or self.found.grouping:
@@ -162,7 +167,7 @@ def average_effects(
     if inspect is not None:
         inspect(design)
     rivals = None if strata is None else Rivals(found, design, offset, strata, n_threads)
-    as_given, total = cache(partial(Averages, found, design, population, rivals)), weights.sum()
+    as_given, total = Averages(found, design, population, rivals), weights.sum()
 
     def mean(changed: Design) -> Floats:
         return Averages(found, changed, population, rivals).of_probabilities() / total  # type: ignore[no-any-return]
@@ -171,7 +176,7 @@ def average_effects(
     if scenario and rivals is None and found.relations is None and not found.likelihood.has_gauge:
         levels = _lone_levels(scenario.schema.encoding, design, changes)
         if levels:
-            sums = as_given().of_levels([(factor, slot) for (_, slot), factor in levels.items()])
+            sums = as_given.of_levels([(factor, slot) for (_, slot), factor in levels.items()])
             at_slots.update(zip(levels, sums / total, strict=True))
 
     def at_slot(variable: int, slot: int) -> Floats:
@@ -185,7 +190,7 @@ def average_effects(
         _, at, slot, base = change
         if slot is None:  # A row that lacks a number has no derivative by it.
             counted = weights * scenario.has_number(at)
-            return as_given().of_slopes(scenario.slopes(at), counted) / (counted.sum() or np.nan)
+            return as_given.of_slopes(scenario.slopes(at), counted) / (counted.sum() or np.nan)
         if scenario.schema.encoding.variables[at].kind in ("level", "bin"):
             return at_slot(at, slot) - at_slot(at, base)
         before, after = scenario.either_side(change)
@@ -199,7 +204,7 @@ def average_effects(
         else:
             means[place] = effect(change)
     if single_terms:
-        means[list(single_terms)] = as_given().of_terms(np.array([*single_terms.values()])) / total
+        means[list(single_terms)] = as_given.of_terms(np.array([*single_terms.values()])) / total
     gradients = means[..., 1:].reshape(-1, len(found.theta))
     errors = np.full(shape[:2], np.nan)
     if found.has_errors:

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 import numpy as np
 
 from fastlogit._inference.report import Report
 from fastlogit._inference.results import Results
 from fastlogit._kernels.linalg import Cholesky
 from fastlogit._objective.curvature import LEAST_PIVOT
-from fastlogit._typing import Floats
+from fastlogit._typing import Floats, Indices
+
+# The figure of each parameter alone, and a function that gives that of several together.
+Inflations: TypeAlias = "tuple[Floats, Callable[[Indices], float]]"
 
 
 def variance_inflation(results: Results) -> Report:
@@ -27,31 +33,22 @@ def variance_inflation(results: Results) -> Report:
     (estimated,) = known.nonzero()
     terms = np.concatenate([estimated] * len(equations))
     places, covariance = (found.width * equations + estimated).ravel(), found.centered_covariance()
-    factor = Cholesky(covariance.matrix.take(places, 0).take(places, 1), LEAST_PIVOT)
+    matrix = covariance.matrix.take(places, 0).take(places, 1)
+    factor = Cholesky(matrix, LEAST_PIVOT)
     if found.missed is not None or (found.cov_type != "model" and factor.dependent):
         raise ValueError(
             "The robust covariance is singular, as with too few clusters. Take the VIF from a fit "
             "with cov_type='model'."
         )
-    is_accurate = covariance.root is None and not factor.dependent
-    if is_accurate:
-        root, inverse_root = factor.lower().T, factor.inverse_root()
+    if covariance.root is None and not factor.dependent:
+        diagonal, of_block = _from_matrix(matrix, factor.inverse())
     else:  # The matrix has lost digits that its root keeps.
-        root = covariance.any_root()[:, places]
-        root = np.asarray(np.linalg.qr(root / np.linalg.norm(root, axis=0), mode="r"), np.float64)
-        inverse_root = np.linalg.inv(root).T.astype(np.float64)
+        diagonal, of_block = _from_root(covariance.any_root()[:, places])
     owners = np.array([each.stop for each in attributes]).searchsorted(terms)
     df = np.bincount(owners, minlength=len(attributes))
-    # For one term it is an entry of the diagonal of the inverse correlation matrix.
-    diagonal = np.vecdot(root.T, root.T) * np.vecdot(inverse_root.T, inverse_root.T)
     gvif = np.where(df, np.bincount(owners, diagonal, len(attributes)), np.nan)
-    for at in (df > 1).nonzero()[0]:
-        own = owners == at
-        block, inverse_block = root[:, own], inverse_root[:, own]
-        if is_accurate:
-            gvif[at] = np.linalg.det((block.T @ block) @ (inverse_block.T @ inverse_block))
-        else:
-            gvif[at] = np.exp(_log_volume(block) + _log_volume(inverse_block))
+    for at in (df > 1).nonzero()[0].tolist():
+        gvif[at] = of_block((owners == at).nonzero()[0])
     notes = ["adjusted: gvif to the power 1 / (2 df), the factor on each term's standard error."]
     if not df.all():
         notes.append("df 0: aliased or diverging, and so without a variance.")
@@ -64,6 +61,24 @@ def variance_inflation(results: Results) -> Report:
         "adjusted": gvif ** (0.5 / np.maximum(df, 1)),
     }
     return Report("Variance inflation", table, notes=notes)
+
+
+def _from_matrix(matrix: Floats, inverse: Floats) -> Inflations:
+    def of_block(own: Indices) -> float:
+        block, inverse_block = (each.take(own, 0).take(own, 1) for each in (matrix, inverse))
+        return float(np.linalg.det(block @ inverse_block))
+
+    return matrix.diagonal() * inverse.diagonal(), of_block
+
+
+def _from_root(root: Floats) -> Inflations:
+    root = np.asarray(np.linalg.qr(root / np.linalg.norm(root, axis=0), mode="r"), np.float64)
+    inverse_root = np.linalg.inv(root).T.astype(np.float64)
+
+    def of_block(own: Indices) -> float:
+        return float(np.exp(_log_volume(root[:, own]) + _log_volume(inverse_root[:, own])))
+
+    return np.vecdot(root.T, root.T) * np.vecdot(inverse_root.T, inverse_root.T), of_block
 
 
 def _log_volume(root: Floats) -> float:

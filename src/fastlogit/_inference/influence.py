@@ -50,20 +50,20 @@ def influence_by_row(results: Results, settings: LogitSettings, data: Arguments)
 
     spread = covariance.of_logits(block.design, center) + effect_variances[:, None, None]
     spread *= weights[:, None, None]
-    leverage = np.einsum("iab,iba->i", likelihood.variance(probabilities), spread)
+    variance = likelihood.variance(probabilities)
+    leverage = np.einsum("iab,iba->i", variance, spread)
     # To first order, leaving a row out moves θ by the covariance times its left-out score.
     moves = left_out_errors(errors, probabilities, spread)
     cooks = weights * np.einsum("ia,iab,ib->i", moves, spread, moves)
     cooks[leverage > likelihood.n_equations - FULL_LEVERAGE] = np.nan
 
-    # NumPy is slow along a short last axis, so the classes take turns.
-    pearson, deviance = np.zeros((2, len(weights)))
-    for at in range(logs.shape[1]):
-        # Of two classes, both have the one error, but for its sign.
-        squares, share = errors[:, at % errors.shape[1]] ** 2, observed[:, at]
-        with np.errstate(divide="ignore"):
-            pearson += squares / np.where(squares > 0, probabilities[:, at], 1)
-        deviance += 2 * share * (np.log(np.where(share > 0, share, 1)) - logs[:, at])
+    # Two classes have the one error, but for its sign, so their terms share a denominator.
+    squares, divisors = errors**2, probabilities if likelihood.has_gauge else variance[:, 0]
+    with np.errstate(divide="ignore"):
+        pearson = np.einsum("ia->i", squares / np.where(squares > 0, divisors, 1))
+    if block.target.dtype.kind == "f":  # With trials, the saturated model has a loss too.
+        logs -= np.log(np.where(observed > 0, observed, 1))
+    deviance = 2 * np.einsum("ia,ia->i", observed, logs)
     signs = 1.0 if likelihood.has_gauge else np.sign(errors[:, 0])
     table = {
         "leverage": leverage,

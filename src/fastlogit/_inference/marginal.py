@@ -54,8 +54,9 @@ def effects_report(
         rows = make_design(X, schema, "Logit")
     else:
         rows = Scenario.of(read_table(X, schema, "Logit", keep_sparse=True), schema)
-    weights = as_weights(1.0 if sample_weight is None else sample_weight, rows.n_rows)
-    if weights is None or not weights.any():
+    weights = as_weights(sample_weight, rows.n_rows)
+    weights = np.ones(rows.n_rows) if weights is None else weights
+    if not np.count_nonzero(weights):
         raise ValueError("There is no row with any weight to average over.")
     offset = offset_of(results, offset, rows.n_rows)
     codes, inspect = None, None
