@@ -62,6 +62,7 @@ cdef inline void add_cross_terms(
 
 
 @cython.final
+@cython.internal
 cdef class ItemLogits:
     """What `catalog.py` has prepared of the items, as pointers."""
 
