@@ -102,3 +102,24 @@ def test_dual_ascent_reaches_a_zero_gradient(passes, fit_intercept):
         assert_allclose(gradient[:, 1:], ridge * theta[:, 1:], atol=1e-6)
         assert_allclose((gradient if fit_intercept else theta)[:, 0], 0, atol=1e-3)
         assert gaps[-1] < 1e-6 * gaps[0]
+
+
+@pytest.mark.parametrize("layout", ["sparse", "table"])
+def test_ascent_on_a_copy_gives_each_term_its_own_ridge(passes, layout):
+    for seed in range(20):
+        rng, design, *_ = draw(layout, seed)
+        design, n, d = design._replace(columns=()), design.n_rows, design.n_terms
+        if n < 30 or not (design.factors or design.sparse):
+            continue
+        X, y = np.c_[np.ones(n), design.dense(0, n)], (np.arange(n) % 2).astype("i4")
+        weights, offset = rng.choice([0, 1, 1, 2.0], n), rng.normal(size=n)
+        ridges = 2 * (X * X).sum(axis=1).max() * rng.uniform(1, 4, d)
+        method = passes.CopiedAscent(
+            *(Rows(design), passes.Response(y, 1, weights, offset), np.zeros(d + 1)),
+            *(ridges**-0.5, (X[:, 1:] ** 2 / ridges).sum(axis=1).mean() + 0.1, True),
+        )
+        for _ in range(300):
+            method.epoch()
+        z = reference.logits(X, theta := method.theta(), offset=offset)
+        gradient = reference.log_likelihood_and_residual(z, y, weights)[1] @ X
+        assert_allclose(gradient, np.r_[0, ridges] * theta, atol=1e-5)

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import fastlogit as fl
-from fastlogit._solvers import starts
+from fastlogit._solvers import dual_ascent, starts
 
 
 @pytest.fixture
@@ -89,6 +89,15 @@ def test_dual_ascent_on_words_sorted_by_class(finishes, options):
     data = replace(data, X=data.X[order], y=data.y[order])
     assert_as_lbfgs(data.X, data.y, **options)
     assert len(finishes) == 1 and finishes[0] <= 8
+
+
+@pytest.mark.parametrize("is_copied", [True, False])
+def test_dual_ascent_on_two_classes(finishes, monkeypatch, is_copied):
+    monkeypatch.setattr(dual_ascent, "MOST_BYTES", 2**23 * is_copied)
+    data = real_problems.remarks()
+    factors = 1 + is_copied * (np.arange(data.X.shape[1]) % 3)
+    assert_as_lbfgs(data.X[::3], data.y[::3] == 0, penalty_factor=factors)
+    assert len(finishes) == 1 and finishes[0] <= 3
 
 
 def test_dual_ascent_gives_way_on_rows_that_are_all_alike():

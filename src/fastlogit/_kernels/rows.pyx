@@ -170,15 +170,17 @@ cdef class Rows:
             probe_dense(&self.layout, self.n_dense, probes, out)
         return center
 
-    def mean_square(self):
-        """The mean of ‖x‖² over the scattered terms, in a few hundred evenly spaced rows."""
+    def mean_square(self, const double[::1] scales not None):
+        """The mean of ‖x scales‖² over the scattered terms, in a few hundred evenly spaced rows."""
+        if scales.shape[0] != self.n_terms:
+            raise ValueError("There must be one scale a term.")
         cdef Py_ssize_t[::1] terms = np.empty(self.layout.most_entries + 1, np.intp)
         cdef double[::1] values = np.empty(self.layout.most_entries + 1)
         cdef Py_ssize_t row, entry, stride = self.n_rows // 256 | 1
         cdef double total = 0
         for row from 0 <= row < self.n_rows by stride:
             for entry in range(read_entries(&self.layout, row, &terms[0], &values[0])):
-                total += values[entry] * values[entry]
+                total += (values[entry] * scales[terms[entry]]) ** 2
         return total / max(1, (self.n_rows + stride - 1) // stride)
 
 

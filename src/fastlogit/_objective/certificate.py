@@ -82,6 +82,22 @@ def certify(objective: Objective, point: Point, inverse: HessianInverse, moments
     return _prove(objective, point, curvature, moments, step, measured, waste)
 
 
+def certify_by_diagonal(objective: Objective, point: Point, moments: Floats) -> Proof:
+    """The proof for two classes that solves only the intercept's equation. It takes no pass.
+
+    Such a step moves every logit alike, so the undamped `moments` of this very point give its sums.
+    """
+    theta, sums, slope = point.theta, moments[0, 0], float(point.gradient[0])
+    if not 2 * abs(slope) < sums[0]:  # q might then take more than half of some probability
+        return Proof(theta, inf, 1.0)
+    step, measured = np.zeros(objective.size), np.ones(objective.size, bool)
+    step[0], measured[0] = slope / sums[0], False
+    bound = KL_SHARE * slope * float(step[0])
+    bound += _penalty_gap(objective, point, moments, step, step[0] * sums, measured, point.value)
+    rounding = rounding_loss(theta, objective.center, moments)
+    return Proof(theta - step, bound, relative_gap(bound, rounding, point.value))
+
+
 def certify_in_part(
     objective: Objective, point: Point, curvature: Curvature, moments: Floats
 ) -> Proof:

@@ -11,7 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlogit._kernels.linalg import dot
-from fastlogit._objective.certificate import KL_SHARE, Proof, certify, certify_in_part
+from fastlogit._objective.certificate import (
+    KL_SHARE,
+    Proof,
+    certify,
+    certify_by_diagonal,
+    certify_in_part,
+)
 from fastlogit._objective.curvature import (
     Curvature,
     DiagonalInverse,
@@ -252,7 +258,10 @@ class PartialProof:
         objective, terms = self.objective, self.terms
         if terms is None:
             return Proof(point.theta, inf, nan)
-        sample, outline = None, objective.source.outline
+        sample, outline, curvature = None, objective.source.outline, self.diagonal.curvature
+        is_exact = curvature.theta is point.theta and not (curvature.damping or curvature.sample)
+        if is_exact and not len(terms) and outline.n_outputs == 1 and objective.penalty.is_smooth:
+            return certify_by_diagonal(objective, point, curvature.moments())
         n_rows = max(LEAST_INTERCEPT_ROWS, INTERCEPT_ROWS * objective.likelihood.n_classes)
         if not len(terms) and outline.n_rows > 4 * n_rows and not outline.has_offset:
             sample = objective.source.sample(sample_rates(outline.class_weights, n_rows))

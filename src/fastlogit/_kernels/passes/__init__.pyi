@@ -99,6 +99,17 @@ class DualAscent(Sweep):
     def epoch(self) -> tuple[float, float]: ...
     def theta(self) -> Floats: ...
 
+class CopiedAscent(DualAscent):
+    def __init__(
+        self,
+        rows: Rows,
+        response: Response,
+        theta: Floats,
+        scales: Floats,
+        typical: float,
+        fit_intercept: bool,
+    ) -> None: ...
+
 class DualStep(Sweep):
     def __init__(
         self,

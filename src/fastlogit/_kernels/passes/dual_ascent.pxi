@@ -37,6 +37,17 @@ cdef inline Py_ssize_t neighbour(Py_ssize_t row) noexcept nogil:
     return (row & -<Py_ssize_t>NEIGHBOURS) + ((row + 1) & (NEIGHBOURS - 1))
 
 
+cdef Py_ssize_t even_jump(Py_ssize_t count, Py_ssize_t turn) except -1:
+    """A step around a circle of `count` places that reaches each once. Each `turn` has its own.
+
+    It is an irrational share of them, so a tile is spread evenly over sorted rows.
+    """
+    cdef Py_ssize_t jump = <Py_ssize_t>(count * fmod(sqrt(3 + 4 * turn), 1))
+    while gcd(jump, count) != 1:
+        jump += 1
+    return jump
+
+
 cdef class DualAscent(Sweep):
     """It starts from `theta`, whose coefficients must be zero. `typical` is the mean ‖x‖²."""
 
@@ -64,16 +75,16 @@ cdef class DualAscent(Sweep):
 
     def epoch(self):
         """Visit each row once. Returns the sums of the loss and of the duality gap, as met."""
-        # Runs are visited in jumps of an irrational share of the data, which spreads a tile evenly
-        # over sorted rows. A jump without a factor in common with their number reaches them all.
-        self.jump = int(self.n_runs * fmod(sqrt(3 + 4 * self.n_epochs), 1))
-        while gcd(self.jump, self.n_runs) != 1:
-            self.jump += 1
+        self.reorder()
         cdef Arena sums = self.add_all(1)
         found = sums.start[0], sums.start[1]
         free(sums.memory)
         self.n_epochs += 1
         return found
+
+    cdef reorder(self):
+        """Choose the order of the next epoch."""
+        self.jump = even_jump(self.n_runs, self.n_epochs)
 
     def theta(self):
         """With the intercepts at a centre of zero."""
@@ -108,7 +119,7 @@ cdef class DualAscent(Sweep):
                         work.link.weight[at] = 0
                 out[0] += self.measure(work)
                 for k in range(self.model.n_outputs):
-                    out[1] += self.ascend(work, k)
+                    out[1] += self.ascend(work, k, tile.rows)
                 backward(&self.model, work, self.model.coef)
                 clear(self.model.coef - self.model.width, self.model.width)
                 for at in range(STREAMS):
@@ -161,15 +172,15 @@ cdef class DualAscent(Sweep):
             return binary_loss(&work.link, STREAMS, True, self.response.unit_weights)
         return softmax_loss(&work.link, self.model.n_outputs, STREAMS, True)
 
-    cdef double ascend(self, Workspace* work, Py_ssize_t k) noexcept nogil:
+    cdef double ascend(self, Workspace* work, Py_ssize_t k, const Py_ssize_t* rows) noexcept nogil:
         """Move one output's duals and intercept, and leave -move / λ in place of the residuals.
 
-        Returns the gap before the move, to second order.
+        `rows` are the places of the tile's duals and norms. Returns the gap before the move, to
+        second order.
         """
         cdef const Link* link = &work.link
         cdef double* moves = link.residual + k * link.stride
         cdef double* gains = link.curvature + k * link.stride
-        cdef const Py_ssize_t* rows = work.tile.rows
         cdef double* all_duals = &self.duals[k, 0]
         cdef double[STREAMS] duals, norms
         cdef Py_ssize_t at

@@ -211,8 +211,11 @@ cdef class Linear:
         free(self.arena.memory)
 
     cdef void logits(self, Workspace* work, bint only_forward) noexcept nogil:
-        cdef Py_ssize_t at
         forward(&self.model, work, only_forward)
+        self.add_offset(work)
+
+    cdef inline void add_offset(self, Workspace* work) noexcept nogil:
+        cdef Py_ssize_t at
         if self.offset is not None:
             for at in range(work.tile.size):
                 work.link.logits[at] += self.offset[work.tile.rows[at]]

@@ -115,8 +115,9 @@ cdef inline void walk_strip(
 ) noexcept nogil:
     """A few vectors of a row's `outputs` stay in registers while its entries go by."""
     cdef vec[3] held
-    cdef vec value
+    cdef vec value, factor
     cdef double* place
+    cdef const double* other
     cdef Py_ssize_t entry
     cdef size_t i
     for i in range(sizeof(Width)):
@@ -127,8 +128,16 @@ cdef inline void walk_strip(
             for i in range(sizeof(Width)):
                 v_store(place + i * LANES, v_fma(value, held[i], v_load(place + i * LANES)))
         return
-    for entry in range(count):
+    # Entries go in pairs, so that a sum waits for the one before it only half as often.
+    for entry from 0 <= entry < count - 1 by 2:
         place, value = table + terms[entry] * width, v_set(values[entry])
+        other, factor = table + terms[entry + 1] * width, v_set(values[entry + 1])
+        for i in range(sizeof(Width)):
+            held[i] = v_add(held[i], v_fma(
+                value, v_load(place + i * LANES), v_mul(factor, v_load(other + i * LANES))
+            ))
+    if count & 1:
+        place, value = table + terms[count - 1] * width, v_set(values[count - 1])
         for i in range(sizeof(Width)):
             held[i] = v_fma(value, v_load(place + i * LANES), held[i])
     for i in range(sizeof(Width)):
