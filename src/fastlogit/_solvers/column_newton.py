@@ -23,9 +23,6 @@ MOST_ENTRIES, MOST_SHARE = 2**22, 0.25
 MOST_CLASSES = 50  # since their intercepts' Hessian takes the square of that for each row
 
 # These come from trials on text and one-hot data, where a factor of two in any mattered little.
-RADIUS = 4.0  # in logits; further away, the model says little about a rare term's rows
-MOST_SWEEPS = 300
-LOOSEST_SHARE = 0.01  # of the first sweep's progress, at which a model counts as minimised
 GROWTH, LEAST_NEW = 3, 100  # a step may add this many parameters for each one in use, and so many
 STEP_PASSES = 4  # what a step costs besides its sweeps
 
@@ -69,11 +66,12 @@ class ColumnNewton:
             return None
         curvature = RowCurvature(self.block, objective.center, theta)
         scales = np.sqrt(curvature.weights)
+        chances = curvature.chances, curvature.chances_by_output
         assert penalty.lasso is not None
         model = ColumnModel(
             columns=copy_by_term(self.block.rows, objective.center, scales, chosen, counts),
             scales=scales,
-            chances=curvature.chances,
+            chances=None if curvature.chances is None else chances,
             intercept_slopes=point.gradient[::width].copy() if objective.fit_intercept else None,
             firsts=firsts,
             outputs=classes,
@@ -82,11 +80,9 @@ class ColumnNewton:
             ridge=penalty.ridge[places],
             l1=penalty.lasso[places],
             bounds=None if penalty.bounds is None else penalty.bounds.take(places, axis=1),
-            radius=RADIUS,
         )
         # The less there is left to gain, the closer the model is to the objective.
-        share = max(needed, gains.sum() / (point.value + 1e-300))
-        model.minimize(min(share, LOOSEST_SHARE), MOST_SWEEPS)
+        model.minimize(max(needed, gains.sum() / (point.value + 1e-300)))
         self.n_passes += STEP_PASSES + model.n_sweeps * counts.sum() / n_entries
         target = theta.copy()
         target[places] = model.theta

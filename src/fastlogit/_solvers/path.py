@@ -23,7 +23,7 @@ MOST_NEWTON_PRICE = 12.0
 
 MOST_KEPT_BYTES = 1e8  # of a Hessian between fits, since every fold's path may be under way
 
-MOST_DENSE_FAILURES = 2  # in a row, after which a path does without it
+MOST_SMALL_FAILURES = 2  # in a row, after which a path does without it
 
 
 class PathFit(NamedTuple):
@@ -32,7 +32,7 @@ class PathFit(NamedTuple):
     value: float
     loss: float  # the value without the penalty
     gap: float
-    solution: Solution | None  # None if `DenseLasso` made the fit, and so has proven it
+    solution: Solution | None  # None if `SmallLasso` made the fit, and so has proven it
 
 
 class Path:
@@ -53,13 +53,13 @@ class Path:
         self.objective, self.goal, self.solver = objective, goal, solver
         self.unit = controls.penalty(objective.shape[0], 1.0, l1_ratio)
         self.last: PathFit | None = None
-        self.dense: _DensePath | None = None
+        self.small: _SmallPath | None = None
         is_proximal = not self.unit.is_smooth and solver in ("auto", "proximal-newton")
         if columns is not None and is_proximal and self.unit.covers_all_terms:
-            self.dense = _DensePath(objective.with_center(columns.center), columns.values, goal)
+            self.small = _SmallPath(objective.with_center(columns.center), columns, goal)
 
     def fit(self, alpha: float) -> PathFit:
-        found = None if self.dense is None else self.dense.fit(self.unit.times(alpha), self.last)
+        found = None if self.small is None else self.small.fit(self.unit.times(alpha), self.last)
         if found is None:
             return self.solve(alpha)
         self.last = found
@@ -95,10 +95,10 @@ class Path:
         )
 
 
-class _DensePath:
-    """Tries each fit with `DenseLasso`, until that has failed too often."""
+class _SmallPath:
+    """Tries each fit with `SmallLasso`, until that has failed too often."""
 
-    def __init__(self, objective: Objective, columns: Floats, goal: Goal) -> None:
+    def __init__(self, objective: Objective, columns: Columns, goal: Goal) -> None:
         self.objective, self.columns, self.goal = objective, columns, goal
         self.fitter: SmallLasso | None = None
         self.n_failures = 0
@@ -109,7 +109,7 @@ class _DensePath:
         self.moments = moments[:, None].copy()
 
     def fit(self, penalty: Penalty, last: PathFit | None) -> PathFit | None:
-        if self.n_failures >= MOST_DENSE_FAILURES:
+        if self.n_failures >= MOST_SMALL_FAILURES:
             return None
         fitter = self.fitter or SmallLasso(self.objective, self.columns, self._start(last))
         if fitter.fit(penalty, self.goal):

@@ -21,6 +21,7 @@ class WithoutHessian:
         self.objective, self.orthant_wise = objective, OrthantWise(objective, diagonal)
         self.columns = ColumnNewton.if_suited(objective)
         self.nearness = 0.0  # the allowed gap, as a share of what a proof would now find
+        self.known: tuple[Point, Floats] | None = None  # the latest point, and its `_gains`
 
     @property
     def diagonal(self) -> DiagonalInverse:
@@ -58,5 +59,7 @@ class WithoutHessian:
 
     def _gains(self, point: Point) -> Floats:
         """Of a step in each parameter alone."""
-        subgradient = self.objective.penalty.subgradient(point.gradient, point.theta)
-        return subgradient * subgradient * self.diagonal.scales.ravel()
+        if self.known is None or self.known[0] is not point:
+            subgradient = self.objective.penalty.subgradient(point.gradient, point.theta)
+            self.known = point, subgradient * subgradient * self.diagonal.scales.ravel()
+        return self.known[1]

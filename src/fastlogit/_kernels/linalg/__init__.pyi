@@ -1,6 +1,6 @@
 from collections.abc import Callable
 
-from fastlogit._typing import Floats, Indices, Mask
+from fastlogit._typing import Array, Floats, Indices, Mask
 
 def dot(a: Floats, b: Floats) -> float: ...
 def two_loop(
@@ -103,7 +103,7 @@ class ColumnModel:
         self,
         columns: tuple[Indices, Indices, Indices, Floats],
         scales: Floats,
-        chances: Floats | None,
+        chances: tuple[Floats | None, Floats | None] | None,
         intercept_slopes: Floats | None,
         firsts: Indices,
         outputs: Indices,
@@ -112,7 +112,6 @@ class ColumnModel:
         ridge: Floats,
         l1: Floats,
         bounds: Floats | None,
-        radius: float,
     ) -> None: ...
     @property
     def theta(self) -> Floats: ...
@@ -120,20 +119,9 @@ class ColumnModel:
     def intercept_moves(self) -> Floats: ...
     @property
     def n_sweeps(self) -> int: ...
-    def minimize(self, share: float, most_sweeps: int) -> None: ...
+    def minimize(self, share: float) -> None: ...
 
-class DenseLasso:
-    def __init__(
-        self,
-        columns: Floats,
-        target: Floats,
-        weights: Floats,
-        offset: Floats,
-        theta: Floats,
-        fit_intercept: bool,
-        kl_share: float,
-        sum_error: float,
-    ) -> None: ...
+class LassoFit:
     @property
     def theta(self) -> Floats: ...
     @property
@@ -149,3 +137,29 @@ class DenseLasso:
         absolute: float,
         max_iter: int,
     ) -> tuple[float, float] | None: ...
+
+class DenseLasso(LassoFit):
+    def __init__(
+        self,
+        columns: Floats,
+        target: Floats,
+        weights: Floats,
+        offset: Floats,
+        theta: Floats,
+        fit_intercept: bool,
+        kl_share: float,
+        sum_error: float,
+    ) -> None: ...
+
+class SparseLasso(LassoFit):
+    def __init__(
+        self,
+        columns: tuple[Array, ...],
+        target: Floats,
+        weights: Floats,
+        offset: Floats,
+        theta: Floats,
+        fit_intercept: bool,
+        kl_share: float,
+        sum_error: float,
+    ) -> None: ...

@@ -21,7 +21,12 @@ from fastlogit._kernels.shared.runtime cimport (
 )
 from fastlogit._kernels.shared.vectors cimport add_scaled, inner
 
+# These come from trials on text and one-hot data, where a factor of two in any mattered little.
+cdef double RADIUS = 4  # in logits; further away, the model says little about a rare term's rows
+cdef double LOOSEST_SHARE = 0.01  # of the first sweep's progress, at which a model is minimised
+
 cdef enum:
+    MOST_COLUMN_SWEEPS = 300
     EXTRAPOLATED_SWEEPS = 6  # 4 to 12 did about as well, in trials on text
     MOST_TERM_SWEEPS = 12  # over the classes of one term, which read no rows
 
@@ -34,11 +39,11 @@ cdef struct Entries:
 
 cdef class ColumnModel:
     """`columns` are as `copy_by_term` gives them for these `scales`. `chances` are a softmax's,
-    shaped (rows, outputs), or else None. `intercept_slopes` is None if the intercepts are fixed.
+    both by row and by output, or else None. `intercept_slopes` is None for fixed intercepts.
 
     Column c has the parameters `firsts[c]` to `firsts[c + 1]`, each of one of the `outputs`. The
     other vectors run over those parameters, and `gradient` includes the ridge's. No parameter
-    changes the logit of its typical row by more than `radius`.
+    changes the logit of its typical row by more than `RADIUS`.
     """
 
     cdef const int64_t[::1] starts, stops, firsts, outputs
@@ -58,21 +63,26 @@ cdef class ColumnModel:
 
     def __init__(
         self, columns, scales, chances, intercept_slopes, firsts, outputs, gradient, start, ridge,
-        l1, bounds, double radius,
+        l1, bounds,
     ):
         self.starts, self.stops, self.rows, self.values = columns
-        self.scales, self.chances, self.firsts, self.outputs = scales, chances, firsts, outputs
+        self.scales, self.firsts, self.outputs = scales, firsts, outputs
         self.gradient, self.start, self.ridge, self.l1 = gradient, start, ridge, l1
-        cdef Py_ssize_t column, size = len(start), n_outputs = 1
+        cdef Py_ssize_t column, size = len(start), n_outputs = 1, n_products = 0
         cdef Kinks kinks = kinks_of(l1, bounds, size)
         if chances is not None:
-            n_outputs, self.chances_by_output = chances.shape[1], chances.T.copy()
-        sizes = np.diff(firsts)
-        if not (len(sizes) == len(self.starts) > 0 and sizes.sum() == len(outputs) == size):
+            self.chances, self.chances_by_output = chances
+            n_outputs = self.chances.shape[1]
+        if not (
+            len(firsts) - 1 == len(self.starts) > 0
+            and self.firsts[len(self.starts)] == len(outputs) == size
+        ):
             raise ValueError("The parameters do not match the columns.")
+        for column in range(self.starts.shape[0]):
+            n_products += (self.firsts[column + 1] - self.firsts[column]) ** 2
         self.n_outputs, self.theta = n_outputs, np.array(start)
         self.moves = np.zeros((n_outputs + (n_outputs > 1), len(scales)))
-        self.box, self.hessians = np.empty((2, size)), np.empty((sizes * sizes).sum())
+        self.box, self.hessians = np.empty((2, size)), np.empty(n_products)
         self.couplings, self.reactions = np.zeros((2, size, n_outputs))
         self.slopes, self.spare = np.empty((2, n_outputs))
         inverse, self.intercept_moves = np.zeros((n_outputs, n_outputs)), np.zeros(n_outputs)
@@ -82,7 +92,7 @@ cdef class ColumnModel:
         self.point, self.shifts = self.theta, self.intercept_moves
         cdef double* hessian = &self.hessians[0]
         for column in range(self.starts.shape[0]):
-            hessian += self.measure(column, data_of(inverse), &kinks, radius, hessian)
+            hessian += self.measure(column, data_of(inverse), &kinks, hessian)
 
     cdef inline Entries entries_of(self, Py_ssize_t column) noexcept nogil:
         cdef Py_ssize_t first = self.starts[column]
@@ -111,8 +121,7 @@ cdef class ColumnModel:
         return hessian
 
     cdef Py_ssize_t measure(
-        self, Py_ssize_t column, const double* inverse, const Kinks* kinks, double radius,
-        double* hessian,
+        self, Py_ssize_t column, const double* inverse, const Kinks* kinks, double* hessian
     ) noexcept nogil:
         """Set a column's Hessian, and what else its parameters need. Returns the Hessian's size."""
         cdef Py_ssize_t first = self.firsts[column], size = self.firsts[column + 1] - first
@@ -137,7 +146,7 @@ cdef class ColumnModel:
             # gain from a move all the same.
             own = max(hessian[at * (size + 1)], 1e-12 * fabs(squares[output]))
             hessian[at * (size + 1)] = own + self.ridge[place] + 1e-150
-            reach = radius * sqrt(weight / squares[output]) if squares[output] > 0 else INFINITY
+            reach = RADIUS * sqrt(weight / squares[output]) if squares[output] > 0 else INFINITY
             self.box[0, place] = max(lowest(kinks, place), self.start[place] - reach)
             self.box[1, place] = min(highest(kinks, place), self.start[place] + reach)
         return size * size
@@ -164,13 +173,13 @@ cdef class ColumnModel:
             weight += chance * (1 - chance) * scales[row] * scales[row]
         return weight
 
-    def minimize(self, double share, Py_ssize_t most_sweeps):
+    def minimize(self, double share):
         """Move `theta` until a sweep makes only this share of the first one's progress."""
         cdef Py_ssize_t turn, size = self.start.shape[0]
         cdef double[:, ::1] steps = np.empty((EXTRAPOLATED_SWEEPS, size))
         cdef double* theta = data_of(self.theta)
-        cdef double progress, least = share * self.sweep(NULL)
-        while self.n_sweeps < most_sweeps:
+        cdef double progress, least = min(share, LOOSEST_SHARE) * self.sweep(NULL)
+        while self.n_sweeps < MOST_COLUMN_SWEEPS:
             for turn in range(EXTRAPOLATED_SWEEPS):
                 PyErr_CheckSignals()
                 memcpy(&steps[turn, 0], theta, size * sizeof(double))

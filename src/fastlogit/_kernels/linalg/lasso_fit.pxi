@@ -24,14 +24,13 @@ cdef enum:
     MOST_HALVINGS = 5  # of a step that leads uphill
 
 
-cdef class DenseLasso:
-    """`columns` is shaped (width, rows), and its first row is the intercept's ones.
+cdef class LassoFit:
+    """A subclass holds the columns, of which the first is the intercept's ones.
 
     `target` holds each row's share of class 1. `theta` is the start, and each fit changes it in
     place. `kl_share` and `sum_error` are the certificate's constants.
     """
 
-    cdef const double[:, ::1] columns
     cdef const double[::1] offset
     cdef Py_ssize_t n_rows, width
     cdef bint fit_intercept, unit_weights
@@ -49,19 +48,32 @@ cdef class DenseLasso:
     cdef double divergence  # a bound on that point's Σ w KL(q ‖ p)
     cdef Py_ssize_t[::1] working
     cdef unsigned char[::1] is_working
-    cdef cnp.ndarray hessian  # of the loss, over the working set
+    cdef Py_ssize_t n_working
+    cdef cnp.ndarray hessian  # of the loss, over the working set; or None
 
-    def __init__(
-        self, const double[:, ::1] columns not None, const double[::1] target not None,
-        const double[::1] weights not None, const double[::1] offset not None,
-        const double[::1] theta not None, bint fit_intercept, double kl_share, double sum_error,
+    cdef double dot(self, Py_ssize_t column, const double* by_row) noexcept nogil:
+        return 0
+
+    cdef void add(self, Py_ssize_t column, double factor, double* by_row) noexcept nogil:
+        pass
+
+    cdef double square(self, Py_ssize_t column) noexcept nogil:
+        """Σ x² over the rows that have weight."""
+        return 0
+
+    cdef void set_hessian_row(self, Py_ssize_t at, double* out) noexcept nogil:
+        """The products of one column of the working set with itself and those before it."""
+
+    cdef start(
+        self, const double[::1] target, const double[::1] weights, const double[::1] offset,
+        const double[::1] theta, bint fit_intercept, double kl_share, double sum_error,
     ):
-        cdef Py_ssize_t at, row, width = columns.shape[0], n_rows = columns.shape[1]
-        if not (target.shape[0] == weights.shape[0] == offset.shape[0] == n_rows > 0):
-            raise ValueError("There must be one target, weight and offset a row.")
+        cdef Py_ssize_t at, row, width = self.width, n_rows = self.n_rows
+        vector_data(target, n_rows)
+        vector_data(weights, n_rows)
+        vector_data(offset, n_rows)
         vector_data(theta, width)
-        self.columns, self.offset, self.unit_weights = columns, offset, True
-        self.n_rows, self.width, self.fit_intercept = n_rows, width, fit_intercept
+        self.offset, self.unit_weights, self.fit_intercept = offset, True, fit_intercept
         self.kl_share, self.sum_error, self.theta = kl_share, sum_error, np.array(theta)
         cdef double[:, ::1] by_row = np.zeros((6, n_rows + CACHE_LINE))  # for whole vectors
         cdef double[:, ::1] by_term = np.zeros((4, width))
@@ -73,11 +85,8 @@ cdef class DenseLasso:
             self.target[row], self.weights[row] = target[row], weights[row]
             self.unit_weights &= weights[row] * (weights[row] - 1) == 0
         self.working, self.is_working = np.zeros(width, np.intp), np.zeros(width, np.uint8)
-        self.hessian = new_array(2, 0, 0)
         for at in range(width):
-            for row in range(n_rows):
-                self.spare[row] = columns[at, row] if weights[row] != 0 else 0
-            self.norms[at] = sqrt(inner(&self.spare[0], &self.spare[0], n_rows))
+            self.norms[at] = sqrt(self.square(at))
         self.evaluate()
 
     def fit(
@@ -119,10 +128,11 @@ cdef class DenseLasso:
                 break
             # The last fit's Hessian serves the first step, which then follows the path's tangent.
             if is_new or n_steps == 1 or not bound <= SLOW_FALL * last_bound:
-                if not self.renew_hessian(&kinks):
+                self.choose(&kinks)
+                if not self.renew_model():
                     break
             before, last_bound, last_value = self.theta.copy(), bound, value
-            self.step(&kinks, ridges, allowed, value)
+            self.step(&kinks, ridges, allowed, value, bound)
             self.evaluate()
         return None
 
@@ -137,10 +147,9 @@ cdef class DenseLasso:
         memcpy(link.logits, &self.offset[0], n_rows * sizeof(double))
         for at in range(self.width):
             if theta[at] != 0:
-                add_scaled(link.logits, theta[at], &self.columns[at, 0], n_rows)
+                self.add(at, theta[at], link.logits)
         self.loss = binary_loss(&link, n_rows, True, self.unit_weights)
-        cdef double slope = inner(spare, &self.columns[0, 0], n_rows)
-        cdef double curvature = inner(link.curvature, &self.columns[0, 0], n_rows)
+        cdef double slope = self.dot(0, spare), curvature = self.dot(0, link.curvature)
         self.shift = slope / curvature if self.fit_intercept else 0
         # A shift of at most a half keeps half of each probability, as `kl_share` assumes.
         self.divergence = self.kl_share * slope * self.shift
@@ -159,18 +168,22 @@ cdef class DenseLasso:
         # Rounding blurs both a sum over the rows and the distance.
         cdef double noise = self.sum_error * sqrt(inner(residuals, residuals, self.n_rows))
         cdef double error, drift_noise = noise + self.sum_error * self.n_rows * self.distance
-        cdef bint is_new = self.hessian.shape[0] == 0
+        cdef bint is_new = self.n_working == 0
         for at in range(1, self.width):
             error = self.norms[at] * (self.distance - self.measured_at[at] + drift_noise)
             if self.is_working[at] or not stays(kinks, at, theta[at], self.slopes[at], error):
-                self.slopes[at] = -inner(&self.columns[at, 0], residuals, self.n_rows)
+                self.slopes[at] = -self.dot(at, residuals)
                 self.measured_at[at], error = self.distance, self.norms[at] * noise
                 if not (self.is_working[at] or stays(kinks, at, theta[at], self.slopes[at], 0)):
                     is_new = True
             self.errors[at] = error
         return is_new
 
-    cdef Py_ssize_t choose(self, const Kinks* kinks) except -1:
+    cdef Py_ssize_t room(self, Py_ssize_t n_used) noexcept:
+        """How many parameters a working set may have beside those in use."""
+        return max(n_used, <Py_ssize_t>LEAST_NEW)
+
+    cdef int choose(self, const Kinks* kinks) except -1:
         """Make a working set of the parameters in use, and of those most urged to leave zero."""
         cdef Py_ssize_t at, rank, count = 0, n_used = 0, n_waiting = 0
         cdef const double* theta = data_of(self.theta)
@@ -186,64 +199,104 @@ cdef class DenseLasso:
             else:
                 urges[at] = (fabs(self.slopes[at]) - kinks.l1[at]) / (self.norms[at] + 1e-300)
                 n_waiting += 1
-        cdef Py_ssize_t room = max(n_used, <Py_ssize_t>LEAST_NEW)
+        cdef Py_ssize_t room = self.room(n_used)
         if n_waiting > room:
             rank = self.width - self.fit_intercept - n_used - room
             least = np.partition(found, rank)[rank]
         for at in range(self.width):
             self.is_working[at], self.working[count] = urges[at] >= least, at
             count += self.is_working[at]
-        return count
+        self.n_working = count
+        return 0
 
-    cdef bint renew_hessian(self, const Kinks* kinks) except -1:
+    cdef bint renew_model(self) except -1:
         """For a new working set. False if that is too large."""
-        cdef Py_ssize_t at, other, row, count = self.choose(kinks), n_rows = self.n_rows
-        cdef double* weighted = &self.spare[0]
-        cdef const double* column
-        cdef const double* curvatures = &self.curvatures[0]
-        if n_rows * (count * count / 2.0) > MOST_PRODUCTS:
-            return False
+        cdef Py_ssize_t at, other, count = self.n_working
         self.hessian = new_array(2, count, count)
         cdef double* entries = data_of(self.hessian)
         for at in range(count):
-            column = &self.columns[self.working[at], 0]
-            for row in range(n_rows):
-                weighted[row] = curvatures[row] * column[row]
-            for other in range(at + 1):
-                entries[at * count + other] = entries[other * count + at] = inner(
-                    weighted, &self.columns[self.working[other], 0], n_rows
-                )
+            self.set_hessian_row(at, entries + at * count)
+            for other in range(at):
+                entries[other * count + at] = entries[at * count + other]
         return True
 
-    cdef int step(
-        self, const Kinks* kinks, const double* ridges, double allowed, double value
-    ) except -1:
-        """Move θ to the minimum of the model over the working set."""
-        cdef Py_ssize_t at, place, count = self.hessian.shape[0]
-        cdef double* theta = data_of(self.theta)
-        cdef cnp.ndarray hessian = self.hessian.copy(), bounds = None
+    cdef tuple working_model(self, const Kinks* kinks, const double* ridges):
+        """Over the working set: the gradient at the dual point, θ, the ridge, l1 and any bounds."""
+        cdef Py_ssize_t at, place, count = self.n_working
+        cdef const double* theta = data_of(self.theta)
         cdef cnp.ndarray gradient = new_array(1, count), start = new_array(1, count)
-        cdef cnp.ndarray l1 = new_array(1, count)
-        if kinks.low != NULL:
-            bounds = new_array(2, 2, count)
+        cdef cnp.ndarray ridge = new_array(1, count), l1 = new_array(1, count)
+        cdef cnp.ndarray bounds = None if kinks.low == NULL else new_array(2, 2, count)
         for at in range(count):
             place = self.working[at]
-            # The slopes are those of the dual point, so its shift is put back.
-            data_of(gradient)[at] = (
-                ridges[place] * theta[place] - self.slopes[place]
-                + self.shift * data_of(self.hessian)[at]
-            )
+            data_of(gradient)[at] = ridges[place] * theta[place] - self.slopes[place]
             data_of(start)[at], data_of(l1)[at] = theta[place], kinks.l1[place]
-            data_of(hessian)[at * (count + 1)] += ridges[place]
+            data_of(ridge)[at] = ridges[place]
             if bounds is not None:
                 data_of(bounds)[at] = kinks.low[place]
                 data_of(bounds)[count + at] = kinks.high[place]
-        cdef cnp.ndarray found = solve_lasso(
-            hessian, gradient, start, l1, allowed / 100, bounds, value
-        )[0]
+        return gradient, start, ridge, l1, bounds
+
+    cdef int step(
+        self, const Kinks* kinks, const double* ridges, double allowed, double value, double bound
+    ) except -1:
+        """Move θ to the minimum of the model over the working set."""
+        cdef Py_ssize_t at, count = self.n_working
+        cdef cnp.ndarray hessian = self.hessian.copy()
+        gradient, start, ridge, l1, bounds = self.working_model(kinks, ridges)
         for at in range(count):
-            theta[self.working[at]] = data_of(found)[at]
+            # The gradient is that of the dual point, so its shift is put back.
+            data_of(gradient)[at] += self.shift * data_of(self.hessian)[at]
+            data_of(hessian)[at * (count + 1)] += data_of(ridge)[at]
+        self.adopt(solve_lasso(hessian, gradient, start, l1, allowed / 100, bounds, value)[0])
         return 0
+
+    cdef void adopt(self, cnp.ndarray found) noexcept:
+        cdef Py_ssize_t at
+        for at in range(self.n_working):
+            data_of(self.theta)[self.working[at]] = data_of(found)[at]
+
+
+cdef class DenseLasso(LassoFit):
+    """`columns` is shaped (width, rows)."""
+
+    cdef const double[:, ::1] columns
+
+    def __init__(
+        self, const double[:, ::1] columns not None, target, weights, offset, theta,
+        bint fit_intercept, double kl_share, double sum_error,
+    ):
+        self.columns, self.width, self.n_rows = columns, columns.shape[0], columns.shape[1]
+        self.start(target, weights, offset, theta, fit_intercept, kl_share, sum_error)
+
+    cdef double dot(self, Py_ssize_t column, const double* by_row) noexcept nogil:
+        return inner(&self.columns[column, 0], by_row, self.n_rows)
+
+    cdef void add(self, Py_ssize_t column, double factor, double* by_row) noexcept nogil:
+        add_scaled(by_row, factor, &self.columns[column, 0], self.n_rows)
+
+    cdef double square(self, Py_ssize_t column) noexcept nogil:
+        cdef Py_ssize_t row
+        cdef double* kept = &self.spare[0]
+        cdef const double* values = &self.columns[column, 0]
+        cdef const double* weights = &self.weights[0]
+        for row in range(self.n_rows):
+            kept[row] = values[row] if weights[row] != 0 else 0
+        return inner(kept, kept, self.n_rows)
+
+    cdef bint renew_model(self) except -1:
+        cdef double n_products = self.n_rows * (self.n_working * self.n_working / 2.0)
+        return n_products <= MOST_PRODUCTS and LassoFit.renew_model(self)
+
+    cdef void set_hessian_row(self, Py_ssize_t at, double* out) noexcept nogil:
+        cdef Py_ssize_t row, other
+        cdef double* weighted = &self.spare[0]
+        cdef const double* values = &self.columns[self.working[at], 0]
+        cdef const double* curvatures = &self.curvatures[0]
+        for row in range(self.n_rows):
+            weighted[row] = curvatures[row] * values[row]
+        for other in range(at + 1):
+            out[other] = self.dot(self.working[other], weighted)
 
 
 cdef inline bint stays(
