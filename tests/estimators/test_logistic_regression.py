@@ -108,3 +108,15 @@ print(threading.active_count())
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
     assert int(ran.stdout) == 1
     assert all(unit in ran.stderr for unit in (b"iterations", b"fits", b"epochs"))
+
+
+@pytest.mark.parametrize("options", [{}, {"l1_ratio": 1, "alpha": 5}, {"solver": "lbfgs"}])
+def test_importances_weigh_the_rows_as_at_the_optimum(options):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 100)) * (rng.random((3000, 100)) < 0.5)
+    y = X[:, :5].sum(axis=1) * 2 + rng.logistic(size=3000) > 0
+    model = fl.LogisticRegression(**options).fit(X, y)
+    weights = model.predict_proba(X).prod(axis=1)
+    spreads = np.sqrt(np.cov(X.T, aweights=weights, ddof=0).diagonal())
+    expected = np.abs(model.coef_[0]) * spreads
+    np.testing.assert_allclose(model.feature_importances_, expected, rtol=1e-3)

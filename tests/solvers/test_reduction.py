@@ -135,10 +135,10 @@ def dummies(n_rows=2003, n_columns=61):
     return X, (X @ rng.normal(size=n_columns) / 3 + rng.logistic(size=n_rows) > 0).astype(int)
 
 
-def copy_of(X):
+def copy_of(X, may_shift=False):
     block = Block(Design(*X.shape, X), np.zeros(len(X), np.int32), 1)
     training = Training(*[block if name == "source" else None for name in Training._fields])
-    return with_sparse_copy(training).source.design
+    return with_sparse_copy(training, may_shift).source.design
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -157,6 +157,51 @@ def test_the_sparse_copy_changes_no_value(order, dtype):
     probed = np.isin(range(len(X)), (2 * np.arange(64) + 1) * len(X) // 128)
     X[~probed] = 1
     assert copy_of(X).sparse is None
+
+
+def standardised_dummies(order="C", dtype=float):
+    """One column is constant, and another is mostly a code, which the copy must not subtract."""
+    X, y = dummies(n_columns=121)
+    X = (X - X.mean(axis=0)) / X.std(axis=0)
+    X[:, 3], X[:, 4] = 0.25, np.where(np.arange(len(y)) % 9, 999, X[:, 7])
+    return np.array(X, dtype, order=order), y
+
+
+@pytest.mark.parametrize(("order", "dtype"), [("C", "f8"), ("C", "f4"), ("F", "f8"), ("F", "f4")])
+@pytest.mark.parametrize("options", [{}, {"l1_ratio": 1, "alpha": 9}, {"fit_intercept": False}])
+def test_standardised_dummies_are_fitted_on_a_shifted_copy(monkeypatch, order, dtype, options):
+    X, y = standardised_dummies(order, dtype)
+    assert [column.term for column in copy_of(X, may_shift=True).columns] == [4, 7]
+    model = fl.LogisticRegression(warm_start=True, **options).fit(X, y)
+    assert model.fit(X, y).n_iter_ <= 1
+    monkeypatch.setattr(sparse_copy, "LEAST_VALUES", np.inf)
+    expected = fl.LogisticRegression(**options).fit(X, y)
+    assert model.history_[-1] == pytest.approx(expected.history_[-1], rel=2e-8)
+    np.testing.assert_allclose(model.decision_function(X), expected.decision_function(X), atol=5e-3)
+    np.testing.assert_allclose(model.feature_importances_, expected.feature_importances_, atol=1e-3)
+    streams = [
+        fl.SGDLogisticRegression.from_model(each, random_state=0).partial_fit(X[:200], y[:200])
+        for each in (model, expected)
+    ]
+    np.testing.assert_allclose(*(each.predict_proba(X) for each in streams), atol=0.02)
+
+
+def test_a_path_on_a_shifted_copy_has_the_intercepts_of_x(monkeypatch):
+    X, y = standardised_dummies()
+    options = {"alphas": [300, 30], "cv": 2, "random_state": 0}
+    model = fl.LogisticRegressionCV(**options).fit(X, y)
+    monkeypatch.setattr(sparse_copy, "LEAST_VALUES", np.inf)
+    expected = fl.LogisticRegressionCV(**options).fit(X, y)
+    np.testing.assert_allclose(model.scores_, expected.scores_, rtol=1e-4)
+    np.testing.assert_allclose(model.intercepts_path_, expected.intercepts_path_, atol=2e-3)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_column_that_is_never_finite_is_no_base(value):
+    X, y = standardised_dummies()
+    X[:, 20] = value
+    with pytest.raises(ValueError, match="row 0, column 20 "):
+        fl.LogisticRegression().fit(X, y)
 
 
 def test_dummies_get_the_estimate_and_errors_of_the_dense_matrix():

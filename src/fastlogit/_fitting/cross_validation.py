@@ -18,7 +18,13 @@ from fastlogit._fitting.controls import (
 )
 from fastlogit._fitting.merged_rows import with_rows_merged
 from fastlogit._fitting.penalized import Settings, checked_attributes
-from fastlogit._fitting.reduction import narrowed_controls, penalizes_all, reduced, widened_terms
+from fastlogit._fitting.reduction import (
+    logits_of_bases,
+    narrowed_controls,
+    penalizes_all,
+    reduced,
+    widened_terms,
+)
 from fastlogit._fitting.reporting import progress, warn_of_solution
 from fastlogit._fitting.scoring import SIGNS
 from fastlogit._objective.objective import Objective
@@ -116,7 +122,9 @@ def cross_validate(training: Training, settings: Settings, plan: Plan) -> dict[s
     """Returns the fitted attributes."""
     controls = settings.controls.by_term(training.schema, training.source.outline.n_outputs)
     is_penalized = not isinstance(plan.alphas, list) or min(plan.alphas) > 0
-    training = reduced(training, is_penalized, controls, all(plan.l1_ratios))
+    training = reduced(
+        training, is_penalized, controls, all(plan.l1_ratios), settings.fit_intercept
+    )
     controls = narrowed_controls(training, controls)
     given, block = training.source, with_class_weight(training, settings.class_weight)
     assert isinstance(given, Block) and isinstance(block, Block)
@@ -155,14 +163,15 @@ def cross_validate(training: Training, settings: Settings, plan: Plan) -> dict[s
             warn_of_solution(
                 chosen.failure, training.schema, settings.goal, settings.solver, training.places
             )
+    coefs = widened_terms(training, coefs)
     return attributes | {
         "alpha_": float(chosen.grid[best]),
         "l1_ratio_": plan.l1_ratios[best[0]],
         "standardize_": chosen.numeric is not None,
         "l1_ratios_": np.array(plan.l1_ratios),
         "alphas_": chosen.grid,
-        "coefs_path_": widened_terms(training, coefs),
-        "intercepts_path_": intercepts,
+        "coefs_path_": coefs,
+        "intercepts_path_": intercepts - logits_of_bases(training, coefs),
         "scores_": chosen.scores,
         "_scoring": plan.scoring,
     }

@@ -16,6 +16,7 @@ from fastlogit._fitting.controls import (
 )
 from fastlogit._fitting.merged_rows import with_rows_merged
 from fastlogit._fitting.reduction import (
+    logits_of_bases,
     narrowed_controls,
     penalizes_all,
     reduced,
@@ -23,6 +24,7 @@ from fastlogit._fitting.reduction import (
 )
 from fastlogit._fitting.reporting import fit_record, progress, warn_of_solution
 from fastlogit._kernels.linalg import to_theta
+from fastlogit._objective.curvature import Diagonal
 from fastlogit._objective.objective import Objective
 from fastlogit._objective.penalty import elastic_net
 from fastlogit._parameters import check_choice, check_count, check_number
@@ -79,7 +81,7 @@ def fit_penalized(
     # Without a penalty on each term, a warning may have to count the rows.
     if isinstance(training.source, Block) and penalizes_all(alpha > 0, by_term):
         training = training._replace(source=with_rows_merged(training.source))
-    training = reduced(training, alpha > 0, by_term, l1_ratio > 0)
+    training = reduced(training, alpha > 0, by_term, l1_ratio > 0, fit_intercept)
     source = with_class_weight(training, class_weight)
     if by_term is None:
         penalty = elastic_net(source.outline.shape, alpha, l1_ratio)
@@ -110,9 +112,22 @@ def checked_attributes(
         solution, separated = diagnose(solution, training.schema)
     if not (solution.converged or separated):
         warn_of_solution(solution, training.schema, settings.goal, settings.solver, training.places)
-    attributes = fitted_attributes(training, solution)
+    attributes = fitted_attributes(training, _with_current_curvature(solution))
     attributes["_has_trials"] = training.source.outline.has_trials
     return widened_attributes(training, attributes)
+
+
+def _with_current_curvature(solution: Solution) -> Solution:
+    """Importances need it, and a solver's may be of an early step. That takes one more pass.
+
+    A subsample's is kept: it is from near the optimum, and tall data takes only a few passes.
+    """
+    curvature, theta = solution.curvature, solution.point.theta
+    if curvature.sample or (curvature.theta is theta and not curvature.damping):
+        return solution
+    current = solution.objective.evaluate(theta, Diagonal).curvature
+    assert current is not None
+    return solution._replace(curvature=current)
 
 
 def fitted_attributes(training: Training, solution: Solution) -> dict[str, Any]:
@@ -136,7 +151,8 @@ def _warm_start(last: FittedState, training: Training, objective: Objective) -> 
     if last.schema != training.schema or not np.array_equal(last.classes, training.classes):
         return None
     coef = last.coef if training.places is None else last.coef.take(training.places[1:] - 1, axis=1)
-    theta = to_theta(coef, last.intercept * objective.fit_intercept, objective.center)
+    intercept = last.intercept + logits_of_bases(training, last.coef)
+    theta = to_theta(coef, intercept * objective.fit_intercept, objective.center)
     theta = objective.penalty.clip(objective.remove_shift(theta))
     if objective.fixed is not None:
         theta[objective.fixed] = 0

@@ -39,7 +39,11 @@ LEAST_EMPTY = 32
 
 
 def reduced(
-    training: Training, is_penalized: bool, controls: TermControls | None, is_lasso: bool
+    training: Training,
+    is_penalized: bool,
+    controls: TermControls | None,
+    is_lasso: bool,
+    fit_intercept: bool,
 ) -> Training:
     """For a penalised fit. `controls` cover all the schema's terms. A model too large is refused.
 
@@ -48,7 +52,7 @@ def reduced(
     """
     outline = training.source.outline
     _check_size(outline.n_terms, outline.n_outputs, MOST_COEFFICIENTS, "terms")
-    training = with_sparse_copy(training)
+    training = with_sparse_copy(training, fit_intercept and penalizes_all(is_penalized, controls))
     outline = training.source.outline
     if (
         outline.n_dense == 0
@@ -137,15 +141,25 @@ def widened_terms(training: Training, values: Floats) -> Floats:
 
 def widened_attributes(training: Training, attributes: dict[str, Any]) -> dict[str, Any]:
     """The fitted attributes for all the schema's terms. The curvature is widened only when read."""
-    if training.places is None:
+    if training.places is not None:
+        attributes = attributes | {
+            "coef_": widened_terms(training, attributes["coef_"]),
+            "_center": widened_terms(training, attributes["_center"]),
+            "_curvature": Scattered(
+                attributes["_curvature"], training.places, 1 + training.schema.n_terms
+            ),
+        }
+    if training.bases is None:
         return attributes
     return attributes | {
-        "coef_": widened_terms(training, attributes["coef_"]),
-        "_center": widened_terms(training, attributes["_center"]),
-        "_curvature": Scattered(
-            attributes["_curvature"], training.places, 1 + training.schema.n_terms
-        ),
+        "intercept_": attributes["intercept_"] - logits_of_bases(training, attributes["coef_"]),
+        "_center": attributes["_center"] + training.bases,
     }
+
+
+def logits_of_bases(training: Training, coef: Floats) -> Floats | float:
+    """How far the source's intercepts are above those of X. `coef` covers the schema's terms."""
+    return 0.0 if training.bases is None else (coef * training.bases).sum(axis=-1)
 
 
 class Scattered:

@@ -1,6 +1,6 @@
 """Finds the zeros of a design: the terms that no row has, and the values that need no storing."""
 
-from libc.math cimport isfinite
+from libc.math cimport fabs, isfinite
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
@@ -37,14 +37,39 @@ cdef inline Py_ssize_t probed_row(const Layout* layout, Py_ssize_t at) noexcept 
     return (2 * at + 1) * layout.n_rows // (2 * PROBES)
 
 
-def probe_terms(Rows rows not None):
-    """The share of each dense slot's values that are not zero, and whether float32 holds them.
+def usual_values(Rows rows not None, double largest):
+    """For each dense slot, the value that most of a few evenly spaced rows have, if any has most.
+
+    It is found by Boyer and Moore's majority vote. One beyond ±`largest` is replaced by zero.
+    """
+    cdef const Layout* layout = &rows.layout
+    cdef Py_ssize_t at, slot, row
+    cdef double value
+    found = np.zeros(rows.n_dense)
+    cdef double[::1] usual = found
+    cdef int32_t[::1] leads = np.zeros(rows.n_dense, np.int32)
+    for at from 0 <= at < PROBES by 4:
+        row = probed_row(layout, at)
+        for slot in range(rows.n_dense):
+            value = read_dense(layout, row, slot)
+            usual[slot] = usual[slot] if leads[slot] else value
+            leads[slot] += 2 * (usual[slot] == value) - 1
+    for slot in range(rows.n_dense):
+        if not 0 < fabs(usual[slot]) <= largest:
+            usual[slot] = 0
+    return found
+
+
+def probe_terms(Rows rows not None, const double[::1] bases not None):
+    """The share of each dense slot's values that are not its base, and whether float32 holds them.
 
     Both are judged from a few evenly spaced rows.
     """
     cdef const Layout* layout = &rows.layout
     cdef Py_ssize_t at, slot, row
     cdef double value
+    if bases.shape[0] != rows.n_dense:
+        raise ValueError("Expected a base for each dense term.")
     found = np.zeros(rows.n_dense), np.ones(rows.n_dense, bool)
     cdef double[::1] shares = found[0]
     cdef uint8_t[::1] is_narrow = found[1].view(np.uint8)
@@ -52,19 +77,20 @@ def probe_terms(Rows rows not None):
         row = probed_row(layout, at)
         for slot in range(rows.n_dense):
             value = read_dense(layout, row, slot)
-            shares[slot] += (value != 0) / <double>PROBES
+            shares[slot] += (value != bases[slot]) / <double>PROBES
             is_narrow[slot] &= narrowed(value) == value
     return found
 
 
-def has_zeros(Rows rows not None, double least_share):
-    """Whether an eighth of those rows have so many zeros. It spares full data the whole probe."""
-    cdef Py_ssize_t at, slot, row, count = 0
-    for at from 0 <= at < PROBES by 8:
-        row = probed_row(&rows.layout, at)
+def has_repeats(Rows rows not None, double least_share):
+    """Whether a few pairs of rows agree in so many values. It spares full data the whole probe."""
+    cdef const Layout* layout = &rows.layout
+    cdef Py_ssize_t at, slot, row, other, count = 0
+    for at from 0 <= at < PROBES // 2 by 8:
+        row, other = probed_row(layout, at), probed_row(layout, at + PROBES // 2)
         for slot in range(rows.n_dense):
-            count += read_dense(&rows.layout, row, slot) == 0
-    return count >= least_share * rows.n_dense * (PROBES // 8)
+            count += read_dense(layout, row, slot) == read_dense(layout, other, slot)
+    return count >= least_share * rows.n_dense * (PROBES // 16)
 
 
 cdef inline float narrowed(double value) noexcept nogil:
@@ -72,48 +98,80 @@ cdef inline float narrowed(double value) noexcept nogil:
     return <float>min(max(value, -1e38), 1e38)
 
 
-cdef Py_ssize_t find_nonzeros(
-    const char* values, bint single, Py_ssize_t count, int32_t* places
+cdef Py_ssize_t find_unusual(
+    const char* values, const char* bases, bint single, Py_ssize_t count, int32_t* places
 ) noexcept nogil:
-    """List the places of the values that are not zero, and return how many there are."""
-    cdef Py_ssize_t first, at, found = 0, size = 4 if single else 8, step = 8
+    """List the places of the values that are not their bases, and return how many there are."""
+    cdef Py_ssize_t first, at, byte, found = 0, size = 4 if single else 8, step = 8
     cdef Py_ssize_t whole = count - count % step
-    cdef uint64_t bits, word
+    cdef uint64_t bits
     for first in range(0, whole, 8):
         bits = 0
         for at in range(4):
-            memcpy(&word, values + first * size + 8 * at, 8)
-            bits |= word
-            memcpy(&word, values + (first + step) * size - 8 * (at + 1), 8)
-            bits |= word
+            byte = first * size + 8 * at
+            bits |= word_at(values + byte) ^ word_at(bases + byte)
+            byte = (first + step) * size - 8 * (at + 1)
+            bits |= word_at(values + byte) ^ word_at(bases + byte)
         if bits:
             for at in range(first, first + step):
                 places[found] = <int32_t>at
-                found += read_real(values, single, at) != 0
+                found += read_real(values, single, at) != read_real(bases, single, at)
     for at in range(whole, count):
         places[found] = <int32_t>at
-        found += read_real(values, single, at) != 0
+        found += read_real(values, single, at) != read_real(bases, single, at)
     return found
 
 
-cdef class SparseCopy:
-    """The values of the slots that are `is_sparse`, as CSR, from a design of dense terms.
+cdef inline uint64_t word_at(const char* place) noexcept nogil:
+    cdef uint64_t word
+    memcpy(&word, place, 8)
+    return word
 
-    It holds at most `most` values.
+
+cdef Py_ssize_t find_in_column(
+    const Column* column, double base, Py_ssize_t first, Py_ssize_t count, int32_t* places
+) noexcept nogil:
+    """As `find_unusual`, for a strip of rows from `first` on."""
+    cdef double[STRIP] doubles
+    cdef float[STRIP] singles
+    cdef Py_ssize_t at
+    for at in range(count if column.single else 0):
+        singles[at] = <float>base
+    for at in range(0 if column.single else count):
+        doubles[at] = base
+    return find_unusual(
+        column.values + first * (4 if column.single else 8),
+        <const char*>singles if column.single else <const char*>doubles, column.single, count,
+        places,
+    )
+
+
+cdef class SparseCopy:
+    """The values of the slots that are `is_sparse`, less their `bases`, as CSR.
+
+    The design's terms must all be dense, and each base must be zero or one of its term's values.
+    The copy holds at most `most` values.
     """
 
     cdef Rows rows
     cdef const uint8_t[::1] is_sparse
+    cdef const double[::1] bases
+    cdef const uint8_t[::1] base_row  # those in the type of a matrix
     cdef double[::1] values
     cdef int32_t[::1] indices, indptr
     cdef Py_ssize_t most
 
-    def __init__(self, Rows rows not None, const uint8_t[::1] is_sparse not None, Py_ssize_t most):
+    def __init__(
+        self, Rows rows not None, const uint8_t[::1] is_sparse not None,
+        const double[::1] bases not None, Py_ssize_t most,
+    ):
         if not (
-            rows.n_dense == rows.n_terms == is_sparse.shape[0] and 0 < most < 2**31 - rows.n_terms
+            rows.n_dense == rows.n_terms == is_sparse.shape[0] == bases.shape[0]
+            and 0 < most < 2**31 - rows.n_terms
         ):
             raise ValueError("Expected a dense design, and a count that 32 bits can hold.")
-        self.rows, self.is_sparse, self.most = rows, is_sparse, most
+        self.rows, self.is_sparse, self.bases, self.most = rows, is_sparse, bases, most
+        self.base_row = np.array(bases, "f4" if rows.layout.single else "f8").view(np.uint8)
         # Pages that are never written take no memory.
         self.values, self.indices = np.empty(most), np.empty(most + rows.n_terms, np.int32)
         self.indptr = np.zeros(rows.n_rows + 1, np.int32)
@@ -159,19 +217,20 @@ cdef class SparseCopy:
         cdef const Layout* layout = &self.rows.layout
         cdef const uint8_t* is_sparse = &self.is_sparse[0]
         cdef int32_t* indices = &self.indices[0]
-        cdef Py_ssize_t row, at, start, stored = self.indptr[first]
+        cdef Py_ssize_t row, at, start, count, stored = self.indptr[first]
+        cdef const char* bases = <const char*>&self.base_row[0]
         cdef const char* given
         for row in range(first, stop):
             given, start = layout.matrix + row * layout.row_stride, stored
-            for at in range(
-                start, start + find_nonzeros(given, layout.single, layout.n_terms, indices + start)
-            ):
+            count = find_unusual(given, bases, layout.single, layout.n_terms, indices + start)
+            for at in range(start, start + count):
                 indices[stored] = indices[at]
                 stored += is_sparse[indices[at]] != 0
             if stored > self.most:
                 return False
             for at in range(start, stored):
                 self.values[at] = read_real(given, layout.single, indices[at])
+                self.values[at] -= self.bases[indices[at]]
             self.indptr[row + 1] = <int32_t>stored
         return True
 
@@ -187,9 +246,8 @@ cdef class SparseCopy:
             count = min(<Py_ssize_t>STRIP, layout.n_rows - first)
             for slot in range(layout.n_columns):
                 column = &layout.columns[slot]
-                given = column.values + first * (4 if column.single else 8)
                 if self.is_sparse[slot]:
-                    for at in range(find_nonzeros(given, column.single, count, places)):
+                    for at in range(find_in_column(column, self.bases[slot], first, count, places)):
                         indptr[first + places[at] + 1] += 1
             for row in range(count):
                 free_places[row] = <int32_t>stored
@@ -202,13 +260,13 @@ cdef class SparseCopy:
                     continue
                 column = &layout.columns[slot]
                 given = column.values + first * (4 if column.single else 8)
-                for at in range(find_nonzeros(given, column.single, count, places)):
+                for at in range(find_in_column(column, self.bases[slot], first, count, places)):
                     row = places[at]
                     place = free_places[row]
                     if place == indptr[first + row + 1]:  # another thread has written to X
                         return False
                     self.indices[place] = <int32_t>column.term
-                    self.values[place] = read_real(given, column.single, row)
+                    self.values[place] = read_real(given, column.single, row) - self.bases[slot]
                     free_places[row] += 1
             for row in range(count):
                 if free_places[row] != indptr[first + row + 1]:

@@ -14,7 +14,7 @@ from fastlogit._sources.features import narrow
 from fastlogit._sources.response import response_of, with_response
 from fastlogit._sources.source import Source
 from fastlogit._sources.target_columns import suspect_terms, warn_of_target_in_x
-from fastlogit._typing import Array, Codes, Indices
+from fastlogit._typing import Array, Codes, Floats, Indices
 
 # For rows in memory, each one's cluster. Otherwise, a position in each block's `clusters`.
 Clustering: TypeAlias = "Codes | int"
@@ -69,6 +69,7 @@ class Training(NamedTuple):
     places: Indices | None = None
     strata: tuple[int, Codes] | None = None  # their number, and each row's
     absorbed: tuple[int, ...] = ()  # positions among the schema's columns
+    bases: Floats | None = None  # what the source has subtracted from each of the schema's terms
 
     @property
     def has_groups_to_eliminate(self) -> bool:
