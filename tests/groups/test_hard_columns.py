@@ -124,6 +124,19 @@ def test_codes_in_several_columns_of_pairs(seed):
     assert model.aliased_ == [] and model.diverging_ == plain.diverging_
 
 
+@pytest.mark.filterwarnings("ignore::fastlogit.SeparationWarning")
+@pytest.mark.parametrize("is_mixed", [False, True])
+def test_a_flag_only_in_rows_that_a_code_makes_certain(is_mixed):
+    X, y = hard_columns("a code in one class")
+    coded, groups = np.flatnonzero(X["u"] == 1e15), np.arange(600) // 12
+    X["flag"] = 0.0
+    X.loc[coded[:2], "flag"] = [1, -1] if is_mixed else [-1, -1]
+    absorbed = fl.Logit(absorb="a").fit(X.assign(a=groups), y)
+    for model in (absorbed, fl.ConditionalLogit().fit(X, y, strata=groups)):
+        assert model.diverging_ == ([] if is_mixed else ["flag"])
+        assert not model.p_values_[-1] < 0.99
+
+
 def test_a_still_larger_code_holds_no_slope_back():
     X, y = hard_columns("a code in one class")
     X["a"], ordinary = np.arange(600) % 7, X["u"] < 1e15

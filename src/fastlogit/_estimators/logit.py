@@ -275,7 +275,10 @@ class Logit(LogitFigures):
         reading = self._read_options(fit_intercept, reference, self.features)
         if absorbs:
             if firth:
-                raise ValueError("firth=True does not go with absorbed effects.")
+                raise ValueError(
+                    "firth=True does not go with absorbed effects, since its penalty needs the "
+                    "information of every level. List those columns in categorical= instead."
+                )
             fit_intercept, reading = False, reading._replace(absorb=self.absorb, absorbs=True)
         return LogitSettings(
             firth, cov_type, weighted, fit_intercept, goal, reading, self.baseline, unseen

@@ -12,7 +12,7 @@ result is then the fit of the other rows, moved along that direction.
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import count
 from math import inf
 from typing import NamedTuple
@@ -45,6 +45,9 @@ from fastlogit._typing import Floats, Indices, Mask
 NEWTON_PRICE = 30.0
 # A rough fit ends where one more Newton step should meet any goal, or before it follows separation.
 ROUGH_GOAL = Goal(relative=1e-9, absolute=np.inf, max_iter=8)
+# It gets as many steps again if the last gained this much likelihood. Where the classes nearly
+# separate, the coefficients must grow for a dozen steps, and rough ones cost a third as much.
+LARGE_GAIN = 1.0
 MOST_PLAIN_STEPS = 6  # of Newton's method, before the careful descent takes over
 STEPS_BETWEEN_SEARCHES = 3  # for separation, each of which costs about two steps
 MOST_REFINEMENTS = 3  # of the basis at one point; each gains about seven digits
@@ -74,9 +77,8 @@ def minimize_grouped(
     history: list[float] = []
     finish: Callable[[Objective, Goal, Floats, list[float]], Solution] = _finish
     if start is None and _takes_newton(objective) and (rough := source.rough()):
-        brief = ROUGH_GOAL._replace(max_iter=min(ROUGH_GOAL.max_iter, goal.max_iter - 1))
-        point, _, reached, values, inverse = _unproven_steps(
-            Objective(rough, *objective.settings()), brief, theta
+        point, _, reached, values, inverse = _rough_steps(
+            Objective(rough, *objective.settings()), goal.max_iter - 1, theta
         )
         if reached:  # A sample's values are of another objective.
             theta, history = point.theta - inverse.solve(point.gradient), values * rough.is_rough
@@ -89,10 +91,16 @@ def _takes_newton(objective: Objective) -> bool:
     return objective.penalty.is_zero or costs.price(objective, Hessian) <= NEWTON_PRICE
 
 
-def _unproven_steps(objective: Objective, goal: Goal, theta: Floats) -> Descent:
-    return descend(
-        Newton(objective), objective.evaluate(theta, Hessian), goal, SmallDecrement(goal)
-    )
+def _rough_steps(objective: Objective, max_iter: int, theta: Floats) -> Descent:
+    point, earlier = objective.evaluate(theta, Hessian), list[float]()
+    for _ in range(2):
+        goal = ROUGH_GOAL._replace(max_iter=min(ROUGH_GOAL.max_iter, max_iter - len(earlier)))
+        found = descend(Newton(objective), point, goal, SmallDecrement(goal))
+        point, history = found.point, earlier + found.history
+        if found.reached or len(history) < 2 or history[-2] - history[-1] < LARGE_GAIN:
+            break
+        earlier = history[:-1]
+    return found._replace(history=history)
 
 
 def _finish(objective: Objective, goal: Goal, theta: Floats, earlier: list[float]) -> Solution:
@@ -139,6 +147,8 @@ def _descend_carefully(
             # Where whole groups are all but certain, only the last moves tell their direction.
             if recession is None and before is not None:
                 recession = _find_recession(given, STEP_SCALE * (whole - before))
+            if recession is None and is_near:
+                recession = _find_hidden_recession(given, whole)
             if recession is not None:
                 return _follow(given, goal, whole, recession, history)
         for _ in range(MOST_REFINEMENTS * is_doubtful):
@@ -211,16 +221,21 @@ def _as_given(
     )
 
 
-def _find_recession(objective: Objective, whole: Floats) -> Recession | None:
-    source, held, theta = objective.source, objective.held(), whole[: objective.size]
+def _flat_in(objective: Objective, overlap: GroupedSource | None) -> tuple[Floats, Mask]:
+    """The directions of θ of which these rows say nothing, and a parameter that pins each."""
+    free = ~objective.held()
+    if overlap is None:
+        return np.eye(len(free))[free], free
+    return GroupedVariations(overlap, exact=True).null_space(np.flatnonzero(free))
+
+
+def _find_recession(
+    objective: Objective, whole: Floats, guide: Floats | None = None
+) -> Recession | None:
+    """Among the rows that `whole` makes all but certain, along the `guide` or else its own θ."""
+    source, theta = objective.source, whole[: objective.size] if guide is None else guide
     assert isinstance(source, GroupedSource)
-
-    @lru_cache(maxsize=1)
-    def flat_in(overlap: GroupedSource | None) -> tuple[Floats, Mask]:
-        if overlap is None:
-            return np.eye(len(held))[~held], ~held
-        return GroupedVariations(overlap, exact=True).null_space(np.flatnonzero(~held))
-
+    flat_in = lru_cache(maxsize=1)(partial(_flat_in, objective))
     if (found := source.recession(whole, lambda rows: flat_part(theta, *flat_in(rows)))) is None:
         return None
     direction, separated, overlap = found
@@ -228,6 +243,24 @@ def _find_recession(objective: Objective, whole: Floats) -> Recession | None:
     if len(flat):
         flat[is_rounding(flat, magnitudes_of(source.block), objective.center) & ~pinned] = 0
     return Recession(direction, flat, pinned, separated, overlap)
+
+
+def _find_hidden_recession(objective: Objective, whole: Floats) -> Recession | None:
+    """Along a direction that moves only rows which other terms, such as codes, have made certain.
+
+    The fit has no slope there, so its θ is no guide. Each such direction is tried both ways.
+    """
+    source = objective.source
+    assert isinstance(source, GroupedSource)
+    is_open = source.margins(whole, True) <= FINAL_MARGIN
+    if is_open.all():
+        return None
+    for direction in _flat_in(objective, source.only(source.kept & is_open))[0]:
+        size = np.abs(direction) @ magnitudes_of(source.block).typical
+        for length in (STEP_SCALE / size, -STEP_SCALE / size):
+            if found := _find_recession(objective, whole, length * direction):
+                return found
+    return None
 
 
 def _follow(

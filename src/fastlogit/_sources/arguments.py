@@ -101,7 +101,10 @@ def read_offset(offset: Any, n_rows: int, n_classes: int, first_row: int = 0) ->
     if offset is None:
         return None
     if n_classes > 2:
-        raise ValueError("offset needs two classes: added to every logit of a softmax, it cancels.")
+        raise ValueError(
+            "offset needs two classes: added to every logit of a softmax, it cancels. For an "
+            "offset that differs by class, give ConditionalLogit a row for each class."
+        )
     is_single = isinstance(offset, int | float | np.number)
     return as_row_values(
         np.full(n_rows, offset) if is_single else offset, n_rows, "offset", first_row

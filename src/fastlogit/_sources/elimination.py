@@ -17,9 +17,12 @@ def eliminate_groups(training: Training) -> tuple[Training, Absorption | None]:
     assert isinstance(block, Block)
     if len(training.classes) > 2:
         user = "absorb=" if training.strata is None else "ConditionalLogit"
+        advice = "List those columns in categorical= instead."
+        if training.strata is not None:
+            advice = "Give each option a row of its own, and let y say whether it was chosen."
         raise ValueError(
             f"Only binary classification is supported by {user}, but y has "
-            f"{len(training.classes)} classes."
+            f"{len(training.classes)} classes. {advice}"
         )
     if training.strata is not None:
         n_strata, codes = training.strata

@@ -32,4 +32,7 @@ def read_batch_training(batches: Any, names: Sequence[str], options: ReadOptions
 
 def _refuse_absorbed(options: ReadOptions) -> None:
     if options.absorbs:
-        raise TypeError("Absorbed effects need the rows in memory, not in batches or in Dask.")
+        raise TypeError(
+            "Absorbed effects need the rows in memory, not in batches or in Dask, since each step "
+            "reads a group's rows together. List those columns in categorical= instead."
+        )

@@ -31,6 +31,10 @@ from fastlogit._sources.products import outputs
 from fastlogit._sources.source import Block, CurvatureName, DualSums, Sums, pilot_rows
 from fastlogit._typing import Codes, Floats, Indices, Mask
 
+# A pass leaves out the rows that are certain. A term that only they hold gets this curvature, so
+# that its standard error is huge, and not zero. It is that of a certain row in absorbed.pxi.
+LEAST_CURVATURE = 1e-120
+
 
 class SortedStrata(NamedTuple):
     """The strata that hold both classes, as `StrataSweep` documents them."""
@@ -112,6 +116,8 @@ class Strata(GroupedSource):
         damping: float = 0.0,
     ) -> Sums:
         loss, gradient, spread, softness, _ = self._sweep(theta, curvature=curvature, terms=terms)
+        if self.n_certain and spread.ndim == 2:
+            np.fill_diagonal(spread, np.maximum(spread.diagonal(), LEAST_CURVATURE))
         return loss, with_intercept(gradient), as_curvature(spread, curvature), softness
 
     def dual_step(
