@@ -109,9 +109,10 @@ print(*(name for name in sys.modules if name.startswith("fastlogit.")))
     assert not re.findall("_inference|dask|partitions|batch|export|model_file|sgd", loaded)
 
 
-def test_serving_a_saved_model_loads_no_solver(tmp_path):
+def test_serving_a_saved_model_loads_nothing_that_only_a_fit_needs(tmp_path):
     fl.LogisticRegression().fit([[1], [2], [3], [4]], [0, 1, 0, 1]).save(path := tmp_path / "model")
     script = "import sys, fastlogit; fastlogit.load(sys.argv[1]).scorer()([1]); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script, path], text=True).split()
     assert "fastlogit._serving.scorer" in loaded
-    assert not {"fastlogit._solvers", "fastlogit._objective"} & set(loaded)
+    fit_only = "_solvers", "_objective", "_sources.training", "_data.survey", "_data.formulas"
+    assert not {f"fastlogit.{name}" for name in fit_only} & set(loaded)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastlogit._data.alignment import check_alignment
-from fastlogit._data.inputs import plain_design
+from fastlogit._data.fit_inputs import plain_design
 from fastlogit._data.labels import encode_labels
 from fastlogit._data.vectors import as_weights
 from fastlogit._kernels.passes import Response, Sweep, elementwise

@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 
-from fastlogit._data.inputs import TableOptions, learn_design, make_design
+from fastlogit._data.fit_inputs import learn_design
+from fastlogit._data.inputs import TableOptions, make_design
 
 PLAIN = TableOptions()
 X = np.random.default_rng(0).integers(0, 4, (7, 5)).astype(float)
@@ -128,9 +129,9 @@ def test_wide_schema_costs_nothing():
 def test_arrays_and_dicts_need_numpy_alone():
     code = """
 import sys
-from fastlogit._data import inputs, labels
-inputs.learn_design([[1, 2]], inputs.TableOptions())
-inputs.learn_design({"a": [1, 2], "b": ["u", "v"]}, inputs.TableOptions())
+from fastlogit._data import fit_inputs, inputs, labels
+fit_inputs.learn_design([[1, 2]], inputs.TableOptions())
+fit_inputs.learn_design({"a": [1, 2], "b": ["u", "v"]}, inputs.TableOptions())
 labels.encode_labels(["u", "v"], 2)
 assert not {"scipy", "pandas", "narwhals", "sklearn", "numpy.ma"} & set(sys.modules)
 """

@@ -5,7 +5,8 @@ import pickle
 import pytest
 
 from fastlogit._data.encoding import UNSEEN, Product
-from fastlogit._data.inputs import TableOptions, learn_design
+from fastlogit._data.fit_inputs import learn_design
+from fastlogit._data.inputs import TableOptions
 
 DATA = {
     "gold": [1.0, None, 5.0, 3.0],

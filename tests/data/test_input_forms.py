@@ -15,7 +15,8 @@ from scipy import sparse
 
 import fastlogit as fl
 from fastlogit._data.arrays import as_reals
-from fastlogit._data.inputs import TableOptions, learn_design, make_design
+from fastlogit._data.fit_inputs import learn_design
+from fastlogit._data.inputs import TableOptions, make_design
 
 N = 2000
 PLAIN = TableOptions()

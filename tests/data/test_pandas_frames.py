@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 import fastlogit as fl
-from fastlogit._data.inputs import TableOptions, learn_design, make_design
+from fastlogit._data.fit_inputs import learn_design
+from fastlogit._data.inputs import TableOptions, make_design
 
 PLAIN = TableOptions()
 

@@ -9,17 +9,11 @@ import pyarrow as pa
 import pytest
 
 import fastlogit as fl
+from fastlogit._data.fit_inputs import learn_design, plain_design, survey
 from fastlogit._data.growth import grow_for_table
-from fastlogit._data.inputs import (
-    TableOptions,
-    learn_design,
-    make_design,
-    merge_surveys,
-    plain_design,
-    read_table,
-    schema_from_survey,
-    survey,
-)
+from fastlogit._data.inputs import TableOptions, make_design, read_table
+from fastlogit._data.lowering import schema_from_survey
+from fastlogit._data.survey import merge_surveys
 from fastlogit._warnings import UnseenLevelWarning
 
 PLAIN = TableOptions()

@@ -8,7 +8,6 @@ from typing import Any, Protocol
 import numpy as np
 
 from fastlogit._data.columns import plain_levels, read_levels
-from fastlogit._data.survey import check_one_type
 from fastlogit._data.tables import preview
 from fastlogit._data.text import (
     DOUBTFUL_WORDS,
@@ -16,6 +15,7 @@ from fastlogit._data.text import (
     NUMBER,
     RESPELLING_ADVICE,
     SPREADSHEET_ERRORS,
+    check_one_type,
     find_respelling,
     tidy,
 )

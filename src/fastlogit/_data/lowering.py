@@ -14,10 +14,11 @@ import numpy as np
 
 from fastlogit._data.encoding import Combinations
 from fastlogit._data.formulas import Formula, Operand
+from fastlogit._data.inputs import TableOptions
 from fastlogit._data.knots import given_transform, learn_transforms, needs_rows, without_empty_bins
 from fastlogit._data.quantiles import Pass
 from fastlogit._data.schema import Cross, Feature, Schema, describe_column
-from fastlogit._data.survey import Survey, TableOptions, features_from_survey
+from fastlogit._data.survey import Survey, features_from_survey
 from fastlogit._data.tables import position_of
 from fastlogit._data.terms import combinations_in
 from fastlogit._data.transforms import Step, Transform

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -12,22 +12,12 @@ import numpy as np
 from fastlogit._data.bags import Bags
 from fastlogit._data.columns import Numbers, as_level, plain_levels
 from fastlogit._data.formulas import Formula
+from fastlogit._data.inputs import TableOptions
 from fastlogit._data.schema import Feature, Level, Levels, describe_column, numbered_names
 from fastlogit._data.tables import position_of, preview
-from fastlogit._data.text import check_text, count_words
+from fastlogit._data.text import check_one_type, check_text, count_words
 from fastlogit._data.variables import ReadColumn
 from fastlogit._typing import Floats
-
-
-class TableOptions(NamedTuple):
-    categorical: Any = None  # The labels or positions of columns.
-    interactions: Any = None  # Pairs of labels or positions.
-    missing: str = "error"
-    drop_reference: bool = False
-    reference: Mapping[Any, Any] | None = None
-    formula: str | Formula | None = None  # Text is parsed once X's columns are known.
-    min_count: int = 1
-    is_penalized: bool = False  # If so, a cross has terms only for the combinations that occur.
 
 
 class ColumnSurvey(NamedTuple):
@@ -247,14 +237,3 @@ def _ordered_levels(column: ColumnSurvey, place: str, key: str | int) -> list[An
     elif ordered and not column.declared:
         check_text(ordered, column.n_present, column.n_words, place, key)
     return ordered
-
-
-def check_one_type(levels: Iterable[Any], subject: str) -> None:
-    types = set(map(type, levels))
-    if str in types and len(types) > 1:
-        texts = sorted(level for level in levels if isinstance(level, str))
-        number = min(level for level in levels if not isinstance(level, str))
-        raise ValueError(
-            f"{subject} mixes numbers, such as {number!r}, with text ({preview(texts, 3)}). "
-            "Convert it to one or the other."
-        )

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from fastlogit._data.columns import Categories
 from fastlogit._data.tables import preview
@@ -69,6 +70,17 @@ def check_text(
     if cause is not None:
         raise ValueError(
             f"X's {place} {cause}. If each value really is a level, pass categorical=[{key!r}]."
+        )
+
+
+def check_one_type(levels: Iterable[Any], subject: str) -> None:
+    types = set(map(type, levels))
+    if str in types and len(types) > 1:
+        texts = sorted(level for level in levels if isinstance(level, str))
+        number = min(level for level in levels if not isinstance(level, str))
+        raise ValueError(
+            f"{subject} mixes numbers, such as {number!r}, with text ({preview(texts, 3)}). "
+            "Convert it to one or the other."
         )
 
 

@@ -1,4 +1,7 @@
-"""What every fitted model has: terms, predictions, a scorer and exports."""
+"""What every fitted model has: terms, predictions, a scorer and exports.
+
+What only a fit needs is imported where it is used, so a process that only serves starts sooner.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +11,10 @@ import numpy as np
 
 from fastlogit._data.arrays import is_dask, is_sparse
 from fastlogit._data.entries import as_sparse
-from fastlogit._data.formulas import check_formula, outline_formula
 from fastlogit._data.inputs import TableOptions, make_design
 from fastlogit._data.schema import Schema
 from fastlogit._data.unseen import warn_of_unseen
 from fastlogit._estimators.persistence import Persistent
-from fastlogit._fitting.importances import column_importances, term_spreads
 from fastlogit._kernels.linalg import to_theta
 from fastlogit._kernels.passes import predict_few
 from fastlogit._parameters import check_count, check_flag, check_threads
@@ -28,8 +29,6 @@ from fastlogit._sources.few_rows import (
 )
 from fastlogit._sources.predict import Output
 from fastlogit._sources.predictor import Predictor, accuracy
-from fastlogit._sources.response import with_response
-from fastlogit._sources.training import ReadOptions
 from fastlogit._typing import Array, Floats
 
 if TYPE_CHECKING:
@@ -40,6 +39,7 @@ if TYPE_CHECKING:
     from fastlogit._serving.files import Path
     from fastlogit._serving.linear_model import LinearModel
     from fastlogit._serving.scorer import Scorer
+    from fastlogit._sources.training import ReadOptions
 
 # The schema, the classes, the centre, and θ with its intercept at that centre. It is a plain tuple,
 # since building a record would add a fifth to the time of predicting one row.
@@ -66,7 +66,11 @@ class LinearClassifier(Persistent):
     def _wants_intercept(self) -> bool:
         """Whether the next fit has an intercept. A formula's `- 1` takes it away."""
         wanted = check_flag("fit_intercept", self.fit_intercept)
-        return wanted and (self.formula is None or outline_formula(self.formula).has_intercept)
+        if not wanted or self.formula is None:
+            return wanted
+        from fastlogit._data.formulas import outline_formula
+
+        return outline_formula(self.formula).has_intercept
 
     def _has_intercept(self) -> bool:
         """The same for a fitted model, which may have been loaded where formulaic is absent."""
@@ -83,7 +87,11 @@ class LinearClassifier(Persistent):
         features: Any = None,
         is_penalized: bool = False,
     ) -> ReadOptions:
+        from fastlogit._sources.training import ReadOptions
+
         if self.formula is not None:
+            from fastlogit._data.formulas import check_formula
+
             other_ways = {"features": features, "interactions": self.interactions}
             check_formula(self.formula, self._absorbs(), **other_ways)
         table = TableOptions(
@@ -130,10 +138,14 @@ class LinearClassifier(Persistent):
     @property
     def feature_importances_(self) -> Floats:
         """For each column that the model reads, how much its terms move the logit."""
+        from fastlogit._fitting.importances import column_importances
+
         return column_importances(self._current_schema(), self.coef_, *self._term_spreads())
 
     def _term_spreads(self) -> tuple[Floats, Floats]:
         """Each term's mean and variance in the fit, where a row counts by its curvature."""
+        from fastlogit._fitting.importances import term_spreads
+
         return term_spreads(np.asarray(self._curvature), self._center)
 
     def design_matrix(self, X: Any) -> csr_array:
@@ -341,6 +353,8 @@ class LinearClassifier(Persistent):
         >>> model.score([[0], [5]], [0, 0])
         0.5
         """
+        from fastlogit._sources.response import with_response
+
         predictor, strict = self._predictor(self._coefficients()), self._counts_successes()
         y = with_response(Arguments(X, y), predictor.schema.response).y
         if is_dask(X):

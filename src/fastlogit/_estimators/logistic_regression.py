@@ -8,11 +8,10 @@ from fastlogit._estimators.penalized import PenalizedClassifier
 from fastlogit._parameters import check_flag, check_number
 from fastlogit._public import public
 from fastlogit._sources.arguments import Arguments
-from fastlogit._sources.reading import read_batch_training, read_training
-from fastlogit._sources.training import ReadOptions, Training
 
 if TYPE_CHECKING:
     from fastlogit._fitting.penalized import Settings
+    from fastlogit._sources.training import ReadOptions, Training
 
 
 @public
@@ -182,6 +181,8 @@ class LogisticRegression(PenalizedClassifier):
         >>> model.coef_.round(2)
         array([[0.45]])
         """
+        from fastlogit._sources.reading import read_training
+
         settings, options = self._check_parameters()
         return self._fit(
             read_training(Arguments(X, y, sample_weight, offset, trials), options), settings
@@ -208,6 +209,8 @@ class LogisticRegression(PenalizedClassifier):
         >>> fl.LogisticRegression().fit_batches(batches).coef_.round(2)
         array([[0.45]])
         """
+        from fastlogit._sources.reading import read_batch_training
+
         settings, options = self._check_parameters()
         names = ("X", "y", "sample_weight", "offset", "trials")
         return self._fit(read_batch_training(batches, names, options), settings)

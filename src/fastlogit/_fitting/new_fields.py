@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from fastlogit._data.columns import is_missing
+from fastlogit._data.fit_inputs import learn_design
 from fastlogit._data.growth import Growth
-from fastlogit._data.inputs import TableOptions, learn_design
+from fastlogit._data.inputs import TableOptions
 from fastlogit._fitting.learning import Learning
 
 

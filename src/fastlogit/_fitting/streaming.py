@@ -13,8 +13,9 @@ import numpy as np
 
 from fastlogit._data.arrays import is_sparse
 from fastlogit._data.design import Design, Sparse
+from fastlogit._data.fit_inputs import learn_design
 from fastlogit._data.growth import Growth, grow_for_table
-from fastlogit._data.inputs import TableOptions, learn_design, make_design, read_table
+from fastlogit._data.inputs import TableOptions, make_design, read_table
 from fastlogit._data.labels import encode_known, encode_labels
 from fastlogit._data.schema import Schema
 from fastlogit._data.table_rows import rows_of

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from fastlogit._data.attribute_names import effects_of
+from fastlogit._data.fit_inputs import resolve_formula
 from fastlogit._data.formulas import (
     Effect,
     Operand,
@@ -13,7 +14,7 @@ from fastlogit._data.formulas import (
     outline_formula,
     parse_formula,
 )
-from fastlogit._data.inputs import TableOptions, resolve_formula
+from fastlogit._data.inputs import TableOptions
 from fastlogit._data.schema import numbered_names
 from fastlogit._data.tables import Table
 from fastlogit._inference.refit import Refit

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlogit._data.design import Column, Design, Sparse
+from fastlogit._data.fit_inputs import resolve_formula
 from fastlogit._data.formulas import Operand, outline_formula
-from fastlogit._data.inputs import TableOptions, resolve_formula
+from fastlogit._data.inputs import TableOptions
 from fastlogit._data.schema import Feature, Schema, numbered_names
 from fastlogit._data.tables import Table, open_input, position_of
 from fastlogit._kernels.grouping import count_by_code, sort_by_code

@@ -7,17 +7,12 @@ from typing import Any, NamedTuple
 
 from fastlogit._data.arrays import is_sparse
 from fastlogit._data.clusters import read_clusters
-from fastlogit._data.inputs import (
-    Survey,
-    TableOptions,
-    make_design,
-    merge_surveys,
-    schema_from_survey,
-    survey,
-)
+from fastlogit._data.fit_inputs import survey
+from fastlogit._data.inputs import TableOptions, make_design
 from fastlogit._data.label_tally import LabelTally, tally_labels, tally_shares
-from fastlogit._data.lowering import Visit
+from fastlogit._data.lowering import Visit, schema_from_survey
 from fastlogit._data.schema import Schema
+from fastlogit._data.survey import Survey, merge_surveys
 from fastlogit._sources.arguments import Arguments, check_classes, count_outputs, read_row_values
 from fastlogit._sources.pieces import Census, Pieces
 from fastlogit._sources.source import Block

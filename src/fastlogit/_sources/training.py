@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple, TypeAlias
 
-from fastlogit._data.inputs import TableOptions, learn_design, resolve_formula
+from fastlogit._data.fit_inputs import learn_design, resolve_formula
+from fastlogit._data.inputs import TableOptions
 from fastlogit._data.labels import declared_order
 from fastlogit._data.schema import Schema
 from fastlogit._data.tables import open_frame
