@@ -112,7 +112,7 @@ def test_codes_in_several_columns_neither_alias_nor_separate(seed, absorb):
 
 
 @pytest.mark.filterwarnings("ignore::fastlogit.SeparationWarning")
-@pytest.mark.parametrize("seed", [487, 761, 1553, 1688])
+@pytest.mark.parametrize("seed", [487, 761, 1553, 1688, 2547])
 def test_codes_in_several_columns_of_pairs(seed):
     X, y, _ = drawn(seed)
     pairs = np.array(list(zip(np.flatnonzero(y), np.flatnonzero(1 - y), strict=False)))

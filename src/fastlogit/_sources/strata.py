@@ -5,7 +5,7 @@ _kernels/passes/strata.pxi has the equations.
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, cached_property
 from math import inf
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from fastlogit._data.design import Design
 from fastlogit._data.excerpts import row_differences
 from fastlogit._kernels.grouping import sort_by_code
 from fastlogit._kernels.linalg import dot
-from fastlogit._kernels.passes import StrataSweep
+from fastlogit._kernels.passes import StrataSweep, magnitude_ranges
 from fastlogit._kernels.rows import Rows
 from fastlogit._sources.grouped import (
     GroupedSource,
@@ -91,7 +91,14 @@ class Strata(GroupedSource):
         self.groups, sizes, counts = codes, strata.sizes(), strata.n_events
         events = np.where(counts > 0, counts, sizes + counts)
         self._set_outline((np.array([sizes - events, events]) * strata.weights).sum(axis=1))
-        self.center, self.n_certain = self.outline.center, 0.0  # of the strata, in the last pass
+        self.n_certain = 0.0  # of the strata, in the last pass
+
+    @cached_property
+    def center(self) -> Floats:  # type: ignore[override]
+        """Each term's least size, with its typical sign. Powers of a year need it to cancel."""
+        least = magnitude_ranges(self.block.rows)[0, 1:]
+        center: Floats = least * np.sign(self.block.outline.center)
+        return center
 
     @property
     def kept(self) -> Mask:  # type: ignore[override]
