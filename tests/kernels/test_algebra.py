@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
+from scipy.linalg import block_diag
 
 
 @pytest.mark.parametrize("size", [1, 2, 7, 8, 9, 33, 47, 48, 49, 97, 200])
@@ -44,3 +46,28 @@ def test_the_lasso_meets_its_optimality_conditions(linalg, n_rows):
     assert_allclose(slopes[used], -(l1 * np.sign(theta))[used], atol=1e-8)
     assert np.abs(slopes[~used]).max() < 1
     assert_allclose(linalg.shortest_subgradient(slopes, theta, l1), 0, atol=1e-8)
+
+
+@pytest.mark.parametrize("n_outputs", [1, 4])
+def test_woodbury_inverts_a_diagonal_plus_some_rows(linalg, n_outputs):
+    rng, n, d = np.random.default_rng(0), 40, 25
+    X = sparse.random_array((n, d), density=0.2, format="csr", rng=rng)
+    x, curvatures = np.c_[np.ones(n), X.toarray()], rng.uniform(1, 50, n)
+    outputs = np.array([rng.permutation(n_outputs)[:2] for _ in range(n)], np.int64)
+    signs = np.zeros((n, n_outputs))
+    np.put_along_axis(signs, outputs, [1, -1][:n_outputs], axis=1)
+    by_output = np.abs(signs).T * curvatures
+    ridge = np.tile(np.r_[0, rng.uniform(1, 2, d)], n_outputs)
+    blocks = []
+    for weights in by_output[:, 10:] / 2:  # The other rows count as uncorrelated about their mean.
+        mean = weights @ x[10:] / weights.sum()
+        blocks.append(
+            weights.sum() * np.outer(mean, mean) + np.diag(weights @ (x[10:] - mean) ** 2)
+        )
+    exact = (signs[:10, :, None] * x[:10, None]).reshape(10, -1)
+    matrix = block_diag(*blocks) + np.diag(ridge) + exact.T * curvatures[:10] @ exact
+    rows = X.data, X.indices.astype(np.int64), X.indptr[:11].astype(np.int64)
+    moments = np.array([by_output @ x, by_output @ x**2])
+    inverse = linalg.Woodbury(rows, outputs[:10], curvatures[:10], moments, ridge, 0.5)
+    gradient = rng.normal(size=len(ridge))
+    assert_allclose(matrix @ inverse.solve(gradient), gradient, atol=1e-4)

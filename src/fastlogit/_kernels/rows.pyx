@@ -170,18 +170,22 @@ cdef class Rows:
             probe_dense(&self.layout, self.n_dense, probes, out)
         return center
 
-    def mean_square(self, const double[::1] scales not None):
-        """The mean of ‖x scales‖² over the scattered terms, in a few hundred evenly spaced rows."""
-        if scales.shape[0] != self.n_terms:
-            raise ValueError("There must be one scale a term.")
+    def squares(self, const double[::1] scales not None, Py_ssize_t stride=1):
+        """‖x scales‖² over the scattered terms, in every `stride`th row."""
+        if scales.shape[0] != self.n_terms or stride < 1:
+            raise ValueError("Expected one scale a term, and a positive stride.")
         cdef Py_ssize_t[::1] terms = np.empty(self.layout.most_entries + 1, np.intp)
         cdef double[::1] values = np.empty(self.layout.most_entries + 1)
-        cdef Py_ssize_t row, entry, stride = self.n_rows // 256 | 1
-        cdef double total = 0
-        for row from 0 <= row < self.n_rows by stride:
-            for entry in range(read_entries(&self.layout, row, &terms[0], &values[0])):
+        found = np.empty((self.n_rows + stride - 1) // stride)
+        cdef double[::1] out = found
+        cdef Py_ssize_t at, entry
+        cdef double total
+        for at in range(out.shape[0]):
+            total = 0
+            for entry in range(read_entries(&self.layout, at * stride, &terms[0], &values[0])):
                 total += (values[entry] * scales[terms[entry]]) ** 2
-        return total / max(1, (self.n_rows + stride - 1) // stride)
+            out[at] = total
+        return found
 
 
 cdef enum:

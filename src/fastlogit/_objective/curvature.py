@@ -201,11 +201,11 @@ class DiagonalInverse(Inverse):
         penalty = parameters.penalty
         self.is_ridge = penalty.is_smooth and penalty.covers_all_terms and parameters.fixed is None
         groups = parameters.complete_groups if self.is_ridge else ()
-        self.kernel = kernel = Standardized(curvature.moments(), _extra(parameters), groups)
+        self.kernel = kernel = Standardized(curvature.moments(), added_diagonal(parameters), groups)
         self.means, self.variances, self.scales = kernel.means, kernel.variances, kernel.scales
         if overlap is not None:
             self.terms, places = overlap.terms, 1 + overlap.terms
-            extra = _extra(parameters)[-parameters.shape[1] :][places]
+            extra = added_diagonal(parameters)[-parameters.shape[1] :][places]
             self.factors = overlap.factors(self.variances[:, places], extra, LEAST_PIVOT)
 
     def solve(self, gradient: Floats) -> Floats:
@@ -220,7 +220,9 @@ class DiagonalInverse(Inverse):
 class ByClassInverse(Inverse):
     def __init__(self, curvature: Curvature, parameters: Parameters) -> None:
         self.curvature, self.parameters = curvature, parameters
-        blocks = zip(curvature.sums, _extra(parameters).reshape(parameters.shape), strict=True)
+        blocks = zip(
+            curvature.sums, added_diagonal(parameters).reshape(parameters.shape), strict=True
+        )
         self.factors = [Cholesky(block, LEAST_PIVOT, False, extra) for block, extra in blocks]
 
     def solve(self, gradient: Floats) -> Floats:
@@ -237,7 +239,7 @@ class HessianInverse(Inverse):
 
     def __init__(self, curvature: Curvature, parameters: Parameters) -> None:
         self.curvature, self.parameters = curvature, parameters
-        matrix, extra = curvature.sums[0], _extra(parameters)
+        matrix, extra = curvature.sums[0], added_diagonal(parameters)
         if parameters.sums_to_zero:
             matrix = _curve_common_shift(matrix, parameters.shape[0])
         if curvature.terms is not None:
@@ -279,7 +281,7 @@ def _curve_common_shift(hessian: Floats, n_outputs: int) -> Floats:
     return hessian
 
 
-def _extra(parameters: Parameters) -> Floats:
+def added_diagonal(parameters: Parameters) -> Floats:
     """What to add to the diagonal: the ridge, or -inf to leave a fixed parameter out."""
     fixed, ridge = parameters.fixed, parameters.penalty.ridge
     return ridge if fixed is None else np.where(fixed, -np.inf, ridge)

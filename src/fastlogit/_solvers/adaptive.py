@@ -26,6 +26,7 @@ from fastlogit._solvers import costs
 from fastlogit._solvers.goal import Goal
 from fastlogit._solvers.lbfgs import Memory
 from fastlogit._solvers.method import Method, Step
+from fastlogit._solvers.stiff_rows import StiffRows
 from fastlogit._solvers.truncated_newton import truncated_step
 from fastlogit._sources.source import sample_rates
 
@@ -58,6 +59,7 @@ class Adaptive(Method):
     has_sought_overlap = False
     patience = 1.0  # the share of a Hessian's price that is first spent on plain steps
     is_truncated = False  # whether the steps are now those of truncated_newton.py
+    stiff: StiffRows | None = None
 
     def __init__(
         self, objective: Objective, goal: Goal, borrowed: Curvature | None, is_near: bool = False
@@ -125,7 +127,7 @@ class Adaptive(Method):
 
     def _truncated_step(self, point: Point, inverse: DiagonalInverse) -> Step:
         allowed = self.goal.allowed(point.value)
-        direction, n_products = truncated_step(self.objective, point, inverse, allowed)
+        direction, n_products = truncated_step(self.objective, point, inverse, allowed, self.stiff)
         self.n_steps += n_products
         self.memory.pairs.clear()
         return Step(direction, inverse, Hessian if self.n_steps > self.hessian_price else Diagonal)
@@ -155,6 +157,7 @@ class Adaptive(Method):
             # Most rows are then all but certain, so an overlap of all rows would mislead. A step
             # costs dozens of passes, so its line search can afford to be close.
             self.is_truncated, self.overlap, self.slope_share = True, None, 0.1
+            self.stiff = StiffRows.if_suited(objective)
             return Diagonal
         # The cheaper kinds are renewed while the fit still moves far, and seldom after that.
         has_moved = point.value < 0.97 * self.adopted_value and 4 * age >= self.n_steps

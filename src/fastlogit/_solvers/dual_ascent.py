@@ -34,7 +34,8 @@ def ascend_dual(objective: Objective, goal: Goal) -> Floats | None:
         outline.class_weights.tolist(),
     )
     scales, total = 1 / np.sqrt(ridges), sum(weights)
-    mean_square = block.rows.mean_square(scales)
+    squares = block.rows.squares(scales, outline.n_rows // 256 | 1)
+    mean_square = float(squares.sum()) / len(squares)
     curvature = max([weight * (1 - weight / total) for weight in weights]) / outline.n_rows
     if not 0 < curvature * mean_square <= MOST_STIFFNESS:
         return None

@@ -12,23 +12,29 @@ import numpy as np
 from fastlogit._kernels.linalg import add_ridge, dot, moved
 from fastlogit._objective.curvature import DiagonalInverse
 from fastlogit._objective.objective import Objective, Point
+from fastlogit._solvers.stiff_rows import StiffRows
 from fastlogit._sources.products import RowCurvature
 from fastlogit._sources.source import Block
 from fastlogit._typing import Floats
 
 MOST_PRODUCTS = 300  # in one step
-LOOSEST_SHARE = 0.2  # of the mean gain of an iteration, below which the latest ends the step
+LOOSEST_SHARE = 0.3  # of the mean gain of an iteration, below which the latest ends the step
 
 
 def truncated_step(
-    objective: Objective, point: Point, inverse: DiagonalInverse, allowed: float
+    objective: Objective,
+    point: Point,
+    diagonal: DiagonalInverse,
+    allowed: float,
+    stiff: StiffRows | None,
 ) -> tuple[Floats, int]:
     """H⁻¹g to a suitable accuracy, and how many passes it took. `allowed` is the goal's gap."""
     block = objective.source
     assert isinstance(block, Block)
     curvature = RowCurvature(block, objective.center, point.theta)
+    precondition = diagonal.solve if stiff is None else stiff.preconditioner(diagonal, curvature)
     residual, step, gain = point.gradient, 0 * point.gradient, 0.0
-    direction = inverse.solve(residual)
+    direction = precondition(residual)
     norm = dot(residual, direction)
     share = min(LOOSEST_SHARE, (max(norm, 0) / point.value) ** 0.25)
     intercepts = np.append(1.0, np.zeros(len(objective.center)))
@@ -42,10 +48,10 @@ def truncated_step(
         gain += length * norm
         if count * length * norm <= share * gain:
             break
-        solved = inverse.solve(residual)
+        solved = precondition(residual)
         last, norm = norm, dot(residual, solved)
         # The proof will find about half of this decrement, which counts only the ridge's curvature.
-        if norm <= allowed and inverse.kernel.decrement(residual, intercepts) <= allowed / 2:
+        if norm <= allowed and diagonal.kernel.decrement(residual, intercepts) <= allowed / 2:
             break
         direction = moved(solved, -norm / last, direction)
     return step, count

@@ -121,6 +121,18 @@ class ColumnModel:
     def n_sweeps(self) -> int: ...
     def minimize(self, share: float) -> None: ...
 
+class Woodbury:
+    def __init__(
+        self,
+        rows: tuple[Floats, Indices, Indices],
+        outputs: Indices,
+        curvatures: Floats,
+        moments: Floats,
+        extra: Floats,
+        rest_share: float,
+    ) -> None: ...
+    def solve(self, gradient: Floats) -> Floats: ...
+
 class LassoFit:
     @property
     def theta(self) -> Floats: ...
