@@ -11,6 +11,7 @@ import shutil
 import stat
 import subprocess
 import sys
+import tracemalloc
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -346,6 +347,7 @@ def test_arrays_are_written_as_documented_and_keep_every_bit(n_zeros, path):
         ({"base64": "AAAA*AAAAAA="}, "not valid base64"),
         ({"base64": "AAAAAAAAAA="}, "not valid base64"),
         ({"base64": "é==="}, "not valid base64"),
+        ({"base64": "AAAAAAAAAA=="}, "ends in the middle of a value"),
         ({"base64": "AQ==", "packed": True}, "as many values as its shape"),
         ({"base64": "/wAA", "packed": True}, "as many values as its shape"),
         ({"base64": "AAA=", "packed": True}, "as many values as its shape"),
@@ -358,6 +360,26 @@ def test_a_bad_array_with_a_right_checksum(array, message, path):
     path.write_text(signed(document))
     with pytest.raises(ValueError, match=f"intercept .*{message}"):
         fl.load(path)
+
+
+def test_a_packed_array_is_not_allocated_by_a_shape_that_its_bytes_cannot_fill(path):
+    document = json.loads(path.read_text())
+    document["model"]["coef"] = {"type": "bool", "shape": [2**30], "base64": "fw==", "packed": True}
+    path.write_text(signed(document))
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match="coef does not hold as many values as its shape"):
+            fl.load(path)
+        assert tracemalloc.get_traced_memory()[1] < 2**24
+    finally:
+        tracemalloc.stop()
+
+
+def test_an_empty_array_survives_a_file_and_a_pickle(path):
+    model = fl.load(path)
+    model.history_ = np.empty(0)
+    assert reloaded(model, path).history_.shape == (0,)
+    assert pickle.loads(pickle.dumps(model)).history_.shape == (0,)
 
 
 def test_a_loaded_fit_goes_on_learning_as_the_original_does(case, path):

@@ -165,3 +165,11 @@ def test_a_pickle_of_a_later_version_is_refused():
     state["fastlogit model"]["version"] += 1
     with pytest.raises(ValueError, match=r"Cannot open the pickle.*Upgrade fastlogit"):
         fl.Logit().__setstate__(state)
+
+
+def test_a_damaged_array_is_refused():
+    model = fl.LogisticRegression().fit([[1], [2], [3], [4]], [0, 1, 0, 1])
+    whole, stored = pickle.dumps(model), b"\xff" + model.coef_.tobytes()
+    assert whole.count(stored) == 1
+    with pytest.raises(ValueError, match="Cannot open the pickle: its coef is damaged"):
+        pickle.loads(whole.replace(stored, b"\x7f" + stored[1:]))

@@ -87,6 +87,8 @@ def _from_base64(text: Any, kind: str, size: int, is_packed: bool, name: str) ->
     if (data := from_base64(text)) is None:
         raise ValueError(f"{name} is not valid base64")
     if not is_packed:
+        if len(data) % np.dtype(ARRAY_TYPES[kind]).itemsize:
+            raise ValueError(f"{name} ends in the middle of a value")
         return data.view(ARRAY_TYPES[kind]).astype(kind, copy=False)
     if size > MOST_VALUES or kind == "int64":
         raise ValueError(f"{name} has a shape or a type that cannot be packed")

@@ -9,6 +9,8 @@ from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
+from math import prod
+
 from numpy import zeros
 
 cnp.import_array()
@@ -138,6 +140,8 @@ cpdef bytes pack(values):
 
 
 cdef object unpack_bytes(const uint8_t* data, Py_ssize_t length, tuple shape):
+    if prod(shape) > LONGEST_RUN * length:  # A wrong shape must not be allocated.
+        return None
     cdef cnp.ndarray values = zeros(shape)
     cdef uint64_t* bits = <uint64_t*>cnp.PyArray_DATA(values)
     cdef Py_ssize_t at = 0, place = 0, size = cnp.PyArray_SIZE(values)
@@ -189,4 +193,6 @@ def unpack_arrays(dict fields not None):
         if type(value) is tuple and value and type(value[0]) is bytes:
             data, shape = value
             unpacked[name] = unpack_bytes(data, len(data), shape)
+            if unpacked[name] is None:
+                raise ValueError(f"Cannot open the pickle: its {name} is damaged.")
     return unpacked
