@@ -109,7 +109,7 @@ def test_factorize_many_values(dtype):
 
 def test_codes_out_of_range_take_the_last_entry():
     codes = np.array([1, -1, 99, -5], np.int8)
-    assert recode(codes, np.array([7, 8, 9])).tolist() == [8, 9, 9, 9]
+    assert recode(codes, 2, np.arange(3), [7, 8, 9]).tolist() == [8, 9, 9, 9]
     assert used_codes(codes, 2).tolist() == [1, 2]
 
 
@@ -129,7 +129,7 @@ def test_a_late_code_out_of_range_is_a_null(dtype, last):
     expected = np.where((codes >= 0) & (codes < 4), codes, 4)
     np.testing.assert_array_equal(used_codes(codes, 4), np.unique(expected))
     table = np.array([5, 6, 7, 8, -1])
-    np.testing.assert_array_equal(recode(codes, table), table[expected])
+    np.testing.assert_array_equal(recode(codes, 4, np.arange(5), table), table[expected])
 
 
 @pytest.mark.parametrize(

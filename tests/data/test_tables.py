@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 import fastlogit as fl
+from fastlogit._data.columns import read_levels
 from fastlogit._data.fit_inputs import learn_design, plain_design, survey
 from fastlogit._data.growth import grow_for_table
 from fastlogit._data.inputs import TableOptions, make_design, read_table
@@ -382,3 +383,21 @@ def test_a_saved_row_index_is_named():
             with pytest.warns(UserWarning, match="looks like a row index"):
                 fl.LogisticRegression(formula=formula).fit(X, y)
         assert fl.LogisticRegression(formula="~ x").fit(X, y).terms_ == ["intercept", "x"]
+
+
+@pytest.mark.parametrize("kind", ["string", "large_string", "string_view", "String", "Categorical"])
+@pytest.mark.parametrize("n_rows", [0, 40, 9000])
+def test_text_is_read_from_sliced_chunks_with_nulls(kind, n_rows):
+    texts = [None, "", "é", "日本語のテキスト", *("\0" * n for n in range(1, 18))]
+    texts += [f"{'x' * (at % 20)}{at}" for at in range(n_rows // 9)]
+    values = [texts[at] for at in np.random.default_rng(0).integers(len(texts), size=n_rows + 3)]
+    parts = values[:3], values[:0], values[3:]
+    if hasattr(pl, kind):
+        column = pl.concat([pl.Series(each, dtype=getattr(pl, kind)) for each in parts])
+    else:
+        column = pa.chunked_array([pa.array(each, getattr(pa, kind)()) for each in parts])
+    for start in (1, 3, 14):
+        found = read_levels(column[start:], "x")
+        assert found.levels == list(dict.fromkeys(values[start:]))
+        assert [found.levels[code] for code in found.codes] == values[start:]
+        assert found.typed == (kind == "Categorical")

@@ -11,15 +11,23 @@ import numpy as np
 
 from fastlogit._data.arrays import as_array, as_reals
 from fastlogit._data.encoding import Level
-from fastlogit._kernels.encode import factorize, objects_as_floats, recode, used_codes
+from fastlogit._kernels.encode import (
+    factorize,
+    factorize_texts,
+    objects_as_floats,
+    recode,
+    types_of,
+    used_codes,
+)
 from fastlogit._typing import Array, Codes, Indices, Reals
 
 POLARS_PLAIN = frozenset(
     ("Float64", "Float32", "Boolean", *(f"{u}Int{n}" for u in ("", "U") for n in (8, 16, 32, 64)))
 )
-# Shorter columns of text are coded sooner as Python objects than by their library's own query.
-FEWEST_CODED_BY_POLARS = 1500
-FEWEST_CODED_BY_ARROW = 100
+# A shorter Categorical of polars is coded sooner as text than by asking for its codes and levels.
+FEWEST_CODED_BY_POLARS = 8000
+FEWEST_CODED_BY_ARROW = 100  # Shorter columns are coded sooner as Python objects than by a query.
+ARROW_TEXT = frozenset(("string", "large_string", "string_view"))
 LEVELS_LISTED_PER_TAKE = 50  # Listing this many levels costs about as much as one `take` call.
 
 
@@ -38,11 +46,14 @@ class Categories(NamedTuple):
     typed: bool = False  # Whether the column's own type says that it is categorical.
     order: Callable[[], list[Any]] | None = None  # Gives the levels that this type declares.
 
-    def mapped(self, targets: list[int]) -> Codes:
+    def mapped(self, targets: list[int] | Codes) -> Codes:
         """For each row, the target of its level."""
-        table = np.zeros(self.n_codes + 1, np.int32)
-        table[self.used] = targets
-        return recode(self.codes, table)
+        return recode(self.codes, self.n_codes, self.used, targets)
+
+    @classmethod
+    def of_codes(cls, codes: Codes, levels: list[Any], typed: bool = False) -> Categories:
+        """From codes that are positions in `levels`, all of which occur."""
+        return cls(codes, len(levels), np.arange(len(levels)), levels, typed)
 
     def first_row(self, level: Level | None) -> int:
         return int(self.mapped([each == level for each in self.levels]).argmax())
@@ -91,7 +102,7 @@ def read_column(values: Any, place: str, as_levels: bool = False) -> Numbers | C
         return Numbers(floats.to_numpy(), nullable=True)
     if kind == "nested":
         raise TypeError(f"{_capitalized(place)} has type {dtype}, not numbers or text.")
-    return (_read_polars if polars else _read_arrow)(values, place)
+    return _read_polars(values, dtype, place) if polars else _read_arrow(values, place)
 
 
 def is_boolean(values: Any) -> bool:
@@ -157,7 +168,7 @@ def _read_array(values: Array, place: str, as_levels: bool) -> Numbers | Categor
     if kind == "O" and not as_levels and not (len(values) and isinstance(values[0], str)):
         if (floats := objects_as_floats(values, allow_none=True)) is not None:
             return Numbers(floats, nullable=True)
-        types = set(map(type, values))
+        types = types_of(values)
         if not any(issubclass(each, text_types()) for each in types):
             _check_objects(values, place)
             values = np.array([None if is_missing(value) else value for value in values])
@@ -168,9 +179,9 @@ def _read_array(values: Array, place: str, as_levels: bool) -> Numbers | Categor
         _check_objects(values, place)
         raise
     distinct = values[first_rows].tolist()
-    if kind == "O" and not set(map(type, distinct)) <= {str, int, float, type(None)}:
+    if kind == "O" and not types_of(distinct) <= {str, int, float, type(None)}:
         _check_objects(values, place)
-    return Categories(codes, len(distinct), np.arange(len(distinct)), plain_levels(distinct))
+    return Categories.of_codes(codes, plain_levels(distinct))
 
 
 def _read_pandas(values: Any, place: str, as_levels: bool) -> Numbers | Categories:
@@ -197,23 +208,22 @@ def pandas_list(index: Any) -> list[Any]:
     return index.tolist()  # type: ignore[no-any-return]
 
 
-def _read_polars(values: Any, place: str) -> Categories:
+def _read_polars(values: Any, dtype: Any, place: str) -> Categories:
     polars = sys.modules["polars"]
-    dtype = values.dtype
     if isinstance(dtype, polars.Enum):
         names = dtype.categories
         codes = _physical_codes(values).astype(np.int32, copy=False)
         return _coded(codes, len(names), names.to_list, names.__getitem__, ordered=True)
     typed = isinstance(dtype, polars.Categorical)
-    if len(values) < FEWEST_CODED_BY_POLARS or not (typed or dtype == polars.String):
-        return Categories(*_read_objects(values.to_list(), place)[:4], typed=typed)
-    # Polars shares its codes among columns, so they are numbered afresh. Since 1.32 its default
-    # categories are global, and text cast to them would show in the user's own columns.
-    private = [polars.Categories.random()] if hasattr(polars, "Categories") else []
-    coded = values if typed else values.cast(polars.Categorical(*private))
-    codes, first_rows = factorize(_physical_codes(coded))
-    levels = values[first_rows].to_list()  # `gather` would plan a query.
-    return Categories(codes, len(levels), np.arange(len(levels)), levels, typed=typed)
+    if typed and len(values) >= FEWEST_CODED_BY_POLARS:
+        # Polars shares its codes among columns, so they are numbered afresh.
+        codes, first_rows = factorize(_physical_codes(values))
+        levels = values[first_rows].to_list()  # `gather` would plan a query.
+    elif (typed or isinstance(dtype, polars.String)) and hasattr(values, "__arrow_c_stream__"):
+        codes, levels = factorize_texts(values.cast(polars.String) if typed else values)
+    else:
+        return _read_objects(values.to_list(), place)._replace(typed=typed)
+    return Categories.of_codes(codes, levels, typed)
 
 
 def _physical_codes(values: Any) -> Array:
@@ -229,6 +239,8 @@ def _read_objects(values: list[Any], place: str) -> Categories:
 
 def _read_arrow(values: Any, place: str) -> Categories:
     pyarrow = sys.modules["pyarrow"]
+    if str(values.type) in ARROW_TEXT:
+        return Categories.of_codes(*factorize_texts(values))
     typed = pyarrow.types.is_dictionary(values.type)
     is_short = len(values) < FEWEST_CODED_BY_ARROW and not typed
     is_extension = isinstance(values.type, pyarrow.BaseExtensionType)  # Arrow cannot code these.
@@ -258,21 +270,22 @@ def _coded(
 ) -> Categories:
     """`every` lists the levels of all codes; `take` gives a library's column of some."""
     used = used_codes(codes, n_codes)
-    present = used.tolist()
-    has_nulls = bool(present) and present[-1] == n_codes
-    if has_nulls:
-        present.pop()
-    if n_codes <= LEVELS_LISTED_PER_TAKE + 2 * len(present):
-        found = list(map(every().__getitem__, present))
+    has_nulls = len(used) > 0 and used.item(-1) == n_codes
+    n_present = len(used) - has_nulls
+    if n_codes <= LEVELS_LISTED_PER_TAKE + 2 * n_present:
+        found = every()
+        every = found.copy  # A fit asks for the order, and need not list the levels again.
+        if n_present < n_codes:
+            found = list(map(found.__getitem__, used[:n_present].tolist()))
     else:
-        taken = take(used[: len(present)])
+        taken = take(used[:n_present])
         found = taken.tolist() if hasattr(taken, "tolist") else taken.to_list()
     levels = plain_levels(found) + [None] * has_nulls
-    return Categories(codes, n_codes, used, levels, typed=typed, order=every if ordered else None)
+    return Categories(codes, n_codes, used, levels, typed, every if ordered else None)
 
 
 def plain_levels(values: list[Any]) -> list[Level | None]:
-    return values if set(map(type, values)) <= {str, int} else [as_level(each) for each in values]
+    return values if types_of(values) <= {str, int} else [as_level(each) for each in values]
 
 
 def _check_objects(values: Array, place: str) -> None:

@@ -83,7 +83,7 @@ class Levels(tuple[Level, ...]):
     @cached_property
     def positions(self) -> dict[Level, int]:
         """A fraction is also found by its twin of the other precision."""
-        positions = {level: position for position, level in enumerate(self)}
+        positions = dict(zip(self, range(len(self)), strict=True))
         for level, twin in float32_twins(self).items():
             positions.setdefault(twin, positions[level])
         return positions

@@ -57,9 +57,8 @@ def learn_design(X: Any, options: TableOptions, weigh: Weigh = None) -> tuple[Sc
     if len(kept := found.kept_columns()) < found.n_features:
         read = read.select(kept)
     schema = schema_from_survey(found, options, lambda _, task: [task(read)])
-    return schema, encode_table(
-        read, schema, source.block if len(kept) == found.n_features else None
-    )
+    block = source.block if len(kept) == found.n_features else None
+    return schema, encode_table(read, schema, block, is_learned=True)
 
 
 def plain_design(X: Any) -> Design:

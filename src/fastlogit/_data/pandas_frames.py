@@ -45,9 +45,12 @@ class PandasFrame:
         self.shape = (len(frame), len(self.labels))
         self.columns: dict[int, Any] = {}  # those that have been read
         if is_mixed and len(self.labels) <= MOST_ITERATED:
-            items = (frame if len(self.labels) < FEWEST_NUMBERED else self.numbered).items()
-            self.columns = {at: _values(series) for at, (_, series) in enumerate(items)}
+            self._read_all()
             self.dtypes = [each.dtype for each in self.columns.values()]
+
+    def _read_all(self) -> None:
+        items = (self.frame if self.shape[1] < FEWEST_NUMBERED else self.numbered).items()
+        self.columns = {at: _values(series) for at, (_, series) in enumerate(items)}
 
     @cached_property
     def numbered(self) -> Any:
@@ -88,6 +91,9 @@ class PandasFrame:
 
     def numbers(self) -> dict[int, Reals]:
         """By position, the columns of NumPy's numeric types, as the kernels read them."""
+        is_unread = not self.columns and self.shape[1] <= MOST_ITERATED
+        if is_unread and 2 * sum(map(_is_numeric, self.dtypes)) >= self.shape[1]:
+            self._read_all()
         if len(self.columns) == self.shape[1]:
             numeric = (pair for pair in self.columns.items() if _is_numeric(pair[1].dtype))
             return {at: contiguous(as_reals(values)) for at, values in numeric}

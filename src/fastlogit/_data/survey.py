@@ -82,23 +82,25 @@ def survey_column(
         return ColumnSurvey(n_present, total=total, weight=weight)
     bags, column = (column, column.entries) if isinstance(column, Bags) else (None, column)
     n_present = len(column.codes) if bags is None else len(bags.indptr) - 1
-    if None in column.levels:
+    levels: frozenset[Any] = frozenset(column.levels)
+    if None in levels:
+        levels -= {None}
         is_missing = column.mapped([level is None for level in column.levels])
         by_row = is_missing if bags is None else np.bincount(bags.rows(), is_missing)
         n_present -= int(np.count_nonzero(by_row))
-    counts = Counter[Any]()
+    counts: dict[Any, int] = {}
     if options.min_count > 1:
         by_code = np.bincount(column.mapped(list(range(len(column.levels)))))
         for level, count in zip(column.levels, by_code.tolist(), strict=True):
-            counts[level] += count
-    weightless = frozenset[Any]()
+            counts[level] = counts.get(level, 0) + count
+    weightless: frozenset[Any] = frozenset()
     if options.drop_reference and weights is not None and bags is None and not weights.all():
         held = np.bincount(column.mapped(list(range(len(column.levels)))), weights) > 0
-        weightless = frozenset(column.levels) - {None, *compress(column.levels, held)}
+        weightless = levels.difference(compress(column.levels, held))
     declared = listed or column.typed
     return ColumnSurvey(
         n_present,
-        levels=frozenset[Any](column.levels) - {None},
+        levels=levels,
         order=None if column.order is None else tuple(plain_levels(column.order())),
         declared=declared,
         n_words=n_present if declared or bags else count_words(column, n_present),
@@ -226,6 +228,8 @@ def _ordered_levels(column: ColumnSurvey, place: str, key: str | int) -> list[An
     levels = column.levels or frozenset()
     check_one_type(levels, f"X's {place}")
     if column.order is not None:
+        if len(column.order) == len(levels):  # It holds all the levels, so it holds each once.
+            return list(column.order)
         return [level for level in dict.fromkeys(column.order) if level in levels]
     ordered: list[Any] = sorted(levels)
     if column.is_list:

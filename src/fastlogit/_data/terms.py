@@ -17,6 +17,7 @@ from fastlogit._data.entries import Entries, entries_of, gather
 from fastlogit._data.schema import Schema
 from fastlogit._data.unseen import report_unseen
 from fastlogit._data.variables import Evaluated, ReadColumns, Slots, as_floats, evaluate_variables
+from fastlogit._kernels.encode import slot_terms
 from fastlogit._typing import Array, Codes, Floats, Indices, Reals
 
 # This stands for a negative slot in a sum of slots. It outweighs the most terms that a schema may
@@ -30,10 +31,12 @@ def encode_table(
     read: ReadColumns,
     schema: Schema,
     block: Array | None = None,
+    is_learned: bool = False,
 ) -> Design:
     """The design of a table, whose columns may also be at hand as one `block` of numbers.
 
-    An unseen level warns, or raises if the schema refuses it.
+    An unseen level warns, or raises if the schema refuses it. There is none in the table that the
+    schema `is_learned` from.
     """
     design = partial(
         Design, read.n_rows, schema.n_terms, describe=schema.describe, first_row=read.first_row
@@ -44,7 +47,8 @@ def encode_table(
         numbers = read.ready | {at: read.numbers(at) for at in read.others}
         # This is `Column(term, values)`, without a Python call for each of thousands of columns.
         return design(columns=tuple(map(tuple.__new__, repeat(Column), sorted(numbers.items()))))
-    if not report_unseen(read, schema) and block is not None and _is_identity(schema):
+    has_unseen = not is_learned and report_unseen(read, schema)
+    if not has_unseen and block is not None and _is_identity(schema):
         return design(matrix=as_matrix(block))
     parts = with_stored(multiply_all(schema.encoding, evaluate_variables(read, schema)), read)
     return assemble(design(multiples=_multiples(read, schema.encoding)), parts, schema.is_sparse)
@@ -102,8 +106,8 @@ def multiply_all(encoding: Encoding, evaluated: Evaluated) -> list[Part]:
             parts.append(tuple.__new__(Column, (start, first)))  # A wide table has thousands.
         elif len(variables) == 1 and first.bags is None and product.is_simple:
             # This is what `place_values` gives for a level's main effect, in half the time.
-            targets = [start + slot if slot >= 0 else -1 for slot in first.slots]
-            complete = not first.may_lack_term and -1 not in targets
+            targets, has_all = slot_terms(first.slots, start, 1, -1)
+            complete = has_all and not first.may_lack_term
             factor = Factor(start, product.stop, first.codes.mapped(targets), None, complete)
             parts += [factor] * (start < product.stop)
         elif start < product.stop:
@@ -194,7 +198,7 @@ def _spread(coded: dict[int, Slots]) -> _Spread | None:
     return _Spread(rows, entries, weights)
 
 
-def _map(place: int, variable: Slots, targets: list[int], spread: _Spread | None) -> Codes:
+def _map(place: int, variable: Slots, targets: list[int] | Codes, spread: _Spread | None) -> Codes:
     """The target of the variable's slot in each row, or in each of the spread's rows."""
     mapped = variable.codes.mapped(targets)
     return mapped if spread is None else mapped[spread.entries.get(place, spread.rows)]
@@ -207,10 +211,9 @@ def _dense_terms(
     start, none = product.start, -1 if len(coded) == 1 else _FAR_BELOW
     addends, complete = [], True
     for place, variable in coded.items():
-        stride = product.strides[place]
-        targets = [start + slot * stride if slot >= 0 else none for slot in variable.slots]
+        targets, has_all = slot_terms(variable.slots, start, product.strides[place], none)
         addends.append(_map(place, variable, targets, spread))
-        start, complete = 0, complete and none not in targets
+        start, complete = 0, complete and has_all
     terms = addends[0]
     for addend in addends[1:]:
         terms += addend

@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import Any
 
 from fastlogit._data.columns import Categories
 from fastlogit._data.tables import preview
+from fastlogit._kernels.encode import types_of
 
 MISSING_WORDS = frozenset(("", "n/a", "#n/a", "nan", "null", "<na>"))
 SPREADSHEET_ERRORS = frozenset(("#value!", "#div/0!", "#ref!", "#num!", "#name?"))
@@ -51,6 +53,9 @@ _MOST_UNITS = 2  # Measurements share a unit or two, while codes such as "10C" e
 _IDENTIFIER_SHARE = 0.95  # A column with this many distinct texts per row is like an identifier,
 _IDENTIFIER_ROWS = 10  # unless it has fewer rows than this.
 
+# The patterns are compiled on first use. This finds one again sooner than `re`'s own cache does.
+_compiled = cache(re.compile)
+
 
 def count_words(column: Categories, n_present: int) -> int:
     """The rows whose text is neither a number nor a range. Among many levels, all count."""
@@ -74,7 +79,7 @@ def check_text(
 
 
 def check_one_type(levels: Iterable[Any], subject: str) -> None:
-    types = set(map(type, levels))
+    types = types_of(levels)
     if str in types and len(types) > 1:
         texts = sorted(level for level in levels if isinstance(level, str))
         number = min(level for level in levels if not isinstance(level, str))
@@ -96,7 +101,7 @@ def _cause(levels: Sequence[str], n_present: int, n_words: int, key: str | int) 
     if (lists := _matching(_LIST, sample)) and 2 * len(lists) >= len(sample):
         return f"holds lists as text ({preview(lists, 2)}). Parse them, as ast.literal_eval does"
     if numbers := _numbers(sample, has_stray=0 < n_words <= _STRAY_SHARE * n_present):
-        plain = re.compile(r"-?\d+(?:\.\d+)?").fullmatch
+        plain = _compiled(r"-?\d+(?:\.\d+)?").fullmatch
         odd = [level for level in levels if not plain(level[:64])]
         return f"holds numbers as text ({preview(odd or numbers, 3)}). Convert them to numbers"
     if n_present >= _IDENTIFIER_ROWS and len(levels) >= _IDENTIFIER_SHARE * n_present:
@@ -104,21 +109,20 @@ def _cause(levels: Sequence[str], n_present: int, n_words: int, key: str | int) 
             f"has {len(levels):,} distinct texts in {n_present:,} rows, like an identifier, which "
             "cannot predict new rows. Drop it"
         )
-    if spellings := find_respelling(levels, lambda level: tidy(level).casefold()):
-        spellings = find_respelling(levels, _fold)  # This is slower, and seldom needed.
-    if spellings:
+    may_be_respelt = len(set(map(str.casefold, map(tidy, levels)))) < len(levels)
+    if may_be_respelt and (spellings := find_respelling(levels, _fold)):  # `_fold` is slower.
         return f"has {spellings[0]!a} and {spellings[1]!a}, which {RESPELLING_ADVICE}"
     return None
 
 
 def _matching(pattern: str, texts: list[str]) -> list[str]:
-    return list(filter(re.compile(pattern).fullmatch, texts))
+    return list(filter(_compiled(pattern).fullmatch, texts))
 
 
 def _numbers(sample: list[str], has_stray: bool) -> list[str]:
     """The numbers among some levels, if they show that the column is one of numbers."""
     if len(sample) > _FEW_LEVELS:
-        found = list(filter(None, map(re.compile(_QUANTITY).fullmatch, sample)))
+        found = list(filter(None, map(_compiled(_QUANTITY).fullmatch, sample)))
         counts = Counter(match["unit"] for match in found if match["unit"])
         units = {"", *dict(counts.most_common(_MOST_UNITS))}
         numbers = [match[0] for match in found if match["unit"] in units]
@@ -142,7 +146,7 @@ def tidy(text: str) -> str:
         return text
     import unicodedata
 
-    text = re.sub(_DECORATION, "", unicodedata.normalize("NFKC", text))
+    text = _compiled(_DECORATION).sub("", unicodedata.normalize("NFKC", text))
     return " ".join(text.split()).removesuffix(".")
 
 

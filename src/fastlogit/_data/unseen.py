@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from itertools import filterfalse
+from types import NoneType
 
 import numpy as np
 
@@ -13,13 +14,14 @@ from fastlogit._data.encoding import UNSEEN, Level, Variable
 from fastlogit._data.schema import Schema, describe_column
 from fastlogit._data.tables import preview
 from fastlogit._data.variables import ReadColumn, ReadColumns
+from fastlogit._kernels.encode import types_of
 from fastlogit._warnings import UnseenLevelWarning, warn
 
 
 def refuse_missing(column: ReadColumn, place: str, first_row: int) -> None:
     """Raise for a missing value. Plain floats are not scanned: the kernels find their NaNs."""
     if not isinstance(column, Numbers):
-        found = None in column.levels
+        found = NoneType in types_of(column.levels)
     else:
         found = column.nullable and bool(np.isnan(column.values).any())
     if found:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
+from types import NoneType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,6 +18,7 @@ from fastlogit._data.entries import Stored
 from fastlogit._data.schema import Schema, describe_column
 from fastlogit._data.transforms import Transform
 from fastlogit._kernels.curves import Curve
+from fastlogit._kernels.encode import types_of
 from fastlogit._typing import Array, Floats, Reals
 
 ReadColumn: TypeAlias = Numbers | Categories | Bags
@@ -98,9 +100,11 @@ def evaluate_variables(
 
 def slots_of(variable: Variable, levels: list[Level | None]) -> list[int]:
     assert variable.levels is not None
+    if tuple(levels) == variable.levels:  # As for a fit's categorical, which then needs no dict.
+        return list(range(len(levels)))
     positions: dict[Any, int] = variable.levels.positions
     slots = list(map(positions.get, levels))
-    if None in slots:
+    if NoneType in types_of(slots):
         for at, level in enumerate(levels):
             if level is None:
                 slots[at] = variable.missing_slot
@@ -111,9 +115,7 @@ def slots_of(variable: Variable, levels: list[Level | None]) -> list[int]:
 
 def coded_slots(codes: Array, slots: list[int]) -> Slots:
     """The variable that has slot `slots[code]` in each row."""
-    return Slots(
-        Categories(codes, len(slots), np.arange(len(slots)), [*slots]), slots, NO_TERM in slots
-    )
+    return Slots(Categories.of_codes(codes, [*slots]), slots, NO_TERM in slots)
 
 
 def derive(schema: Schema, first: int, numbers: Reals, first_row: int) -> Evaluated:

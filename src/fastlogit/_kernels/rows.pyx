@@ -6,7 +6,9 @@ matrix or categorical factors. Nothing is copied. rows.pxd declares the `Layout`
 
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.math cimport sqrt
 from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memset
 
 import numpy as np
 
@@ -170,6 +172,22 @@ cdef class Rows:
             probe_dense(&self.layout, self.n_dense, probes, out)
         return center
 
+    def entries_rms(self):
+        """The root mean square of the rows' numbers of scattered entries.
+
+        It is taken from about a thousand evenly spaced rows, which is enough to choose a method.
+        """
+        cdef const Layout* layout = &self.layout
+        if layout.indptr == NULL:
+            return self.entries_per_row
+        cdef Py_ssize_t row, length, stride = self.n_rows // 1000 | 1
+        cdef double total = 0
+        for row from 0 <= row < self.n_rows by stride:
+            length = read_index(layout.indptr, layout.wide_indices, row + 1)
+            length -= read_index(layout.indptr, layout.wide_indices, row)
+            total += <double>length * length
+        return max(sqrt(total / ((self.n_rows + stride - 1) // stride)), self.entries_per_row)
+
     def squares(self, const double[::1] scales not None, Py_ssize_t stride=1):
         """‖x scales‖² over the scattered terms, in every `stride`th row."""
         if scales.shape[0] != self.n_terms or stride < 1:
@@ -249,22 +267,26 @@ cdef void probe_dense(
 
 cdef int probe_sparse(const Layout* layout, const Py_ssize_t* probes, double* out) except -1:
     """Only the first probe's terms can be in every row, so only they get a row in the table."""
-    cdef Py_ssize_t[:, ::1] terms = np.empty((2, layout.most_entries + 1), np.intp)
-    cdef double[::1] values = np.empty(layout.most_entries + 1)
-    cdef Py_ssize_t at, entry, term, place
-    cdef Py_ssize_t length = read_entries(layout, probes[0], &terms[0, 0], &values[0])
-    cdef double[:, ::1] seen = np.zeros((length + 1, PROBES))
+    cdef Py_ssize_t at, entry, term, place, most = layout.most_entries + 1
+    # Every sparse fit comes here, so all scratch is one allocation.
+    cdef double* values = <double*>allocate((3 + PROBES) * most * sizeof(double))
+    cdef Py_ssize_t* firsts = <Py_ssize_t*>(values + most)
+    cdef Py_ssize_t* terms = <Py_ssize_t*>(values + 2 * most)
+    cdef double* seen = values + 3 * most  # [row of the table][probe]
+    cdef Py_ssize_t length = read_entries(layout, probes[0], firsts, values)
+    memset(seen, 0, (length + 1) * PROBES * sizeof(double))
     # Meanwhile `out` holds each term's row of the table. Row 0 takes all the other terms.
     for entry in range(length):
-        out[terms[0, entry]] = entry + 1
+        out[firsts[entry]] = entry + 1
     for at in range(PROBES):
-        for entry in range(read_entries(layout, probes[at], &terms[1, 0], &values[0])):
-            seen[<Py_ssize_t>out[terms[1, entry]], at] += values[entry]
+        for entry in range(read_entries(layout, probes[at], terms, values)):
+            seen[<Py_ssize_t>out[terms[entry]] * PROBES + at] += values[entry]
     # A repeated term has the row of its last entry, which is also the last to be written here.
     for entry in range(length):
-        term, place = terms[0, entry], entry + 1
-        summarize(&seen[place, 0], out, term)
+        term, place = firsts[entry], entry + 1
+        summarize(seen + place * PROBES, out, term)
         for at in range(PROBES):
-            if seen[place, at] == 0:
+            if seen[place * PROBES + at] == 0:
                 out[term] = 0
+    PyMem_Free(values)
     return 0

@@ -127,7 +127,7 @@ class Block(Source):
             rows.center(self.weights if self.subset is None else None),
             rows.n_dense,
             rows.entries_per_row,
-            rows.entries_per_row if design.sparse is None else _entries_rms(design, rows),
+            rows.entries_rms(),
             tuple([(each.start, each.stop) for each in design.factors if each.complete]),
             self.offset is not None,
             self.trials is not None,
@@ -213,14 +213,6 @@ def _dual_step(
         block.rows, block.response, center, step, theta, earlier, block.inclusion, measure
     )
     return dual.run(block.n_threads)
-
-
-def _entries_rms(design: Design, rows: Rows) -> float:
-    """From about a thousand evenly spaced rows, which is enough to choose a method."""
-    assert design.sparse is not None
-    starts, stride = design.sparse.indptr, design.n_rows // 1000 | 1
-    lengths = (starts[1::stride] - starts[:-1:stride]).astype(float)
-    return max(float(np.sqrt(lengths.dot(lengths) / len(lengths))), rows.entries_per_row)
 
 
 def pilot_rows(n_rows: int, size: int) -> int:

@@ -96,7 +96,17 @@ cdef tuple _factorize_objects(cnp.ndarray values, cnp.ndarray codes):
     cdef list first_rows = []
     cdef Py_ssize_t row
     cdef PyObject* found
+    # Most columns repeat the very same objects, whose addresses spare a look in the dict.
+    cdef size_t[1 << RECENT_BITS] recent
+    cdef int32_t[1 << RECENT_BITS] recent_codes
+    cdef size_t address, at
+    memset(recent, 255, sizeof(recent))  # No object has this address.
     for row in range(cnp.PyArray_DIM(values, 0)):
+        memcpy(&address, cnp.PyArray_GETPTR1(values, row), sizeof(address))
+        at = _first_slot(address, RECENT_BITS)
+        if recent[at] == address:
+            out[row] = recent_codes[at]
+            continue
         value = cnp.PyArray_GETITEM(values, <char*>cnp.PyArray_GETPTR1(values, row))
         found = PyDict_GetItemWithError(seen, value)
         if found:
@@ -105,6 +115,7 @@ cdef tuple _factorize_objects(cnp.ndarray values, cnp.ndarray codes):
             out[row] = <int32_t>len(first_rows)
             seen[value] = len(first_rows)
             first_rows.append(row)
+        recent[at], recent_codes[at] = address, out[row]
     return codes, np.array(first_rows, np.int64)
 
 
@@ -178,15 +189,47 @@ cdef int _look_up_codes(object given, cnp.ndarray table, int32_t* out) except -1
     return 0
 
 
+cdef cnp.ndarray _code_table(Py_ssize_t n_codes):
+    """Zeros, one for each code and one for all that are out of range."""
+    cdef cnp.npy_intp size = n_codes + 1
+    return cnp.PyArray_ZEROS(1, &size, cnp.NPY_INT32, 0)
+
+
 def used_codes(cnp.ndarray codes not None, Py_ssize_t n_codes):
     """The codes that occur, ascending. Any outside range(n_codes) counts as `n_codes`."""
-    table = np.zeros(n_codes + 1, np.int32)
+    table = _code_table(n_codes)
     _look_up_codes(codes, table, NULL)
     return table.nonzero()[0]
 
 
-def recode(cnp.ndarray codes not None, table):
-    """`table[codes]` as a new int32 vector. A code out of range takes the last entry."""
+def recode(cnp.ndarray codes not None, Py_ssize_t n_codes, used, targets):
+    """A new int32 vector with `targets[i]` for the code `used[i]`, as `used_codes` counts them."""
+    cdef cnp.ndarray table = _code_table(n_codes)
     cdef cnp.ndarray out = _empty(cnp.PyArray_SIZE(codes), cnp.NPY_INT32)
-    _look_up_codes(codes, np.ascontiguousarray(table, np.int32), <int32_t*>cnp.PyArray_DATA(out))
+    cnp.PyArray_PutTo(table, targets, used, cnp.NPY_RAISE)
+    _look_up_codes(codes, table, <int32_t*>cnp.PyArray_DATA(out))
     return out
+
+
+def slot_terms(list slots not None, Py_ssize_t start, Py_ssize_t stride, int32_t none):
+    """`start + slot * stride` for each slot, or `none` if it is negative; and whether none is."""
+    cdef Py_ssize_t at, slot, size = len(slots)
+    cdef cnp.ndarray terms = _empty(size, cnp.NPY_INT32)
+    cdef int32_t* out = <int32_t*>cnp.PyArray_DATA(terms)
+    cdef bint has_all = True
+    for at in range(size):
+        slot = slots[at]
+        out[at] = <int32_t>(start + slot * stride) if slot >= 0 else none
+        has_all &= slot >= 0
+    return terms, has_all
+
+
+def types_of(values):
+    """`set(map(type, values))`, which is far quicker here for long runs of one type."""
+    cdef set types = set()
+    cdef type last = None
+    for value in values:
+        if type(value) is not last:
+            last = type(value)
+            types.add(last)
+    return types
