@@ -194,8 +194,10 @@ def _read_pandas(values: Any, place: str, as_levels: bool) -> Numbers | Categori
         return Numbers(values.to_numpy(dtype=np.float64, na_value=np.nan), nullable=True)
     if dtype.kind in "mM" or dtype.name.startswith("period"):
         raise _time_error(place)
-    if hasattr(dtype, "pyarrow_dtype") or getattr(dtype, "storage", None) == "pyarrow":
+    if hasattr(dtype, "pyarrow_dtype"):
         return read_column(values.__arrow_array__(), place, as_levels)
+    if getattr(dtype, "storage", None) == "pyarrow":  # This is pandas' own type for text.
+        return Categories.of_codes(*factorize_texts(values.__arrow_array__()))
     return _read_array(np.asarray(values, dtype=object), place, as_levels)
 
 

@@ -142,11 +142,13 @@ def _fold(level: str) -> str:
 
 def tidy(text: str) -> str:
     """The text without the spaces, markup and Unicode variants that typing and pasting add."""
-    if text.isascii() and text.isalnum():
-        return text
-    import unicodedata
+    if not text.isascii():
+        import unicodedata
 
-    text = _compiled(_DECORATION).sub("", unicodedata.normalize("NFKC", text))
+        text = unicodedata.normalize("NFKC", text)
+    elif text.isalnum():
+        return text
+    text = _compiled(_DECORATION).sub("", text)
     return " ".join(text.split()).removesuffix(".")
 
 

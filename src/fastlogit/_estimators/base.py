@@ -87,7 +87,7 @@ class LinearClassifier(Persistent):
         features: Any = None,
         is_penalized: bool = False,
     ) -> ReadOptions:
-        from fastlogit._sources.training import ReadOptions
+        from fastlogit._sources import training
 
         if self.formula is not None:
             from fastlogit._data.formulas import check_formula
@@ -99,7 +99,7 @@ class LinearClassifier(Persistent):
             *(self.formula, check_count("min_count", self.min_count), is_penalized),
         )
         n_threads = check_threads(self.n_threads)
-        return ReadOptions(table, n_threads, features)
+        return training.ReadOptions(table, n_threads, features)
 
     def _coefficients(self) -> Coefficients:
         """What predictions, scorers and exports read. A model that learns gives one instant's."""

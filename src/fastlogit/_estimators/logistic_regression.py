@@ -181,11 +181,11 @@ class LogisticRegression(PenalizedClassifier):
         >>> model.coef_.round(2)
         array([[0.45]])
         """
-        from fastlogit._sources.reading import read_training
+        from fastlogit._sources import reading
 
         settings, options = self._check_parameters()
         return self._fit(
-            read_training(Arguments(X, y, sample_weight, offset, trials), options), settings
+            reading.read_training(Arguments(X, y, sample_weight, offset, trials), options), settings
         )
 
     def fit_batches(self, batches: Any) -> Self:
@@ -209,11 +209,11 @@ class LogisticRegression(PenalizedClassifier):
         >>> fl.LogisticRegression().fit_batches(batches).coef_.round(2)
         array([[0.45]])
         """
-        from fastlogit._sources.reading import read_batch_training
+        from fastlogit._sources import reading
 
         settings, options = self._check_parameters()
         names = ("X", "y", "sample_weight", "offset", "trials")
-        return self._fit(read_batch_training(batches, names, options), settings)
+        return self._fit(reading.read_batch_training(batches, names, options), settings)
 
     def _check_parameters(self) -> tuple[Settings, ReadOptions]:
         """Before any reading, so that a mistake shows at once."""
@@ -232,10 +232,11 @@ class LogisticRegression(PenalizedClassifier):
         )
 
     def _fit(self, training: Training, settings: Settings) -> Self:
-        from fastlogit._fitting.penalized import fit_penalized
+        from fastlogit._fitting import penalized
 
         last = self._fitted_state() if self.warm_start and self.__sklearn_is_fitted__() else None
-        vars(self).update(fit_penalized(training, settings, *self._penalty_in_use(), last))
+        fitted = penalized.fit_penalized(training, settings, *self._penalty_in_use(), last)
+        vars(self).update(fitted)
         return self
 
     def _penalty_in_use(self) -> tuple[float, float, bool]:

@@ -30,9 +30,9 @@ class PenalizedClassifier(LinearClassifier):
 
     def _settings(self) -> Settings:
         # The solvers are imported by the first fit, so a process that only serves never loads them.
-        from fastlogit._fitting.penalized import check_settings
+        from fastlogit._fitting import penalized
 
-        return check_settings(
+        return penalized.check_settings(
             *(self.solver, self._wants_intercept(), self.tol, self.max_iter, self.class_weight),
             *(self.penalty_factor, self.bounds, self.verbose),
         )

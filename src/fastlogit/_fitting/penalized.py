@@ -80,7 +80,7 @@ def fit_penalized(
         by_term = controls.by_term(training.schema, training.source.outline.n_outputs, alpha > 0)
     # Without a penalty on each term, a warning may have to count the rows.
     if isinstance(training.source, Block) and penalizes_all(alpha > 0, by_term):
-        training = training._replace(source=with_rows_merged(training.source))
+        training = training.with_source(with_rows_merged(training.source))
     training = reduced(training, alpha > 0, by_term, l1_ratio > 0, fit_intercept)
     source = with_class_weight(training, class_weight)
     if by_term is None:

@@ -63,7 +63,7 @@ def reduced(
         outline = training.source.outline
         # A lasso takes too few passes to repay this copy.
         if isinstance(training.source, Block) and not is_lasso:
-            training = training._replace(source=with_factors(training.source))
+            training = training.with_source(with_factors(training.source))
     _check_size(outline.n_terms, outline.n_outputs, MOST_FITTED, "terms to fit")
     return training
 

@@ -76,6 +76,10 @@ class Training(NamedTuple):
     def has_groups_to_eliminate(self) -> bool:
         return self.strata is not None or bool(self.absorbed)
 
+    def with_source(self, source: Source) -> Training:
+        """A small fit's source is seldom replaced, and then this spares it a copy."""
+        return self if source is self.source else self._replace(source=source)
+
     def narrow(self, values: Array) -> Array:
         """Values whose last axis runs over the intercept and all terms, for the source's terms."""
         return values if self.places is None else values.take(self.places, axis=-1)
