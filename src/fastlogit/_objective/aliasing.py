@@ -5,15 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from fastlogit._objective.grouped_aliasing import GroupedVariations
-from fastlogit._objective.null_space import (
-    NullSpace,
-    PairVariations,
-    Variations,
-    as_design,
-    magnitudes_of,
-)
+from fastlogit._objective.null_space import NullSpace, Variations, as_design, magnitudes_of
 from fastlogit._objective.pairs import pairs_of
 from fastlogit._objective.parameters import Parameters, move_intercepts
+from fastlogit._objective.shared_codes import DesignVariations
 from fastlogit._sources.grouped import GroupedSource
 from fastlogit._sources.source import Source
 from fastlogit._typing import Floats, Indices, Mask
@@ -40,7 +35,7 @@ class Aliasing:
             magnitudes = magnitudes_of(source)
             self.center = magnitudes.safe_center(center)
             pairs = pairs_of(source, self.center).then(as_design)
-            self.rows = PairVariations(pairs, self.center, magnitudes)
+            self.rows = DesignVariations(pairs, self.center, magnitudes)
 
     def among(self, left_out: Mask, last: Mask | None = None) -> NullSpace:
         """The aliased terms of the model that lacks those `left_out`, and then gains the `last`."""

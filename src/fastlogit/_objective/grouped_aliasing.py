@@ -10,6 +10,7 @@ from fastlogit._objective.null_space import (
     EXACT_RESOLUTION,
     RESOLUTION,
     STORED_ROUNDINGS,
+    STORED_SHARE,
     Magnitudes,
     NullSpace,
     Variation,
@@ -21,9 +22,6 @@ from fastlogit._objective.pairs import Compensated
 from fastlogit._sources.grouped import GroupedSource, as_curvature, with_intercept
 from fastlogit._sources.products import gram, sums_and_squares
 from fastlogit._typing import Floats, Indices
-
-# A stored value's rounding is as much noise as a difference of this share of its size.
-STORED_SHARE = STORED_ROUNDINGS * float(np.finfo(float).eps) / RESOLUTION
 
 
 class GroupedVariations(Variations):

@@ -23,6 +23,8 @@ from fastlogit._typing import Floats, Indices, Mask
 RESOLUTION = 1e-11
 STORED_ROUNDINGS = 2
 EXACT_RESOLUTION = 1e-14  # which allows only for the rounding of the combination itself
+# A stored value's rounding is as much noise as a difference of this share of its size.
+STORED_SHARE = STORED_ROUNDINGS * float(np.finfo(float).eps) / RESOLUTION
 
 # Where a column's values span more than this, the large ones may hide what the small ones show.
 WIDE_RANGE = 1e6
@@ -46,6 +48,11 @@ class Magnitudes(NamedTuple):
 
     def spans_widely(self) -> Mask:
         return self.greatest > WIDE_RANGE * self.least_nonzero
+
+    def middle(self) -> Floats:
+        """The geometric mean of the extremes, and 1 for a term that is always zero."""
+        least = np.minimum(self.least_nonzero, self.greatest)
+        return np.where(least, np.sqrt(least) * np.sqrt(self.greatest), 1.0)
 
     def safe_center(self, center: Floats) -> Floats:
         """`center`, but zero where subtracting it would cost some row its digits."""
@@ -106,18 +113,24 @@ class Variations:
 
         One of those is dependent if it is a combination of earlier ones.
         """
-        found = _null_space(self.weighted(None), order)
+        found = null_space_of(self.weighted(None), order)
         if not len(found.directions):
             return found
         sizes = self.magnitudes
         involved = np.asarray(found.directions.reshape(-1, len(sizes.least)).any(axis=0))
         if not sizes.spans_widely()[involved].any():
             return found
-        # Scaling a row changes no rank, and now the rows with huge values are scaled down. Rounding
-        # can only hide rank, so where weights first disagree, those that show more of it are right.
-        # Values that count as exact have one rank in any order, and there the most of it decides.
-        scales = sizes.typical, sizes.least_nonzero
-        candidates = [*(_null_space(self.weighted(each), order) for each in scales), found]
+        # Scaling a row changes no rank, and now the rows with huge values are scaled down. Scaled
+        # all the way, they lose their ordinary values, so the middle scale is needed to show both.
+        scales = sizes.typical, sizes.least_nonzero, sizes.middle()
+        candidates = [*(null_space_of(self.weighted(each), order) for each in scales), found]
+        return self.most_independent(candidates, order)
+
+    def most_independent(self, candidates: list[NullSpace], order: Indices) -> NullSpace:
+        """Rounding can only hide rank, so where they first disagree, that with more of it is right.
+
+        Values that count as exact have one rank in any order, and there the most of it decides.
+        """
         return min(
             candidates,
             key=lambda each: (self.exact * len(each.directions), each.dependent[order].tolist()),
@@ -131,13 +144,13 @@ class PairVariations(Variations):
         self.pairs, self.center, self.magnitudes, self.exact = pairs, center, magnitudes, exact
 
     def weighted(self, scales: Floats | None) -> Variation:
-        return self._even if scales is None else self._of(partial(leveled_weights, scales))
+        return self._even if scales is None else self.under(partial(leveled_weights, scales))
 
     @cached_property
     def _even(self) -> Variation:
-        return self._of(_unit_weights)
+        return self.under(_unit_weights)
 
-    def _of(self, weigh: Callable[[Pairs], PairCurvature]) -> Variation:
+    def under(self, weigh: Callable[[Pairs], PairCurvature]) -> Variation:
         curvature, center, sizes = (
             self.pairs.then(weigh),
             np.append(0, self.center),
@@ -182,7 +195,7 @@ def float32_rounding(
     return found
 
 
-def _null_space(variation: Variation, order: Indices) -> NullSpace:
+def null_space_of(variation: Variation, order: Indices) -> NullSpace:
     gram, multiply, noise, rounding, least_part, multiply_plainly = variation
     null: dict[int, Floats] = {}
     while True:

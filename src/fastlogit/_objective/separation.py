@@ -14,15 +14,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlogit._objective.null_space import Magnitudes, PairVariations
+from fastlogit._objective.null_space import Magnitudes, NullSpace, PairVariations
 from fastlogit._objective.objective import Objective
 from fastlogit._objective.pairs import Pairs
 from fastlogit._objective.penalty import Penalty
 from fastlogit._sources.receding import LARGE_MARGIN, LEAST_RISE, narrow_until_raised
 from fastlogit._sources.view import Greatest, View
-from fastlogit._typing import Floats, Mask
+from fastlogit._typing import Floats, Indices, Mask
 
 FINAL_MARGIN = 30.0  # at which a rival's probability is 1e-13
+
+# Where no margin must stay as it is, a direction is exact. All that is left is the error of the
+# compensated sums, which is a few hundred times less than this share of their terms.
+LEAST_EXACT_RISE = 1e-29
 
 # An entry of a flat direction is rounding below this share of the sum of all. Clearing some tens of
 # those moves no row by `FLAT_SHARE` in _inference/maximum.py.
@@ -79,17 +83,40 @@ def find_recession(
     theta, order = objective.in_held_gauge(theta), np.flatnonzero(~held)
 
     def recession_of(split: View[Split]) -> Recession | None:
-        overlap = PairVariations(split.then(_overlap), objective.center, magnitudes, exact=True)
-        flat, pinned = overlap.null_space(order)
+        flat, pinned = _flat_in(split, objective.center, magnitudes, order)
         return Recession(flat_part(theta, flat, pinned), flat, pinned, split) if len(flat) else None
 
+    def keep_raised(recession: Recession, split: View[Split]) -> View[Split]:
+        is_exact = len(recession.flat) == len(order)
+        least_rise = LEAST_EXACT_RISE if is_exact else LEAST_RISE
+        return split.then(partial(_keep_raised, recession.direction, least_rise))
+
     found = narrow_until_raised(
-        large,
-        lambda split: split.total(_count_separated)[0],
-        recession_of,
-        lambda recession, split: split.then(partial(_keep_raised, recession.direction)),
+        large, lambda split: split.total(_count_separated)[0], recession_of, keep_raised
     )
     return found and found[0]._replace(split=found[1])
+
+
+def without_false_pins(
+    recessions: list[Recession], center: Floats, magnitudes: Magnitudes, held: Mask
+) -> list[Recession]:
+    """The same directions, but pinning only what the last overlap says nothing of.
+
+    Where huge terms cancel, a direction may pass for flat although it moves some rows by a logit.
+    Once the rows with those terms are set aside, the others show it.
+    """
+    *earlier, last = recessions
+    if not earlier:
+        return recessions
+    flat, pinned = _flat_in(last.split, center, magnitudes, np.flatnonzero(~held))
+    if len(flat) >= sum(len(each.flat) for each in recessions):
+        return recessions
+    unpinned = [each._replace(flat=flat[:0], pinned=np.zeros_like(held)) for each in earlier]
+    return [*unpinned, last._replace(flat=flat, pinned=pinned)]
+
+
+def _flat_in(split: View[Split], center: Floats, sizes: Magnitudes, order: Indices) -> NullSpace:
+    return PairVariations(split.then(_overlap), center, sizes, exact=True).null_space(order)
 
 
 def describe(
@@ -132,9 +159,9 @@ def _split_by_margin(theta: Floats, pairs: Pairs) -> Split:
     return Split(pairs._replace(live=pairs.live & ~large), large)
 
 
-def _keep_raised(direction: Floats, split: Split) -> Split:
+def _keep_raised(direction: Floats, least_rise: float, split: Split) -> Split:
     pairs, tried = split
-    raised = tried & (pairs.margins(direction) > LEAST_RISE * pairs.magnitudes(direction))
+    raised = tried & (pairs.margins(direction) > least_rise * pairs.magnitudes(direction))
     return Split(pairs._replace(live=pairs.live | (tried & ~raised)), raised)
 
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from fastlogit._objective.objective import Objective
 from fastlogit._objective.penalty import Penalty
-from fastlogit._objective.separation import Recession, find_recession
+from fastlogit._objective.separation import Recession, find_recession, without_false_pins
 from fastlogit._solvers.goal import Goal, Solution
 from fastlogit._solvers.interior_point import BarrierProblem, Iterate, count_live
 from fastlogit._sources.source import Block
@@ -120,7 +120,10 @@ def _find(problem: BarrierProblem, theta: Floats) -> Recession | None:
 def _with(problem: BarrierProblem, recession: Recession | None) -> BarrierProblem:
     if recession is None:
         return problem
-    return BarrierProblem(problem.objective, problem.magnitudes, [*problem.recessions, recession])
+    objective, magnitudes = problem.objective, problem.magnitudes
+    held = objective.held() | ~objective.penalty.may_diverge()
+    every = without_false_pins([*problem.recessions, recession], objective.center, magnitudes, held)
+    return BarrierProblem(objective, magnitudes, every)
 
 
 def _until_decided(
