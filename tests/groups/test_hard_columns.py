@@ -137,6 +137,22 @@ def test_a_flag_only_in_rows_that_a_code_makes_certain(is_mixed):
         assert not model.p_values_[-1] < 0.99
 
 
+@pytest.mark.filterwarnings("ignore::fastlogit.SeparationWarning")
+@pytest.mark.parametrize(("last", "diverging"), [(2.26, ["a", "b"]), (2.24, [])])
+def test_two_terms_that_separate_certain_rows_only_together(last, diverging):
+    rng = np.random.default_rng(0)
+    x, groups = rng.normal(size=400), np.arange(400) % 10
+    y = rng.random(400) < fl.sigmoid(2 * x)
+    x[:4], y[:4] = 999_999_999, True
+    # The direction (1, r) raises all four rows if r lies between 3 / last and 4 / 3.
+    a, b = np.pad([[1, -0.5, 2, -3], [-0.5, 1, -1.5, last]], [(0, 0), (0, 396)])
+    X = {"x": x, "a": a, "b": b}
+    absorbed = fl.Logit(absorb="g").fit(X | {"g": groups}, y)
+    for model in (absorbed, fl.ConditionalLogit().fit(X, y, strata=groups)):
+        assert model.diverging_ == diverging
+        assert model.converged_ == (not diverging)
+
+
 def test_a_still_larger_code_holds_no_slope_back():
     X, y = hard_columns("a code in one class")
     X["a"], ordinary = np.arange(600) % 7, X["u"] < 1e15

@@ -15,7 +15,8 @@ from fastlogit._kernels.passes import pair_margins
 from fastlogit._objective.curvature import ACCURATE_PIVOT, Hessian, hessian_of
 from fastlogit._objective.objective import Objective, Point
 from fastlogit._sources.grouped import GroupedSource
-from fastlogit._typing import Floats
+from fastlogit._sources.source import Block
+from fastlogit._typing import Floats, Mask
 
 
 class Basis:
@@ -50,13 +51,27 @@ class Basis:
             relation = factor.relation(at)
             self.matrix[:, at] = self.matrix @ relation
             theta[:at] -= theta[at] * relation[:at]
-        changed = self._source_in_basis(source)
+        changed = self._source_in_basis(source, source.block)
         changed.start_from(np.concatenate([theta, whole[len(theta) :]]))
         self.objective = Objective(changed, *self.given.settings())
         return theta
 
-    def _source_in_basis(self, source: GroupedSource) -> GroupedSource:
-        block, center = source.block, source.center
+    def restrict(self, directions: Floats, pinned: Mask) -> None:
+        """Become the model of these directions alone, without the offset. Each has a `pinned` 1."""
+        source = self.given.source
+        assert isinstance(source, GroupedSource)
+        block = source.block
+        bare = Block(
+            *(block.design, block.target, 1, block.weights),
+            n_threads=block.n_threads,
+            trials=block.trials,
+        )
+        self.matrix[:, pinned] = directions.T
+        changed = self._source_in_basis(source, bare)
+        self.objective = Objective(changed, *self.given.settings()).holding(~pinned)
+
+    def _source_in_basis(self, source: GroupedSource, block: Block) -> GroupedSource:
+        center = source.center
         replaced = np.count_nonzero(self.matrix, axis=0)[1:] > 1
         ones, columns = np.ones(block.design.n_rows, np.int32), {}
         for term in np.flatnonzero(replaced).tolist():

@@ -135,7 +135,7 @@ def _descend_carefully(
     history, whole = [*earlier, point.value], None
     for n_steps in count():
         inverse, step, decrement = _newton(basis.objective, point)
-        allowed, bound = goal.allowed(point.value), inf
+        allowed, bound, is_decided = goal.allowed(point.value), inf, True
         is_over = n_stalls > MOST_STALLS or len(history) > goal.max_iter
         # A ridge is on the terms as they are given, so it allows no other basis.
         is_doubtful = is_free and inverse.factor.smallest_share <= ACCURATE_PIVOT
@@ -148,7 +148,7 @@ def _descend_carefully(
             if recession is None and before is not None:
                 recession = _find_recession(given, STEP_SCALE * (whole - before))
             if recession is None and is_near:
-                recession = _find_hidden_recession(given, whole)
+                recession, is_decided = _find_hidden_recession(given, whole)
             if recession is not None:
                 return _follow(given, goal, whole, recession, history)
         for _ in range(MOST_REFINEMENTS * is_doubtful):
@@ -167,6 +167,7 @@ def _descend_carefully(
         if is_near:
             bound = certify(basis.objective, point, inverse, inverse.curvature.moments()).bound
         if is_over or bound <= allowed:
+            bound = bound if is_decided else inf  # The optimum is not known to be finite.
             break
         point = _search(basis.objective, point, step, decrement, may_lengthen=n_steps % 2 == 1)
         has_gained = point.value < min(history) * (1 - LEAST_GAP) or decrement < least / 2
@@ -229,11 +230,9 @@ def _flat_in(objective: Objective, overlap: GroupedSource | None) -> tuple[Float
     return GroupedVariations(overlap, exact=True).null_space(np.flatnonzero(free))
 
 
-def _find_recession(
-    objective: Objective, whole: Floats, guide: Floats | None = None
-) -> Recession | None:
-    """Among the rows that `whole` makes all but certain, along the `guide` or else its own θ."""
-    source, theta = objective.source, whole[: objective.size] if guide is None else guide
+def _find_recession(objective: Objective, whole: Floats) -> Recession | None:
+    """Among the rows that `whole` makes all but certain."""
+    source, theta = objective.source, whole[: objective.size]
     assert isinstance(source, GroupedSource)
     flat_in = lru_cache(maxsize=1)(partial(_flat_in, objective))
     if (found := source.recession(whole, lambda rows: flat_part(theta, *flat_in(rows)))) is None:
@@ -245,22 +244,26 @@ def _find_recession(
     return Recession(direction, flat, pinned, separated, overlap)
 
 
-def _find_hidden_recession(objective: Objective, whole: Floats) -> Recession | None:
-    """Along a direction that moves only rows which other terms, such as codes, have made certain.
+def _find_hidden_recession(objective: Objective, whole: Floats) -> tuple[Recession | None, bool]:
+    """Along directions that move only rows which other terms, such as codes, have made certain.
 
-    The fit has no slope there, so its θ is no guide. Each such direction is tried both ways.
+    The fit has no slope there, so its θ is no guide. A fit of those directions alone has one, and
+    either finds their separation or proves that there is none. Also returns whether it did either.
     """
     source = objective.source
     assert isinstance(source, GroupedSource)
     is_open = source.margins(whole, True) <= FINAL_MARGIN
     if is_open.all():
-        return None
-    for direction in _flat_in(objective, source.only(source.kept & is_open))[0]:
-        size = np.abs(direction) @ magnitudes_of(source.block).typical
-        for length in (STEP_SCALE / size, -STEP_SCALE / size):
-            if found := _find_recession(objective, whole, length * direction):
-                return found
-    return None
+        return None, True
+    flat, pinned = _flat_in(objective, source.only(source.kept & is_open))
+    is_same_fit = (pinned | objective.held()).all() and source.block.offset is None
+    if not len(flat) or is_same_fit:
+        return None, True
+    basis = Basis(objective)
+    basis.restrict(flat, pinned)
+    alone = _descend_carefully(basis.objective, Goal(), np.zeros(objective.size), [])
+    found = _find_recession(objective, basis.whole(alone.theta))
+    return found, found is not None or alone.converged
 
 
 def _follow(
