@@ -143,6 +143,11 @@ def test_what_needs_rows_in_memory_refuses_without_computing(name):
     assert not graphs
 
 
+def test_cross_validation_gives_its_reason_and_a_way_round():
+    with pytest.raises(TypeError, match=r"folds that it picks by row number.*a few alphas"):
+        fl.LogisticRegressionCV().fit(*map(as_dask, numbers()))
+
+
 def test_labels_that_move_without_their_rows_are_refused():
     X, y = numbers()
     moving = as_dask(y).map_blocks(np.random.default_rng(0).permutation, meta=y[:0])

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from fastlogit._data.alignment import check_alignment
+from fastlogit._data.arrays import is_dask
 from fastlogit._estimators.penalized import PENALIZED_FIT, PenalizedClassifier
 from fastlogit._fitting.cross_validation import Plan, cross_validate
 from fastlogit._fitting.scoring import SIGNS
@@ -227,6 +228,13 @@ class LogisticRegressionCV(PenalizedClassifier):
         >>> fl.LogisticRegressionCV().fit(X, y).predict([[2], [17]])
         array([0, 1])
         """
+        if is_dask(X):
+            raise TypeError(
+                "LogisticRegressionCV needs the rows in memory, not in Dask, since it makes "
+                "hundreds of passes over folds that it picks by row number. Call compute() first, "
+                "or fit LogisticRegression with each of a few alphas and score rows that were "
+                "held out."
+            )
         ratios = _check_numbers("l1_ratios", self.l1_ratios, high=1)
         alphas: list[float] | int | None = None
         if np.ndim(self.alphas):
