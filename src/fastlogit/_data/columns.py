@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlogit._data.arrays import as_array, as_reals
-from fastlogit._data.encoding import Level
+from fastlogit._data.encoding import AT_MIDNIGHT, Level
 from fastlogit._kernels.encode import (
     factorize,
     factorize_texts,
@@ -29,6 +30,10 @@ FEWEST_CODED_BY_POLARS = 8000
 FEWEST_CODED_BY_ARROW = 100  # Shorter columns are coded sooner as Python objects than by a query.
 ARROW_TEXT = frozenset(("string", "large_string", "string_view"))
 LEVELS_LISTED_PER_TAKE = 50  # Listing this many levels costs about as much as one `take` call.
+
+
+class TimeError(TypeError):
+    """A column holds times. `times.py` reads them where levels are wanted."""
 
 
 class Numbers(NamedTuple):
@@ -139,6 +144,8 @@ def read_numbers(values: Any, place: str, first_row: int = 0) -> Numbers:
 def as_level(value: Any) -> Level | None:
     """A value of a categorical type as plain data; an interval, for one, becomes its text."""
     if isinstance(value, np.generic):
+        if isinstance(value, np.datetime64):
+            return _spell_numpy_time(value)
         value = value.item()
     if type(value) in (str, int, bool):
         return value  # type: ignore[no-any-return]
@@ -150,7 +157,23 @@ def as_level(value: Any) -> Level | None:
         return str.__str__(value)
     if hasattr(value, "__float__"):
         return int(value) if float(value).is_integer() else float(value)
+    if hasattr(value, "date") and hasattr(value, "fold") and not value.fold:
+        # A midnight stands for its date, unless the clocks went back and it came twice.
+        return re.sub(AT_MIDNIGHT, "", str(value))
     return str(value)
+
+
+def _spell_numpy_time(value: np.datetime64) -> str | None:
+    """As Python and pandas spell the same time, with 0, 6 or 9 decimals."""
+    if np.isnat(value):
+        return None
+    if np.datetime_data(value.dtype)[0] in "YMWD":
+        return str(value)
+    day, _, clock = str(value + np.timedelta64(0, "s")).partition("T")
+    clock, _, decimals = clock.partition(".")
+    if decimals := decimals.rstrip("0"):
+        clock += "." + decimals.ljust(6 if len(decimals) <= 6 else 9, "0")
+    return re.sub(AT_MIDNIGHT, "", f"{day} {clock}")
 
 
 def _read_array(values: Array, place: str, as_levels: bool) -> Numbers | Categories:
@@ -170,17 +193,17 @@ def _read_array(values: Array, place: str, as_levels: bool) -> Numbers | Categor
             return Numbers(floats, nullable=True)
         types = types_of(values)
         if not any(issubclass(each, text_types()) for each in types):
-            _check_objects(values, place)
+            check_objects(values, place)
             values = np.array([None if is_missing(value) else value for value in values])
             return Numbers(values.astype(np.float64), nullable=True)
     try:
         codes, first_rows = factorize(values)
     except TypeError:  # A value cannot be hashed.
-        _check_objects(values, place)
+        check_objects(values, place)
         raise
     distinct = values[first_rows].tolist()
     if kind == "O" and not types_of(distinct) <= {str, int, float, type(None)}:
-        _check_objects(values, place)
+        check_objects(values, place)
     return Categories.of_codes(codes, plain_levels(distinct))
 
 
@@ -290,7 +313,7 @@ def plain_levels(values: list[Any]) -> list[Level | None]:
     return values if types_of(values) <= {str, int} else [as_level(each) for each in values]
 
 
-def _check_objects(values: Array, place: str) -> None:
+def check_objects(values: Array, place: str) -> None:
     """Raise for the first object that is neither text, a real number nor missing."""
     for row, value in enumerate(values):
         if isinstance(value, text_types()) or is_missing(value):
@@ -369,8 +392,9 @@ def _capitalized(place: str) -> str:
     return place.replace("column", "Column", 1) if place.startswith("column") else place
 
 
-def _time_error(place: str) -> TypeError:
-    return TypeError(
+def _time_error(place: str) -> TimeError:
+    return TimeError(
         f"{_capitalized(place)} holds dates, times or durations. Convert it to a number in the "
-        "unit that you want, such as days since a start, or to a level, such as the weekday."
+        "unit that you want, such as days since a start, or to a level, such as the weekday. To "
+        "make each date a level, list a column of X in categorical=."
     )

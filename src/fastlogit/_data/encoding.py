@@ -40,6 +40,7 @@ then needs step 1 for that kind, and keeps its step 2 as it is.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from math import prod
@@ -59,13 +60,20 @@ UNSEEN = -2  # The model was not fitted on this level, or on a missing value in 
 MOST_OPERANDS = 16  # A cross has no more, so that `row_reader.pxd` can keep its slots on the stack.
 
 
-def float32_twins(levels: Sequence[Any]) -> dict[float, float]:
-    """For each fraction that a float32 can stand for, its other float64 spelling, if it has one.
+AT_MIDNIGHT = r"(?<=^\d{4}-\d\d-\d\d) 00:00:00(?:[-+][\d:]+)?$"  # what follows the date
 
-    The float32 written as 0.3 widens to 0.30000001192092896. Both values mean the same level.
+
+def twins_of(levels: Sequence[Any]) -> dict[Any, Any]:
+    """For each level that has another spelling, that spelling.
+
+    The float32 written as 0.3 widens to 0.30000001192092896. Both values mean the same level. So do
+    the text "2013-01-01 00:00:00" and that time itself, which is read as "2013-01-01".
     """
-    if not levels or isinstance(levels[0], str):
+    if not levels:
         return {}
+    if isinstance(levels[0], str):
+        times = (each for each in levels if " 00:00:00" in each) if levels[0][4:5] == "-" else ()
+        return {each: each[:10] for each in times if re.search(AT_MIDNIGHT, each)}
     fractions = [level for level in levels if type(level) is float]
     with np.errstate(over="ignore", under="ignore"):
         narrow = np.array(fractions, np.float32)
@@ -82,16 +90,16 @@ class Levels(tuple[Level, ...]):
 
     @cached_property
     def positions(self) -> dict[Level, int]:
-        """A fraction is also found by its twin of the other precision."""
+        """A level is also found by its twin."""
         positions = dict(zip(self, range(len(self)), strict=True))
-        for level, twin in float32_twins(self).items():
+        for level, twin in twins_of(self).items():
             positions.setdefault(twin, positions[level])
         return positions
 
     def extended(self, added: Sequence[Level]) -> Levels:
         """With more levels, which must be new. It copies the positions, which is quicker."""
         larger = Levels((*self, *added))
-        if "positions" in vars(self) and not float32_twins(added):
+        if "positions" in vars(self) and not twins_of(added):
             larger.positions = positions = self.positions.copy()
             for position, level in enumerate(added, len(self)):  # A loop lets other threads run.
                 positions[level] = position
@@ -170,7 +178,8 @@ class Variable(NamedTuple):
         """Whether a level that is not among `levels` is the reference."""
         reference = self.reference
         return level == reference or (
-            type(reference) is float and level in float32_twins([reference]).values()
+            (type(reference) is float or (type(reference) is str and reference[4:5] == "-"))
+            and level in twins_of([reference]).values()
         )
 
 

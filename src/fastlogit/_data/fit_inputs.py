@@ -31,6 +31,7 @@ from fastlogit._data.sparse_columns import (
 from fastlogit._data.survey import ColumnSurvey, Survey, survey_column
 from fastlogit._data.tables import Table, open_input, position_of, preview
 from fastlogit._data.terms import encode_table
+from fastlogit._data.times import read_levels_or_times
 from fastlogit._data.unseen import refuse_missing
 from fastlogit._data.variables import ReadColumn, ReadColumns
 from fastlogit._typing import Floats
@@ -123,8 +124,10 @@ def _survey(
         if position in listed or source.names is not None:
             if holds_bags(values := source.column(position)):
                 column = read_bags(values, place, first_row)
+            elif position in listed:
+                column = read_levels_or_times(values, place)
             else:
-                column = read_column(values, place, as_levels=position in listed)
+                column = read_column(values, place)
         else:
             try:
                 column = numbers_at(source, position, place, first_row)

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastlogit._data.arrays import REAL_TYPES, as_matrix
 from fastlogit._data.bags import read_bags
-from fastlogit._data.columns import Numbers, is_boolean, read_levels, read_numbers
+from fastlogit._data.columns import Numbers, is_boolean, read_numbers
 from fastlogit._data.design import Design
 from fastlogit._data.schema import Schema, describe_column
 from fastlogit._data.sparse_columns import (
@@ -22,6 +22,7 @@ from fastlogit._data.sparse_columns import (
 )
 from fastlogit._data.tables import Table, as_record, open_input, preview
 from fastlogit._data.terms import encode_table
+from fastlogit._data.times import read_levels_or_times
 from fastlogit._data.unseen import refuse_missing
 from fastlogit._data.variables import ReadColumn, ReadColumns
 from fastlogit._typing import Reals
@@ -205,7 +206,7 @@ def _read_columns(
         elif schema.features[position].is_list:
             column = read_bags(table.column(position), place, first_row)
         else:
-            column = read_levels(table.column(position), place)
+            column = read_levels_or_times(table.column(position), place)
         if schema.missing == "error":
             refuse_missing(column, place, first_row)
         read.others[position] = column

@@ -188,10 +188,8 @@ def _range_index(length: int) -> Any:
 
 
 def _values(series: Any) -> Any:
-    values = series.values
-    if type(values) is np.ndarray and values.dtype.kind in "OM":  # It may have been converted.
-        return values if isinstance(series.dtype, np.dtype) else series.array
-    return values
+    """`values` would convert some of pandas' own types, and warns of that since pandas 3.1."""
+    return series.values if isinstance(series.dtype, np.dtype) else series.array
 
 
 def omits_zeros(dtype: Any) -> bool:

@@ -28,7 +28,7 @@ import numpy as np
 cnp.import_array()
 
 cdef double LARGEST_VALUE = 1e140  # `_data/design.py` has the same limit, and its reason.
-cdef object NUMPY_TEXT = np.str_, NUMPY_INTEGER = np.integer
+cdef object NUMPY_TEXT = np.str_, NUMPY_INTEGER = np.integer, NUMPY_DURATION = np.timedelta64
 cdef tuple NUMPY_REALS = (np.floating, np.integer, np.bool)
 cdef tuple NUMPY_TIMES = (np.datetime64, np.timedelta64)
 cdef tuple VECTORS = (np.ndarray, list, tuple, range)

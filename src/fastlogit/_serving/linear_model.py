@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlogit._data.encoding import NO_TERM, Variable, float32_twins
+from fastlogit._data.encoding import NO_TERM, Variable, twins_of
 from fastlogit._data.schema import Schema
 from fastlogit._serving.json_values import LARGEST_EXACT_INTEGER
 from fastlogit._typing import Floats
@@ -63,7 +63,7 @@ def exported_levels(variable: Variable) -> dict[Any, int]:
     slots: dict[Any, int] = {level: slot for slot, level in enumerate(variable.levels or ())}
     if variable.reference is not None:
         slots[variable.reference] = NO_TERM
-    slots = {twin: slots[level] for level, twin in float32_twins(list(slots)).items()} | slots
+    slots = {twin: slots[level] for level, twin in twins_of(list(slots)).items()} | slots
     as_text = any(
         isinstance(level, str) or (isinstance(level, int) and abs(level) > LARGEST_EXACT_INTEGER)
         for level in slots

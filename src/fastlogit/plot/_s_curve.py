@@ -11,10 +11,11 @@ from matplotlib.axes import Axes
 from fastlogit._checks import score_rows
 from fastlogit._data.bags import read_bags, take_bags
 from fastlogit._data.changes import Scenario
-from fastlogit._data.columns import read_levels, read_numbers
+from fastlogit._data.columns import read_numbers
 from fastlogit._data.inputs import read_table
 from fastlogit._data.schema import Schema
 from fastlogit._data.tables import Table, open_input, preview
+from fastlogit._data.times import read_levels_or_times
 from fastlogit._data.variables import evaluate_variables
 from fastlogit._estimators.logit import Logit
 from fastlogit._inference.baseline import in_sorted_order
@@ -223,7 +224,7 @@ def _sample(X: Any, schema: Schema, rows: Any, at: int) -> tuple[dict[str, Any],
             if position == at:
                 values = numbers
         else:
-            found = read_levels(column, each.name)
+            found = read_levels_or_times(column, each.name)
             codes = found.mapped(list(range(len(found.levels))))[rows]
             columns[each.name] = np.array(found.levels, dtype=object)[codes]
     return columns, values

@@ -195,16 +195,21 @@ cdef object as_cell(RowReader reader, object value, Py_ssize_t at):
         return value if type(value) is bool else str(value)
     if isinstance(value, NUMPY_INTEGER) and not isinstance(value, NUMPY_TIMES):
         return int(value)
-    if isinstance(value, NUMPY_TIMES) or hasattr(value, "isoformat") or hasattr(value, "days"):
-        raise TypeError(
-            f"The row holds a date, time or duration in {reader.place(at)}. Convert it as the "
-            "training data were."
-        )
+    if isinstance(value, NUMPY_DURATION) or hasattr(value, "days"):
+        if not hasattr(value, "date"):  # pandas' NaT has both, and is a missing value.
+            refuse_time(reader, at)
     if isinstance(value, NOT_CELLS):
         raise TypeError(
             f"The row holds a {type(value).__name__} in {reader.place(at)}, not one number or text."
         )
     return reader.as_level(value)
+
+
+cdef int refuse_time(RowReader reader, Py_ssize_t at) except -1:
+    raise TypeError(
+        f"The row holds a date, time or duration in {reader.place(at)}. Convert it as the "
+        "training data were."
+    )
 
 
 cdef double as_number(RowReader reader, object value, Py_ssize_t at) except? -1:
@@ -213,6 +218,8 @@ cdef double as_number(RowReader reader, object value, Py_ssize_t at) except? -1:
         return PyFloat_AS_DOUBLE(value)
     if isinstance(value, NUMPY_REALS) and not isinstance(value, NUMPY_TIMES):
         return value
+    if isinstance(value, NUMPY_TIMES) or hasattr(value, "isoformat"):
+        refuse_time(reader, at)
     cell = as_cell(reader, value, at)
     if isinstance(cell, str):
         raise ValueError(f"The row's {reader.place(at)} must be a number, not {value!r:.60}.")
