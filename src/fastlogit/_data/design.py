@@ -163,3 +163,8 @@ def _first_bad(values: Reals) -> tuple[int, ...] | None:
             first = np.unravel_index(bad.argmax(), bad.shape)
             return (start + int(first[0]), *map(int, first[1:]))
     return None
+
+
+def describe_among(describe: Callable[[int], str], terms: Indices, term: int) -> str:
+    """The `describe` of a design whose terms stand for these `terms` of another."""
+    return describe(int(terms[term]))

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
     from scipy.sparse import csr_array
 
-    from fastlogit._fitting.reduction import Scattered
+    from fastlogit._fitting.reduction import WideMoments
     from fastlogit._serving.files import Path
     from fastlogit._serving.linear_model import LinearModel
     from fastlogit._serving.scorer import Scorer
@@ -61,7 +61,7 @@ class LinearClassifier(Persistent):
     converged_: bool
     gap_: float
     history_: Floats
-    _curvature: Floats | Scattered
+    _curvature: Floats | WideMoments
 
     def _wants_intercept(self) -> bool:
         """Whether the next fit has an intercept. A formula's `- 1` takes it away."""

@@ -96,7 +96,7 @@ class Persistent(Estimator):
         self._check_fitted()
         attributes = vars(self).copy()  # at one instant, in case another thread is fitting
         state = {key: attributes[name] for key, name in self._saved_names().items()}
-        if "curvature" in state:  # A fit may have left it as `Scattered`.
+        if "curvature" in state:  # A fit may have left it as `WideMoments`.
             state["curvature"] = np.asarray(state["curvature"])
         return FittedState._make((*_read_common(attributes), state))
 

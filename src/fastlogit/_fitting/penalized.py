@@ -17,6 +17,7 @@ from fastlogit._fitting.controls import (
 from fastlogit._fitting.merged_rows import with_rows_merged
 from fastlogit._fitting.reduction import (
     logits_of_bases,
+    narrowed_coefficients,
     narrowed_controls,
     penalizes_all,
     reduced,
@@ -150,7 +151,7 @@ def fitted_attributes(training: Training, solution: Solution) -> dict[str, Any]:
 def _warm_start(last: FittedState, training: Training, objective: Objective) -> Floats | None:
     if last.schema != training.schema or not np.array_equal(last.classes, training.classes):
         return None
-    coef = last.coef if training.places is None else last.coef.take(training.places[1:] - 1, axis=1)
+    coef = narrowed_coefficients(training, last.coef)
     intercept = last.intercept + logits_of_bases(training, last.coef)
     theta = to_theta(coef, intercept * objective.fit_intercept, objective.center)
     theta = objective.penalty.clip(objective.remove_shift(theta))

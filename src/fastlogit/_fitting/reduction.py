@@ -6,21 +6,22 @@ Two kinds of zeros are left out:
 - the columns of a sparse X that no row has. Their gradient is zero, so under a penalty their
   coefficients and their part of the duality gap are too. `Training.places` then says what is left.
 
-A one-hot X becomes categoricals, by one_hot.py. Equal rows are merged by merged_rows.py, which a
-cross-validation must do for each fold.
+A one-hot X becomes categoricals, by one_hot.py, and lone_terms.py merges the terms that only one
+row has. Equal rows are merged by merged_rows.py, which a cross-validation must do for each fold.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from fastlogit._data.design import describe_among
+from fastlogit._fitting.lone_terms import with_lone_terms_merged
 from fastlogit._fitting.one_hot import with_factors
 from fastlogit._fitting.sparse_copy import with_sparse_copy
-from fastlogit._kernels.sparsity import mark_terms, renumber
+from fastlogit._kernels.sparsity import count_terms, renumber
 from fastlogit._objective.penalty import TermControls
 from fastlogit._sources.source import Block
 from fastlogit._sources.training import Training
@@ -54,8 +55,11 @@ def reduced(
     _check_size(outline.n_terms, outline.n_outputs, MOST_COEFFICIENTS, "terms")
     training = with_sparse_copy(training, fit_intercept and penalizes_all(is_penalized, controls))
     outline = training.source.outline
+    if is_penalized and controls is None and not is_lasso:
+        training = with_lone_terms_merged(training)
     if (
         outline.n_dense == 0
+        and training.shares is None
         and training.schema.is_plain  # levels and crosses become terms only if they occur
         and penalizes_all(is_penalized, controls)
     ):
@@ -109,9 +113,9 @@ def _occurring_terms(block: Block) -> tuple[Mask]:
     sparse = block.design.sparse
     if sparse is None:
         return (np.ones(block.design.n_terms, bool),)
-    occurs = np.zeros(block.design.n_terms, bool)
-    mark_terms(sparse.indices[: sparse.indptr[-1]], occurs.view(np.uint8))
-    return (occurs,)
+    counts = np.zeros(block.design.n_terms, np.uint8)
+    count_terms(sparse.indices[: sparse.indptr[-1]], counts)
+    return (counts > 0,)
 
 
 def _renumbered(terms: Indices, numbers: Indices, block: Block) -> Block:
@@ -119,13 +123,9 @@ def _renumbered(terms: Indices, numbers: Indices, block: Block) -> Block:
     assert sparse is not None
     indices = np.empty(sparse.indptr[-1], sparse.indices.dtype)
     renumber(sparse.indices[: len(indices)], numbers, indices)
-    describe = partial(_describe, design.describe, terms)
+    describe = partial(describe_among, design.describe, terms)
     sparse = sparse._replace(indices=indices)
     return block.with_design(design.narrowed(terms)._replace(sparse=sparse, describe=describe))
-
-
-def _describe(describe: Callable[[int], str], terms: Indices, term: int) -> str:
-    return describe(int(terms[term]))
 
 
 def narrowed_controls(training: Training, controls: TermControls) -> TermControls:
@@ -134,9 +134,19 @@ def narrowed_controls(training: Training, controls: TermControls) -> TermControl
 
 def widened_terms(training: Training, values: Floats) -> Floats:
     """Values whose last axis runs over the fitted terms, with zeros for the terms left out."""
+    if training.shares is not None:
+        return values.take(training.shares.owners, axis=-1) * training.shares.factors
     if training.places is None:
         return values
-    return np.asarray(Scattered(values, training.places[1:] - 1, training.schema.n_terms))
+    return _scattered(values, training.places[1:] - 1, training.schema.n_terms)
+
+
+def narrowed_coefficients(training: Training, coef: Floats) -> Floats:
+    """The nearest coefficients of the fitted terms. `coef` is shaped (outputs, schema's terms)."""
+    if training.shares is not None:
+        (owners, factors), count = training.shares, training.source.outline.n_terms
+        return np.array([np.bincount(owners, factors * each, count) for each in coef])
+    return coef if training.places is None else coef.take(training.places[1:] - 1, axis=1)
 
 
 def widened_attributes(training: Training, attributes: dict[str, Any]) -> dict[str, Any]:
@@ -145,9 +155,7 @@ def widened_attributes(training: Training, attributes: dict[str, Any]) -> dict[s
         attributes = attributes | {
             "coef_": widened_terms(training, attributes["coef_"]),
             "_center": widened_terms(training, attributes["_center"]),
-            "_curvature": Scattered(
-                attributes["_curvature"], training.places, 1 + training.schema.n_terms
-            ),
+            "_curvature": WideMoments(attributes["_curvature"], training),
         }
     if training.bases is None:
         return attributes
@@ -162,14 +170,25 @@ def logits_of_bases(training: Training, coef: Floats) -> Floats | float:
     return 0.0 if training.bases is None else (coef * training.bases).sum(axis=-1)
 
 
-class Scattered:
-    """An array that is zero but at some `places` of its last axis. `np.asarray` makes it whole."""
+def _scattered(values: Floats, places: Indices, length: int) -> Floats:
+    """An array that is zero but at some `places` of its last axis."""
+    whole = np.zeros((*values.shape[:-1], length))
+    held = np.nonzero(values)  # A page that is never written takes no memory.
+    whole[(*held[:-1], places[held[-1]])] = values[held]
+    return whole
 
-    def __init__(self, values: Floats, places: Indices, length: int) -> None:
-        self.values, self.places, self.length = values, places, length
+
+class WideMoments:
+    """A curvature's moments of the fitted terms. `np.asarray` gives those of the schema's."""
+
+    def __init__(self, moments: Floats, training: Training) -> None:
+        assert training.places is not None
+        self.moments, self.width = moments, 1 + training.schema.n_terms
+        self.places, self.shares = training.places, training.shares
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
-        whole = np.zeros((*self.values.shape[:-1], self.length), dtype)
-        held = np.nonzero(self.values)  # A page that is never written takes no memory.
-        whole[(*held[:-1], self.places[held[-1]])] = self.values[held]
-        return whole
+        if self.shares is None:
+            return _scattered(self.moments, self.places, self.width)
+        owners, factors = np.append(0, 1 + self.shares.owners), np.append(1, self.shares.factors)
+        wide: Floats = self.moments.take(owners, axis=2) * np.array([factors, factors**2])[:, None]
+        return wide

@@ -1,10 +1,12 @@
-"""Finds the zeros of a design: the terms that no row has, and the values that need no storing."""
+"""Finds the zeros of a design: terms that one row has or none, and values that need no storing."""
 
-from libc.math cimport fabs, isfinite
+from libc.math cimport fabs, isfinite, sqrt
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
-from fastlogit._kernels.rows cimport Column, Factor, Layout, Rows, index, read_dense, read_real
+from fastlogit._kernels.rows cimport (
+    Column, Factor, Layout, Rows, index, read_dense, read_entries, read_index, read_real,
+)
 
 import numpy as np
 
@@ -15,12 +17,64 @@ cdef enum:
     STRIP = 512  # rows whose columns are read twice in a row, the second time from the cache
 
 
-def mark_terms(const index[::1] indices, uint8_t[::1] occurs):
-    """Set `occurs` at each of the indices, which the data layer has checked."""
+def count_terms(const index[::1] indices, uint8_t[::1] counts):
+    """Count each of the indices, which the data layer has checked, up to 2."""
     cdef Py_ssize_t at
+    cdef uint8_t* out = &counts[0]
+    cdef const index* terms = &indices[0]
     with nogil:
         for at in range(indices.shape[0]):
-            occurs[indices[at]] = 1
+            out[terms[at]] = 1 + (out[terms[at]] != 0)
+
+
+def merge_lone_terms(Rows rows not None, const uint8_t[::1] counts not None):
+    """CSR in which a row's terms whose count is 1 are one term, after all those whose count is 2.
+
+    Returns its values, indices and indptr; one old term for each new one; and for each old term,
+    the new one that it is a multiple of, and the factor. It is None if a norm is out of range.
+    """
+    cdef const Layout* layout = &rows.layout
+    if layout.indptr == NULL or counts.shape[0] != layout.n_terms:
+        raise ValueError("Expected CSR, and a count for each term.")
+    cdef Py_ssize_t n_entries = read_index(layout.indptr, layout.wide_indices, layout.n_rows)
+    cdef Py_ssize_t row, at, term, n_lone, stored = 0, n_new = 0
+    # Pages that are never written take no memory.
+    arrays = np.empty(n_entries + 1), np.empty(n_entries + 1, "i4"), np.zeros(rows.n_rows + 1, "i4")
+    maps = np.empty(rows.n_terms + 1, "i8"), np.empty(rows.n_terms, "i4"), np.empty(rows.n_terms)
+    cdef double[::1] values = arrays[0], factors = maps[2]
+    cdef int32_t[::1] indices = arrays[1], indptr = arrays[2], owners = maps[1]
+    cdef int64_t[::1] olds = maps[0]
+    cdef Py_ssize_t[::1] terms = np.empty(layout.most_entries + 1, np.intp)
+    cdef double[::1] given = np.empty(layout.most_entries + 1)
+    cdef double value, norm
+    cdef bint is_shared, is_whole = True
+    with nogil:
+        for term in range(layout.n_terms):
+            is_shared = counts[term] >> 1
+            olds[n_new], owners[term], factors[term] = term, <int32_t>n_new * is_shared, is_shared
+            n_new += is_shared
+        for row in range(layout.n_rows):
+            n_lone, norm = 0, 0
+            for at in range(read_entries(layout, row, &terms[0], &given[0])):
+                term, value = terms[at], given[at]
+                values[stored], indices[stored] = value, owners[term]
+                terms[n_lone], given[n_lone], is_shared = term, value, counts[term] >> 1
+                stored, n_lone = stored + is_shared, n_lone + 1 - is_shared
+            for at in range(n_lone):
+                norm += given[at] * given[at]
+            if n_lone:
+                if not (1e-200 < norm < 1e200 and n_new < layout.n_terms):
+                    is_whole = False
+                    break
+                values[stored], indices[stored], olds[n_new] = sqrt(norm), <int32_t>n_new, terms[0]
+                for at in range(n_lone):
+                    owners[terms[at]] = <int32_t>n_new
+                    factors[terms[at]] = given[at] / values[stored]
+                stored, n_new = stored + 1, n_new + 1
+            indptr[row + 1] = <int32_t>stored
+    if not is_whole:
+        return None
+    return (arrays[0][:stored], arrays[1][:stored], arrays[2]), maps[0][:n_new], maps[1], maps[2]
 
 
 def renumber(const index[::1] indices, const int32_t[::1] numbers, index[::1] out):

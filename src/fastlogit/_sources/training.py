@@ -56,6 +56,13 @@ class ReadOptions(NamedTuple):
         return None if narrowed is X else list(narrowed), options
 
 
+class Shares(NamedTuple):
+    """Each of a schema's terms as a multiple of one of a source's."""
+
+    owners: Indices
+    factors: Floats
+
+
 class Training(NamedTuple):
     """The rows of a fit, with the meaning of their terms and classes."""
 
@@ -71,6 +78,7 @@ class Training(NamedTuple):
     strata: tuple[int, Codes] | None = None  # their number, and each row's
     absorbed: tuple[int, ...] = ()  # positions among the schema's columns
     bases: Floats | None = None  # what the source has subtracted from each of the schema's terms
+    shares: Shares | None = None  # if it has merged some; `places` then names one term of each
 
     @property
     def has_groups_to_eliminate(self) -> bool:
