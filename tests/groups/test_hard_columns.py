@@ -153,6 +153,16 @@ def test_two_terms_that_separate_certain_rows_only_together(last, diverging):
         assert model.converged_ == (not diverging)
 
 
+@pytest.mark.filterwarnings("ignore::fastlogit.SeparationWarning")
+@pytest.mark.parametrize("seed", [2383, 2626, 4090])
+def test_separation_in_several_stages_is_complete(seed):
+    values, y, _ = drawn(seed)
+    groups = np.random.default_rng(seed).integers(2 + len(y) // 30, size=len(y))
+    X = pd.DataFrame(values).add_prefix("x").assign(a=groups)
+    model = fl.Logit(absorb="a").fit(X, y)
+    assert (model.predict(X) == y).all() and model.separation_ == "complete"
+
+
 def test_a_still_larger_code_holds_no_slope_back():
     X, y = hard_columns("a code in one class")
     X["a"], ordinary = np.arange(600) % 7, X["u"] < 1e15

@@ -284,6 +284,10 @@ def _follow(
     weights = source.outline.class_weights.tolist()
     lacking = FINAL_MARGIN - source.margins(whole, True, LEAST_RISE)[separated]
     whole = whole + direction * (lacking / source.margins(direction, False)[separated]).max()
+    # An overlap whose groups each hold one class needs no direction of θ to be fitted perfectly.
+    if inner is not None and source.margins(whole, True)[source.kept].min() > 0:
+        if (every := _find_recession(objective, whole)) and every.overlap is None:
+            return _follow(objective, goal, whole, every, history)
     source.start_from(whole)
     point = objective.evaluate(whole[:size], Hessian)
     is_spoilt = not point.value <= start_value + NEAR_INFIMUM * sum(weights)
