@@ -151,6 +151,12 @@ def test_two_terms_that_separate_certain_rows_only_together(last, diverging):
     for model in (absorbed, fl.ConditionalLogit().fit(X, y, strata=groups)):
         assert model.diverging_ == diverging
         assert model.converged_ == (not diverging)
+    if diverging:  # With a second effect, Newton's steps in `a` and `b` are too long to be taken.
+        X |= {"g": groups, "h": np.arange(400) % 3}
+        model = fl.Logit(absorb=["g", "h"]).fit(X, y)
+        plain = fl.Logit(categorical=["g", "h"]).fit(X, y)
+        assert_allclose(model.log_likelihood_, plain.log_likelihood_, rtol=1e-8)
+        assert model.diverging_ == diverging
 
 
 @pytest.mark.filterwarnings("ignore::fastlogit.SeparationWarning")

@@ -23,7 +23,7 @@ from fastlogit._kernels.linalg import dot, rounding_loss
 from fastlogit._objective.aliasing import Aliasing
 from fastlogit._objective.basis import Basis
 from fastlogit._objective.certificate import KL_SHARE, LEAST_GAP, certify, relative_gap
-from fastlogit._objective.curvature import ACCURATE_PIVOT, Hessian, HessianInverse
+from fastlogit._objective.curvature import ACCURATE_PIVOT, Hessian, HessianInverse, hessian_of
 from fastlogit._objective.grouped_aliasing import GroupedVariations
 from fastlogit._objective.information import factor_information
 from fastlogit._objective.null_space import magnitudes_of
@@ -169,7 +169,11 @@ def _descend_carefully(
         if is_over or bound <= allowed:
             bound = bound if is_decided else inf  # The optimum is not known to be finite.
             break
-        point = _search(basis.objective, point, step, decrement, may_lengthen=n_steps % 2 == 1)
+        may_lengthen = n_steps % 2 == 1
+        if may_lengthen and n_stalls > 1 and not is_near:
+            point = _search(basis.objective, point, *_one_term(basis.objective, point), True)
+        else:
+            point = _search(basis.objective, point, step, decrement, may_lengthen)
         has_gained = point.value < min(history) * (1 - LEAST_GAP) or decrement < least / 2
         n_stalls, least = 0 if has_gained else n_stalls + 1, min(least, decrement)
         history.append(point.value)
@@ -181,6 +185,19 @@ def _newton(objective: Objective, point: Point) -> tuple[HessianInverse, Floats,
     inverse = HessianInverse(point.curvature, objective)
     step = inverse.solve(point.gradient)
     return inverse, step, dot(point.gradient, step)
+
+
+def _one_term(objective: Objective, point: Point) -> tuple[Floats, float]:
+    """Newton's step in the one term where it gains most, and its decrement.
+
+    Terms that only certain rows hold have next to no curvature. A step in all terms is then so
+    long in those that no share of it can be taken.
+    """
+    assert point.curvature is not None
+    diagonal = hessian_of(point.curvature).diagonal() + objective.penalty.ridge
+    steps = point.gradient / np.where(objective.held() | (diagonal <= 0), inf, diagonal)
+    step = np.where(np.arange(len(steps)) == (steps * point.gradient).argmax(), steps, 0.0)
+    return step, dot(point.gradient, step)
 
 
 def _search(
@@ -285,9 +302,9 @@ def _follow(
     lacking = FINAL_MARGIN - source.margins(whole, True, LEAST_RISE)[separated]
     whole = whole + direction * (lacking / source.margins(direction, False)[separated]).max()
     # An overlap whose groups each hold one class needs no direction of θ to be fitted perfectly.
-    if inner is not None and source.margins(whole, True)[source.kept].min() > 0:
-        if (every := _find_recession(objective, whole)) and every.overlap is None:
-            return _follow(objective, goal, whole, every, history)
+    is_perfect = inner is not None and source.margins(whole, True)[source.kept].min() > 0
+    if is_perfect and (every := _find_recession(objective, whole)) and every.overlap is None:
+        return _follow(objective, goal, whole, every, history)
     source.start_from(whole)
     point = objective.evaluate(whole[:size], Hessian)
     is_spoilt = not point.value <= start_value + NEAR_INFIMUM * sum(weights)
