@@ -145,7 +145,7 @@ def test_the_objective_falls_and_an_early_stop_warns(solver):
 
 @pytest.mark.parametrize("solver", ["newton", "bfgs"])
 def test_an_absurd_matrix_is_refused(solver):
-    X = sparse.csr_array(np.tile(np.eye(4), 50_000))  # Empty columns would not count.
+    X = sparse.csr_array(np.tile(np.eye(2), (2, 100_000)))  # Empty or lone columns would not count.
     with pytest.raises(ValueError, match=r"200,001 × 200,001 matrix.*'lbfgs'"):
         fl.LogisticRegression(solver=solver).fit(X, [0, 1, 0, 1])
 
