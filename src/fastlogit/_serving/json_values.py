@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import binascii
 from collections.abc import Mapping, Set
 from math import copysign, isfinite, prod
 from typing import Any
 
 import numpy as np
 
-from fastlogit._serving.packing import from_base64, pack, to_base64, unpack
+from fastlogit._serving.packing import pack, unpack
 from fastlogit._typing import Array
 
 ARRAY_TYPES = {"float64": "<f8", "int64": "<i8", "bool": "u1"}
@@ -71,8 +72,11 @@ def encode_array(array: Array, is_readable: bool = False) -> dict[str, Any]:
     if kind != "int64" and MOST_SPELT_OUT < array.size <= MOST_VALUES:
         n_zeros = array.size - np.count_nonzero(values.view(f"u{values.itemsize}"))
         if n_zeros >= LEAST_SHARE_OF_ZEROS * array.size:
-            return head | {"base64": to_base64(pack(values)), "packed": True}
-    return head | {"base64": to_base64(values.view(np.uint8))}
+            return head | {
+                "base64": binascii.b2a_base64(pack(values), newline=False),
+                "packed": True,
+            }
+    return head | {"base64": binascii.b2a_base64(values.data, newline=False)}
 
 
 def _survive_as_text(values: list[float]) -> bool:
@@ -84,12 +88,14 @@ def _from_base64(text: Any, kind: str, size: int, is_packed: bool, name: str) ->
     """`read_document` may give the text as a view of the file's bytes."""
     if type(text) is not memoryview:
         text = expect(text, f"{name}'s base64", str).encode(errors="replace")
-    if (data := from_base64(text)) is None:
-        raise ValueError(f"{name} is not valid base64")
+    try:
+        data = binascii.a2b_base64(text, strict_mode=True)
+    except binascii.Error:
+        raise ValueError(f"{name} is not valid base64") from None
     if not is_packed:
         if len(data) % np.dtype(ARRAY_TYPES[kind]).itemsize:
             raise ValueError(f"{name} ends in the middle of a value")
-        return data.view(ARRAY_TYPES[kind]).astype(kind, copy=False)
+        return np.frombuffer(data, ARRAY_TYPES[kind]).astype(kind)
     if size > MOST_VALUES or kind == "int64":
         raise ValueError(f"{name} has a shape or a type that cannot be packed")
     if (values := unpack(data, (size,))) is None:

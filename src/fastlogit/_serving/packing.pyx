@@ -1,12 +1,8 @@
-"""Arrays as the bytes of model files and pickles: base64, and the packed form of floats.
-
-docs/model-file.md defines the packed form. `binascii` takes five times as long as these loops, and
-would be most of the time of loading a large model.
-"""
+"""The packed form of floats, for model files and pickles. docs/model-file.md defines it."""
 
 cimport numpy as cnp
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
-from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport uint8_t, uint64_t
 from libc.string cimport memcpy
 
 from math import prod
@@ -21,81 +17,9 @@ cdef enum:
     VERBATIM = 255  # The value's 8 bytes follow.
     EXPONENT_OF_ONE = 1023  # in a float64
     FRACTION_BITS = 52
-    NO_DIGIT = 1 << 24  # above the 24 bits that four digits of base64 hold
     # NumPy takes about 10 µs to pickle and restore any array, as long as packing this many does.
     MOST_ALWAYS_PACKED = 2000
     SAMPLE_STEP = 97  # a prime, so that it falls in step with no row's length
-
-cdef const char* DIGITS = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
-cdef uint16_t[4096] DIGIT_PAIRS  # for each 12 bits, in the order of memory
-cdef uint32_t[4][256] DIGIT_BITS  # for each place among four digits, and each character
-
-
-cdef void fill_tables() noexcept:
-    cdef Py_ssize_t at, place
-    cdef uint32_t bits
-    for at in range(4096):
-        DIGIT_PAIRS[at] = <uint16_t>(DIGITS[at >> 6] | DIGITS[at & 63] << 8)
-    for place in range(4):
-        for at in range(256):
-            DIGIT_BITS[place][at] = NO_DIGIT
-        for at in range(64):  # The first of the three bytes is the lowest, as it is in memory.
-            bits = <uint32_t>at << 6 * (3 - place)
-            DIGIT_BITS[place][<uint8_t>DIGITS[at]] = bits >> 16 | bits & 0xFF00 | (bits & 255) << 16
-
-
-fill_tables()
-
-
-cdef inline void write_digits(const uint8_t* three, char* four) noexcept nogil:
-    cdef uint32_t bits = three[0] << 16 | three[1] << 8 | three[2]
-    cdef uint32_t digits = DIGIT_PAIRS[bits >> 12] | <uint32_t>DIGIT_PAIRS[bits & 4095] << 16
-    memcpy(four, &digits, 4)
-
-
-cdef inline uint32_t read_digits(const uint8_t* four, uint8_t* out) noexcept nogil:
-    """Write three bytes, and a fourth of no meaning. The result has NO_DIGIT if it failed."""
-    cdef uint32_t bits = (
-        DIGIT_BITS[0][four[0]] | DIGIT_BITS[1][four[1]]
-        | DIGIT_BITS[2][four[2]] | DIGIT_BITS[3][four[3]]
-    )
-    memcpy(out, &bits, 4)
-    return bits
-
-
-def to_base64(const uint8_t[::1] data not None):
-    cdef Py_ssize_t at, n_whole = data.shape[0] // 3, rest = data.shape[0] % 3
-    cdef bytes text = PyBytes_FromStringAndSize(NULL, 4 * (n_whole + (rest > 0)))
-    cdef char* out = PyBytes_AS_STRING(text)
-    cdef uint8_t[3] last = [0, 0, 0]
-    with nogil:
-        for at in range(n_whole):
-            write_digits(&data[3 * at], out + 4 * at)
-    if rest:
-        memcpy(last, &data[3 * n_whole], rest)
-        write_digits(last, out + 4 * n_whole)
-        memcpy(out + 4 * n_whole + rest + 1, b"==", 3 - rest)
-    return text
-
-
-def from_base64(const uint8_t[::1] text not None):
-    """The bytes as a new array, or None if the text is not base64."""
-    cdef Py_ssize_t at, n_groups = text.shape[0] // 4, n_padding = 0
-    cdef cnp.npy_intp room = 3 * n_groups + 1
-    cdef cnp.ndarray data = cnp.PyArray_EMPTY(1, &room, cnp.NPY_UINT8, 0)
-    cdef uint8_t* out = <uint8_t*>cnp.PyArray_DATA(data)
-    cdef uint8_t[4] last
-    cdef uint32_t seen = 0
-    with nogil:
-        for at in range(n_groups - 1):
-            seen |= read_digits(&text[4 * at], out + 3 * at)
-    if n_groups:
-        memcpy(last, &text[4 * n_groups - 4], 4)
-        while n_padding < 2 and last[3 - n_padding] == c"=":
-            last[3 - n_padding] = DIGITS[0]
-            n_padding += 1
-        seen |= read_digits(last, out + 3 * n_groups - 3)
-    return None if seen & NO_DIGIT or text.shape[0] % 4 else data[:3 * n_groups - n_padding]
 
 
 cdef inline Py_ssize_t count_zeros(const uint64_t* bits, Py_ssize_t most) noexcept nogil:
