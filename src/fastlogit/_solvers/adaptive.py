@@ -143,6 +143,7 @@ class Adaptive(Method):
         waited, price = self.n_steps, self.hessian_price
         if kind is Hessian:  # each step then also pays for solving with it
             waited, price = age, price / (1 + costs.solve_price(objective))
+            price += costs.saving_of(self.inverse.curvature)
         # A rate from a few steps is too rough to justify a costly one.
         is_known = len(self.decrements) >= min(price / 3, 6)
         if is_known and waited >= self.patience * price and remaining > price + 2:

@@ -60,6 +60,15 @@ def price(
     return cost / pass_cost(objective)
 
 
+def saving_of(curvature: Curvature) -> float:
+    """The passes that a fit saves by ending with this curvature, rather than a later Hessian.
+
+    A subsample's needs only its own rows for the proof, and also serves for the importances. With
+    several classes its proof fails too often to count on.
+    """
+    return 2.0 if curvature.sample and curvature.shape[0] == 1 else 0.0
+
+
 def best_kind_within(objective: Objective, budget: float, row_share: float = 1.0) -> Kind:
     if price(objective, Hessian, None, row_share) <= budget:
         return Hessian

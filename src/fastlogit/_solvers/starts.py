@@ -47,7 +47,10 @@ def minimize_adaptively(
     if start is None and (pilot := _fit_sample(objective)):
         method = Adaptive(objective, goal, pilot[1])
         point = objective.evaluate(pilot[0], method.start())
-        if point.value <= objective.null_value() or objective.source.outline.has_offset:
+        # Where the terms tell little, the sample's noise alone makes its fit worse than none.
+        outline = objective.source.outline
+        noise = 2 * objective.size / pilot_rows(outline.n_rows, objective.size)
+        if point.value <= (1 + noise) * objective.null_value() or outline.has_offset:
             return descend(method, point, goal, Certified(objective, goal))
     if costs.price(objective, Hessian) <= NEWTON_PRICE:
         return run_method(Newton(objective), goal, start)

@@ -147,7 +147,7 @@ class Certified(Stopping):
         allowed = self.goal.allowed(least if least > value else value)
         if KL_SHARE * decrement > allowed or decrement > self.next_decrement:
             return Verdict(unproven(point)) if self._is_stuck(inverse, is_exact) else None
-        if not is_exact and self._needs_hessian(has_hessian):
+        if not is_exact and self._needs_hessian(curvature, has_hessian):
             self.n_failures = 0
             return Verdict(wanted=Hessian)
         if not is_exact and self._expected_bound(point, inverse, has_hessian) > allowed:
@@ -177,7 +177,7 @@ class Certified(Stopping):
         # Without a penalty, a singular Hessian means aliasing or separation.
         return is_exact and not self.is_penalized and inverse.is_singular()
 
-    def _needs_hessian(self, has_hessian: bool) -> bool:
+    def _needs_hessian(self, curvature: Curvature, has_hessian: bool) -> bool:
         if self.goal.with_hessian:
             return True
         if has_hessian and not self.n_waits:
@@ -187,7 +187,7 @@ class Certified(Stopping):
             return price <= costs.proof_budget(self.objective)
         # Waiting for a looser proof costs a pass an iteration, and one without a Hessian costs two
         # passes itself. Buying once the wait has cost half the price limits the regret.
-        return price <= 2 * self.n_waits + 2 * (not has_hessian)
+        return price + costs.saving_of(curvature) <= 2 * self.n_waits + 2 * (not has_hessian)
 
     def _expected_bound(self, point: Point, inverse: Inverse, has_hessian: bool) -> float:
         if not has_hessian:
