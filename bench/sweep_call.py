@@ -6,6 +6,10 @@ from functools import cache, partial
 
 from problems import Problem
 
+# For a fit by statsmodels. Its default adds a small ridge to the Hessian, which on raw columns can
+# stop it short of the optimum.
+PLAIN = {"disp": False, "ridge_factor": 0}
+
 
 @dataclass
 class Call:

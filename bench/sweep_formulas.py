@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import races_groups
 from race import Entry
-from sweep_call import Call, column_names, n_numeric, with_columns
+from sweep_call import PLAIN, Call, column_names, n_numeric, with_columns
 
 MOST_COLUMNS = 6
 MOST_LEVELS = 20
@@ -55,7 +55,7 @@ def statsmodels_formula(problem):
     from statsmodels.formula.api import logit
 
     frame, formula = problem.X.assign(y=problem.y), formulas(problem)[1]
-    return lambda: logit(formula, frame).fit(disp=False, tol=1e-4).predict
+    return lambda: logit(formula, frame).fit(tol=1e-4, **PLAIN).predict
 
 
 def predict_formula(problem):
@@ -68,7 +68,7 @@ def predict_formula(problem):
 def statsmodels_predict_formula(problem):
     from statsmodels.formula.api import logit
 
-    fit = logit(formulas(problem)[1], problem.X.assign(y=problem.y)).fit(disp=False)
+    fit = logit(formulas(problem)[1], problem.X.assign(y=problem.y)).fit(**PLAIN)
     return partial(fit.predict, problem.X)
 
 

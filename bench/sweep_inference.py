@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 from race import Entry
-from sweep_call import Call, changed, column_names, n_numeric
+from sweep_call import PLAIN, Call, changed, column_names, n_numeric
 
 MOST_TERMS = 100
 MOST_REFITS = 30
@@ -45,7 +45,7 @@ def ours(step, problem):
 def theirs(step, problem):
     from statsmodels.discrete.discrete_model import Logit
 
-    return partial(step, Logit, Logit(problem.y, matrix(problem)).fit(disp=False), problem)
+    return partial(step, Logit, Logit(problem.y, matrix(problem)).fit(**PLAIN), problem)
 
 
 def robust(cov_type, fl, _, problem):
@@ -59,7 +59,7 @@ def statsmodels_robust(cov_type, Logit, _, problem):
     if cov_type == "cluster":
         groups = np.arange(len(problem.y)) % CLUSTERS
         options = {"cov_type": "cluster", "cov_kwds": {"groups": groups, "use_correction": False}}
-    z = Logit(problem.y, matrix(problem)).fit(disp=False, tol=1e-4, **options).tvalues
+    z = Logit(problem.y, matrix(problem)).fit(tol=1e-4, **PLAIN, **options).tvalues
     return z * np.sqrt(1 - 1 / CLUSTERS) if cov_type == "cluster" else z
 
 
@@ -144,7 +144,7 @@ def drop1(fl, model, problem):
 def statsmodels_drop1(Logit, fit, problem):
     def statistic(terms):
         reduced = Logit(problem.y, np.delete(fit.model.exog, terms, axis=1))
-        return 2 * (fit.llf - reduced.fit(tol=1e-3, disp=False).llf)
+        return 2 * (fit.llf - reduced.fit(tol=1e-3, **PLAIN).llf)
 
     return [statistic(terms) for terms in attribute_terms(problem)]
 
@@ -161,7 +161,7 @@ def statsmodels_add1(Logit, fit, problem):
 
     def likelihood(*terms):
         X = fit.model.exog[:, np.r_[0, first, *terms]]
-        return Logit(problem.y, X).fit(tol=1e-3, disp=False).llf
+        return Logit(problem.y, X).fit(tol=1e-3, **PLAIN).llf
 
     base = likelihood()
     return [2 * (likelihood(terms) - base) for terms in others]
@@ -180,7 +180,7 @@ def statsmodels_profile(Logit, fit, problem):
 
     def excess(z):
         model = Logit(problem.y, X, offset=z * fit.bse[1] * fit.model.exog[:, 1])
-        return 2 * (fit.llf - model.fit(start, tol=1e-3, disp=False).llf) - 1.959964**2
+        return 2 * (fit.llf - model.fit(start, tol=1e-3, **PLAIN).llf) - 1.959964**2
 
     z = fit.tvalues[1]
     return [brentq(excess, z + side, z + 4 * side, xtol=1e-4) for side in (-1, 1)]
