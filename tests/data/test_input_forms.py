@@ -215,7 +215,8 @@ def test_arrays_of_objects(view, odd):
 
 
 @pytest.mark.parametrize(
-    ("odd", "cause"), [("1.5", "text '1.5' at row 1"), (None, "row 1"), (np.timedelta64(1), "dur")]
+    ("odd", "cause"),
+    [("1.5", "text '1.5' at row 1"), (None, "row 1"), (np.timedelta64(1, "D"), "dur")],
 )
 def test_objects_that_are_no_numbers(odd, cause):
     with pytest.raises((TypeError, ValueError), match=cause):

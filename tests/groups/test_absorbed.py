@@ -150,13 +150,14 @@ def test_separation_by_a_column_and_the_effects_together(absorb):
     assert chances[marked].min() > 1 - 1e-9
 
 
-@pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
 def test_separation_by_the_effects_alone():
     frame, y = panel()
     side, other = frame["a"] < 3, frame["b"] < 12
     y = np.where(side == other, y, side)
     model = fl.Logit(features=["u", "v"], absorb=["a", "b"]).fit(frame, y)
-    _, expected = with_dummies(frame[side == other], y[side == other], ["a", "b"])
+    # The other rows fall into two parts that share no level, so one more level is a reference.
+    rest = frame[side == other].replace({"b": {12: 0}})
+    _, expected = with_dummies(rest, y[side == other], ["a", "b"])
     assert_allclose(model.params_, expected.params[:2], rtol=1e-7)
     assert_allclose(model.log_likelihood_, expected.llf)
     assert model.converged_ and model.n_obs_ == (side == other).sum()

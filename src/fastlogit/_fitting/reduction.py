@@ -189,6 +189,6 @@ class WideMoments:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
         if self.shares is None:
             return _scattered(self.moments, self.places, self.width)
-        owners, factors = np.append(0, 1 + self.shares.owners), np.append(1, self.shares.factors)
+        owners, factors = np.r_[0, 1 + self.shares.owners], np.r_[1, self.shares.factors]
         wide: Floats = self.moments.take(owners, axis=2) * np.array([factors, factors**2])[:, None]
         return wide
