@@ -111,6 +111,14 @@ def test_a_subsample_never_costs_accuracy(kind, alpha):
     assert_promise(fl.LogisticRegression(alpha=alpha).fit(X, y, weights), X, y, weights)
 
 
+def test_terms_that_tell_nothing_still_start_from_the_subsample():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(60_000, 12)), rng.integers(2, size=60_000)
+    model = fl.LogisticRegression().fit(X, y)
+    assert_promise(model, X, y)
+    assert model.history_[0] > len(y) * np.log(2)  # which a start without any term never is
+
+
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("fit_intercept", [True, False])

@@ -60,7 +60,8 @@ class SortedStrata(NamedTuple):
         """Of a pass, in the units of `row_cost`. The coefficients are fitted to timings."""
         n_rows, count = len(self.order), max(1, len(self.weights))
         width = min(rows.n_terms, rows.n_dense + rows.entries_per_row * n_rows / count)
-        events = np.abs(self.n_events[:: 1 + count // 100]).mean()
+        some = self.n_events[:: 1 + count // 100].tolist()
+        events = sum(map(abs, some)) / max(1, len(some))
         each = 60 + 5 * width + with_matrix * width * width / 3
         return float(n_rows * each * (1 if events == 1 else 3 * events))
 

@@ -399,13 +399,23 @@ cdef class StrataSweep(Pass):
             free(arena.memory)
         spread = sums[self.spread_at :]
         if self.kind == SPREAD_MATRIX:
-            spread = np.tril(spread.reshape(self.side, padded(self.side))[:, : self.side])
-            spread += np.tril(spread, -1).T
+            spread = from_lower_triangle(spread, self.side)
         else:
             spread = spread[: self.side]
         gradient = sums[CACHE_LINE : CACHE_LINE + self.rows.n_terms]
         softness = INFINITY if sums[3] or sums[4] else float(sums[1])
         return loss, gradient, spread, softness, float(sums[2]), float(sums[4])
+
+
+cdef object from_lower_triangle(const double[::1] lower, Py_ssize_t side):
+    """The symmetric matrix. Each row of `lower` is padded to whole vectors."""
+    cdef Py_ssize_t row, column
+    matrix = np.empty((side, side))
+    cdef double[:, ::1] out = matrix
+    for row in range(side):
+        for column in range(row + 1):
+            out[row, column] = out[column, row] = lower[row * padded(side) + column]
+    return matrix
 
 
 cdef inline double sum_of_sizes(const Stratum* s) noexcept nogil:
