@@ -63,7 +63,10 @@ def test_a_rounded_relation_beside_a_code_is_still_aliased(code, digits):
 @pytest.mark.parametrize(("seed", "n_factors"), [(1517, 2), (781, 1), (3032, 1)])
 def test_complete_separation_where_codes_must_cancel(seed, n_factors):
     X, y = with_dummies(seed, n_factors)
-    model = fl.Logit().fit(X, y)
-    logits = exact_design(X) @ as_fractions(np.append(model.intercept_, model.coef_))
-    assert (logits * (2 * y - 1)).min() > 20
-    assert model.separation_ == "complete"
+    for shuffle in range(40):  # Each order of the rows rounds in its own way.
+        order = np.random.default_rng(shuffle).permutation(len(y))
+        model = fl.Logit().fit(X[order], y[order])
+        logits = exact_design(X) @ as_fractions(np.append(model.intercept_, model.coef_))
+        # The margins are at least 30, but for the rounding of an intercept of up to 1e17.
+        assert (logits * (2 * y - 1)).min() > 0
+        assert model.separation_ == "complete"

@@ -21,7 +21,7 @@ def count_terms(const index[::1] indices, uint8_t[::1] counts):
     """Count each of the indices, which the data layer has checked, up to 2."""
     cdef Py_ssize_t at
     cdef uint8_t* out = &counts[0]
-    cdef const index* terms = &indices[0]
+    cdef const index* terms = &indices[0] if indices.shape[0] else NULL
     with nogil:
         for at in range(indices.shape[0]):
             out[terms[at]] = 1 + (out[terms[at]] != 0)

@@ -68,10 +68,14 @@ class Recession(NamedTuple):
 
         It goes further if that is needed to bring θ within the penalty's bounds.
         """
-        (length,) = self.split.total(partial(_length_needed, theta, self.direction))
+        (least,) = self.split.total(partial(_length_needed, theta, self.direction))
         moving = self.direction != 0
         needed = (penalty.clip(theta) - theta)[moving] / self.direction[moving]
-        moved: Floats = theta + needed.max(initial=float(length.values)) * self.direction
+        length = needed.max(initial=float(least.values))
+        if length and not theta.any():
+            # A power of 2 rounds nothing, so huge terms that cancel in the direction still do.
+            length = 2.0 ** np.ceil(np.log2(length))
+        moved: Floats = theta + length * self.direction
         return moved
 
 
