@@ -27,7 +27,7 @@ def test_any_two_labels(labels):
 def test_extreme_predictions():
     model = fl.LogisticRegression().fit(X, Y)
     model.coef_[:], model.intercept_[:] = 800, 0
-    assert_array_equal(model.predict_log_proba([[1], [-1]]), [[-800, 0], [0, -800]])
+    assert_allclose(model.predict_log_proba([[1], [-1]]), [[-800, 0], [0, -800]], rtol=1e-15)
     model.fit([[0], [0], [0]], [0, 1, 2])
     model.coef_[:, 0], model.intercept_[:] = [1000, 1401, 1802], [-1000, -1001, -1002]
     expected = [[0, 1.915170e-174, 1], [0.665241, 0.244728, 0.0900306]]

@@ -139,8 +139,9 @@ def test_a_flag_only_in_rows_that_a_code_makes_certain(is_mixed):
 
 @pytest.mark.filterwarnings("ignore::fastlogit.SeparationWarning")
 @pytest.mark.parametrize(("last", "diverging"), [(2.26, ["a", "b"]), (2.24, [])])
-def test_two_terms_that_separate_certain_rows_only_together(last, diverging):
-    rng = np.random.default_rng(0)
+@pytest.mark.parametrize("seed", [0, 5, 6, 7])
+def test_two_terms_that_separate_certain_rows_only_together(last, diverging, seed):
+    rng = np.random.default_rng(seed)
     x, groups = rng.normal(size=400), np.arange(400) % 10
     y = rng.random(400) < fl.sigmoid(2 * x)
     x[:4], y[:4] = 999_999_999, True

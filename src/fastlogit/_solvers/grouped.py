@@ -132,7 +132,7 @@ def _descend_carefully(
     """`earlier` holds the objective's values at the iterates before `theta`."""
     basis, n_stalls, least, is_free = Basis(given), 0, inf, given.penalty.is_zero
     point = given.evaluate(theta, Hessian)
-    history, whole = [*earlier, point.value], None
+    history, whole, has_retreated = [*earlier, point.value], None, False
     for n_steps in count():
         inverse, step, decrement = _newton(basis.objective, point)
         allowed, bound, is_decided = goal.allowed(point.value), inf, True
@@ -169,6 +169,10 @@ def _descend_carefully(
         if is_over or bound <= allowed:
             bound = bound if is_decided else inf  # The optimum is not known to be finite.
             break
+        if is_free and is_near and not has_retreated and (nearer := _retreat(basis, point)):
+            basis, point, n_stalls, least, has_retreated = Basis(given), nearer, 0, inf, True
+            history.append(point.value)
+            continue
         may_lengthen = n_steps % 2 == 1
         if may_lengthen and n_stalls > 1 and not is_near:
             point = _search(basis.objective, point, *_one_term(basis.objective, point), True)
@@ -247,6 +251,36 @@ def _flat_in(objective: Objective, overlap: GroupedSource | None) -> tuple[Float
     return GroupedVariations(overlap, exact=True).null_space(np.flatnonzero(free))
 
 
+def _flat_but_for_certain(objective: Objective, whole: Floats) -> tuple[Floats, Mask]:
+    """As `_flat_in`, for the rows that `whole` does not make certain."""
+    source = objective.source
+    assert isinstance(source, GroupedSource)
+    is_open = source.margins(whole, True) <= FINAL_MARGIN
+    if is_open.all():
+        return np.empty((0, objective.size)), np.zeros(objective.size, bool)
+    return _flat_in(objective, source.only(source.kept & is_open))
+
+
+def _retreat(basis: Basis, point: Point) -> Point | None:
+    """The given objective's point without the part of θ that only certain rows feel, if no worse.
+
+    A step there has next to no curvature to limit it. It may go on until huge terms cancel in some
+    row, which is then barely certain and stands in the way of the proof.
+    """
+    given, whole = basis.given, basis.whole(point.theta)
+    assert isinstance(given.source, GroupedSource)
+    theta = whole[: given.size]
+    if not (idle := flat_part(theta, *_flat_but_for_certain(given, whole))).any():
+        return None
+    go_back = given.source.bookmark()
+    given.source.start_from(whole)
+    nearer = given.evaluate(theta - idle, Hessian)
+    if nearer.value <= point.value * (1 + LEAST_GAP):
+        return nearer
+    go_back()
+    return None
+
+
 def _find_recession(objective: Objective, whole: Floats) -> Recession | None:
     """Among the rows that `whole` makes all but certain."""
     source, theta = objective.source, whole[: objective.size]
@@ -269,10 +303,7 @@ def _find_hidden_recession(objective: Objective, whole: Floats) -> tuple[Recessi
     """
     source = objective.source
     assert isinstance(source, GroupedSource)
-    is_open = source.margins(whole, True) <= FINAL_MARGIN
-    if is_open.all():
-        return None, True
-    flat, pinned = _flat_in(objective, source.only(source.kept & is_open))
+    flat, pinned = _flat_but_for_certain(objective, whole)
     is_same_fit = (pinned | objective.held()).all() and source.block.offset is None
     if not len(flat) or is_same_fit:
         return None, True
