@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import problems
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from scipy import sparse
 
 import fastlogit as fl

@@ -70,7 +70,7 @@ def gather(parts: Sequence[Entries], n_rows: int) -> Sparse:
     counts = [np.bincount(part.rows, minlength=n_rows) for part in parts]
     indptr = np.zeros(n_rows + 1, np.int64)
     np.cumsum(sum(counts, np.zeros(n_rows, np.int64)), out=indptr[1:])
-    kind = np.int32 if indptr[-1] < 2**31 else np.int64
+    kind: type[np.signedinteger] = np.int32 if indptr[-1] < 2**31 else np.int64
     values, terms, free = np.ones(indptr[-1]), np.empty(indptr[-1], kind), indptr[:-1].copy()
     for part, count in zip(parts, counts, strict=True):
         # An entry goes to its row's first free place, plus its rank among the row's entries.

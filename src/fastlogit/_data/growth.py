@@ -97,17 +97,16 @@ def grow_for_additions(additions: Additions, schema: Schema) -> Growth:
         if not terms:
             continue
         coded = [each for each in product.variables if not before.variables[each].is_numeric]
-        moves = [renumbered[each] for each in coded]
-        moves = [
-            np.r_[0, move + 1] if each in product.with_reference else move
-            for each, move in zip(coded, moves, strict=True)
+        moves: list[Indices] = [
+            np.r_[0, renumbered[each] + 1] if each in product.with_reference else renumbered[each]
+            for each in coded
         ]
         slots: Array
         if keys:
             slots = np.frombuffer(keys, np.int32).reshape(len(terms), -1).T
         else:
             slots = product.stop - product.start + np.arange(len(terms))[None]
-        columns = [move[each] for move, each in zip(moves, slots, strict=True)]
+        columns = [move[slots[place]] for place, move in enumerate(moves)]
         added[at] = terms, np.column_stack(columns).astype(np.int32)
 
     first, combinations = len(before.main_effects), {}
@@ -151,7 +150,7 @@ def _distinct(slots: Codes) -> Codes:
 def _moved_slots(old: Schema, new: Schema, cross: Cross) -> list[Indices]:
     """For each categorical operand of a cross, the new position of each of its slots."""
     before, after = (cross.widths(each.operands(), numeric=False) for each in (old, new))
-    moves = []
+    moves: list[Indices] = []
     for place, width in before.items():
         moves.append(np.arange(width))
         feature = old.operands()[cross.operands[place]]

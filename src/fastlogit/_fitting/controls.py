@@ -197,7 +197,8 @@ def deviations(source: Source) -> Floats:
     (totals,) = source.total(partial(_sums_and_squares, source.outline.center))
     means, squares = totals / totals[0, 0]
     variances = squares - means**2
-    return np.sqrt(np.where(variances > LEAST_VARIANCE * squares, variances, 0))
+    deviations: Floats = np.sqrt(np.where(variances > LEAST_VARIANCE * squares, variances, 0))
+    return deviations
 
 
 def _sums_and_squares(center: Floats, block: Block) -> tuple[Floats]:

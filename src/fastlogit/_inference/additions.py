@@ -130,7 +130,7 @@ def _addition(larger: Estimate, terms: Mask, ratio: float = nan, score: float = 
     (positions,) = terms.nonzero()
     df, coef, std_err = larger.n_equations() * len(positions), nan, nan
     if df == 1:
-        coef, std_err = larger.coefficient(positions[0])
+        coef, std_err = larger.coefficient(int(positions[0]))
         wald = chi_square((coef / std_err) ** 2 if std_err else nan, 1)
     else:
         wald = larger.wald_of_terms(terms)

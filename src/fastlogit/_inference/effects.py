@@ -170,7 +170,8 @@ def average_effects(
     as_given, total = Averages(found, design, population, rivals), weights.sum()
 
     def mean(changed: Design) -> Floats:
-        return Averages(found, changed, population, rivals).of_probabilities() / total  # type: ignore[no-any-return]
+        means: Floats = Averages(found, changed, population, rivals).of_probabilities() / total
+        return means
 
     at_slots: dict[tuple[int, int], Floats] = {}
     if scenario and rivals is None and found.relations is None and not found.likelihood.has_gauge:

@@ -106,7 +106,8 @@ class Scored(NamedTuple):
         weights, trials = self.weights(), self.values.trials
         if self.are_counts:
             return weights
-        return weights**2 / (1.0 if trials is None else np.maximum(trials, 1))
+        squares: Floats = weights**2 / (1.0 if trials is None else np.maximum(trials, 1))
+        return squares
 
 
 def evaluate_scores(scored: Scored, level: float) -> Evaluation:
@@ -169,7 +170,8 @@ class Distribution(NamedTuple):
 
     def midranks(self) -> Floats:
         """The share of the class that each score beats, where a tie counts half."""
-        return self.below - 0.5 * self.shares
+        midranks: Floats = self.below - 0.5 * self.shares
+        return midranks
 
     def variance_of_mean(self, deviations: Floats) -> float:
         """Of the class's mean of a value at each score. It changes `deviations`, from that mean."""

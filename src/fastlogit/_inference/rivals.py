@@ -34,7 +34,7 @@ class Rivals:
         self.own_logits = logits = predict(
             design, found.center, found.theta, "logits", offset, n_threads
         )
-        self.best = best = likeliest_rows(logits, strata, strata.max(initial=-1) + 1)
+        self.best = best = likeliest_rows(logits, strata, int(strata.max(initial=-1)) + 1)
         others = logits.copy()
         others[best] = -np.inf
         seconds = np.full(len(best), -np.inf)

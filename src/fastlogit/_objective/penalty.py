@@ -112,7 +112,8 @@ class Penalty:
         low, high = self.bounds
         clearance = np.maximum(clearance, LEAST_CLEARANCE * np.abs(self.clip(theta)))
         clearance = np.minimum(clearance, (high - low) / 4)
-        return np.clip(theta, low + clearance, high - clearance)
+        inside: Floats = np.clip(theta, low + clearance, high - clearance)
+        return inside
 
     def nonsmooth_value(self, theta: Floats) -> float:
         return 0.0 if self.lasso is None else lasso_change(self.lasso, None, theta)

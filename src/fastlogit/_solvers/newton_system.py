@@ -37,7 +37,8 @@ def exact_terms(objective: Objective, magnitudes: Magnitudes) -> Indices | None:
     is_free = ~objective.held().reshape(objective.shape)[:, 1:].all(axis=0)
     count = int(is_free.sum())
     if costs.price(objective, Hessian, count) > MOST_HESSIAN_PRICE:
-        count = min(count, max(costs.most_terms_within(objective, BLOCK_PRICE), unpenalized.sum()))
+        room = costs.most_terms_within(objective, BLOCK_PRICE)
+        count = min(count, max(room, int(unpenalized.sum())))
     sizes = np.where(unpenalized, np.inf, magnitudes.greatest[1:])
     order = np.argsort(-np.where(is_free, sizes, -1), kind="stable")
     return None if count == width - 1 else np.sort(order[:count])

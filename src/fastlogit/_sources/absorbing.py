@@ -223,7 +223,7 @@ def _without(design: Design, kept: Mask) -> Design:
     for factor in design.factors:
         if kept[factor.start]:
             shift = int(factor.start - places[factor.start])
-            terms = np.maximum(factor.terms - np.int32(shift), np.int32(-1))
+            terms = np.maximum(factor.terms - shift, -1).astype(np.int32, copy=False)
             factors.append(
                 factor._replace(start=factor.start - shift, stop=factor.stop - shift, terms=terms)
             )

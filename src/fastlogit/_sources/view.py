@@ -50,8 +50,8 @@ def _in_turn(steps: tuple[Callable[[Any], Any], ...], part: Any) -> Any:
 class Greatest:
     """An entry of a task's totals of which the maximum is kept, and not the sum."""
 
-    def __init__(self, values: Floats) -> None:
-        self.values = values
+    def __init__(self, values: Any) -> None:
+        self.values: Floats = values
 
     def __add__(self, other: Greatest) -> Greatest:
         return Greatest(np.maximum(self.values, other.values))
