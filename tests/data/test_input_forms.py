@@ -17,6 +17,7 @@ import fastlogit as fl
 from fastlogit._data.arrays import as_reals
 from fastlogit._data.fit_inputs import learn_design
 from fastlogit._data.inputs import TableOptions, make_design
+from fastlogit._sources import target_columns
 
 N = 2000
 PLAIN = TableOptions()
@@ -235,6 +236,16 @@ def test_a_column_that_equals_y_is_named(estimator, leak):
     X = {"gold": np.arange(N) % 7, "outcome": leak}
     with pytest.warns(fl.SeparationWarning, match="column 'outcome' equals y"):
         estimator().fit(X, np.where(y, "yes", "no"))
+
+
+def test_many_copies_of_y_cost_no_reading_each(monkeypatch):
+    readings, read = [], target_columns.entries_between
+    monkeypatch.setattr(
+        target_columns, "entries_between", lambda *a: readings.append(1) or read(*a)
+    )
+    with pytest.warns(fl.SeparationWarning, match="column 0 equals y"):
+        fl.LogisticRegression().fit(sparse.csr_array(np.tile(1.0 * y[:, None], 2000)), y)
+    assert 0 < len(readings) <= 20
 
 
 @pytest.mark.parametrize("order", "CF")

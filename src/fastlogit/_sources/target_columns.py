@@ -21,6 +21,8 @@ from fastlogit._warnings import SeparationWarning, warn
 
 # With fewer rows than this outside the commonest class, a column may well match y by chance.
 FEWEST_MATCHED_ROWS = 10
+# Each suspect costs a reading of X. Where there are more, X has too few rows to tell, or repeats y.
+MOST_SUSPECTS = 20
 
 
 def suspect_terms(block: Block) -> tuple[list[int]]:
@@ -31,7 +33,7 @@ def suspect_terms(block: Block) -> tuple[list[int]]:
     for factor in block.design.factors if terms else ():
         others = [term for term in terms if not factor.start <= term < factor.stop]
         terms = others + [factor.start] * (len(others) < len(terms) and factor.values is None)
-    return (sorted(terms),)
+    return (sorted(terms)[:MOST_SUSPECTS],)
 
 
 def warn_of_target_in_x(
