@@ -108,6 +108,9 @@ def measure(case, model, said, verdict):
     problem, coef, intercept = as_problem(case, model), model.coef_, model.intercept_
     if problem.alpha == 0:
         dropped = ~coef.any(axis=0) & (fl.CollinearityWarning in said)
+        # A diverging term stays at zero if the others already make its rows certain.
+        if diverging := getattr(model, "diverging_", []):
+            dropped &= ~np.isin(model.terms_[-len(dropped) :], diverging)
         # SGD does not promise to leave aliased terms out.
         check_aliasing(problem, dropped, case.estimator != "SGDLogisticRegression", verdict)
         problem, coef = replace(problem, X=problem.X[:, ~dropped]), coef[:, ~dropped]
