@@ -46,9 +46,11 @@ METHOD = f"""\
 
 - These are times on one machine. Ratios change with the CPU, the number of cores and the BLAS.
 - These workloads are not all shapes. `bench/sweep.py` draws others, and lists the slowest calls.
-  On 31 small public tables and texts (`--real --seed 31 --max-values 2e6 --calls 'fit auto'`), the
-  default fit ran from 0.9× to 11× its fastest peer, with a median of 3.6×. Five were under 2×, and
-  all of those took under 4 ms. On so little data, a peer's lower fixed cost tells.
+  On 35 public tables and texts (`--real --seed 85 --max-values 3e6 --calls 'fit auto'`), the
+  default fit had a median of 2.6× its fastest peer. Fifteen were under 2×. Fourteen of those took
+  under 3 ms, where a peer's lower fixed cost tells. The other took 17 ms, at 0.85×, the worst.
+- Pickling, and saving and loading a large model, take up to six times as long as with scikit-learn
+  and joblib. Both forms are versioned, and the file is JSON with a checksum.
 - With `standardize=True` on text, LIBLINEAR can be three times as fast. The ridge is then so weak
   that a proof of 1e-8 takes about twice the passes that reach 1e-6.
 - `predict_proba` computes in float64, whereas scikit-learn keeps float32 embeddings in float32.
