@@ -68,5 +68,5 @@ def test_complete_separation_where_codes_must_cancel(seed, n_factors):
         model = fl.Logit().fit(X[order], y[order])
         logits = exact_design(X) @ as_fractions(np.append(model.intercept_, model.coef_))
         # The margins are at least 30, but for the rounding of an intercept of up to 1e17.
-        assert (logits * (2 * y - 1)).min() > 0
+        assert (logits * (2 * y - 1)).min() > 20
         assert model.separation_ == "complete"

@@ -106,7 +106,8 @@ def grow_for_additions(additions: Additions, schema: Schema) -> Growth:
             slots = np.frombuffer(keys, np.int32).reshape(len(terms), -1).T
         else:
             slots = product.stop - product.start + np.arange(len(terms))[None]
-        columns = [move[slots[place]] for place, move in enumerate(moves)]
+        by_variable: list[Array] = list(slots)
+        columns = [move[each] for move, each in zip(moves, by_variable, strict=True)]
         added[at] = terms, np.column_stack(columns).astype(np.int32)
 
     first, combinations = len(before.main_effects), {}
